@@ -1,0 +1,1 @@
+"""Runs VGF workloads on any Vulkan GPU. The public packages are `runtime` and `vgf`."""

@@ -1,0 +1,17 @@
+"""Why a graph cannot be compiled."""
+
+
+class CompileError(Exception):
+    """The base of the errors below."""
+
+
+class InvalidGraphError(CompileError):
+    """The graph breaks a rule of SPIR-V or TOSA, or does not fit the shapes given."""
+
+
+class UnsupportedGraphError(CompileError):
+    """The graph may be valid, but uses an unknown instruction set or exceeds a limit of the device."""
+
+
+class BudgetExceededError(CompileError):
+    """The graph needs more operators, memory or time than the caller allows."""

@@ -1,0 +1,45 @@
+"""What the caller chooses about a compilation."""
+
+import time
+from dataclasses import dataclass
+
+from vgfserve.compiler.errors import BudgetExceededError
+
+Strides = tuple[int, ...] | None
+
+
+@dataclass(frozen=True)
+class Options:
+    """Choices that change the program."""
+
+    batch: int = 1
+    # Byte strides of each input and output, in the graph's order. None, or no entry, means dense.
+    input_strides: tuple[Strides, ...] = ()
+    output_strides: tuple[Strides, ...] = ()
+    fuse: bool = True
+    reuse_memory: bool = True
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What a compilation may cost. Each limit is checked before the cost is paid."""
+
+    max_operators: int | None = None
+    max_bytes: int | None = None  # constants, scratch, inputs and outputs together
+    deadline: float | None = None  # on the clock of time.monotonic
+
+    def check_operators(self, count: int) -> None:
+        if self.max_operators is not None and count > self.max_operators:
+            raise BudgetExceededError(
+                f"the graph has {count} operators; the limit on operators per graph is {self.max_operators}"
+            )
+
+    def check_bytes(self, size: int, what: str) -> None:
+        if self.max_bytes is not None and size > self.max_bytes:
+            raise BudgetExceededError(
+                f"{what} needs {size} bytes; the limit on device memory per model is {self.max_bytes} bytes"
+            )
+
+    def check_time(self) -> None:
+        if self.deadline is not None and time.monotonic() > self.deadline:
+            raise BudgetExceededError("compiling the graph took longer than the limit on compile time")

@@ -1,0 +1,41 @@
+"""What the compiler knows about a device. Plain data, so that tests can shrink any limit."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class MatrixShape:
+    """A subgroup-scope cooperative multiply-add: int8 into int32 without saturation, or fp16 into fp32."""
+
+    operand: Literal["int8", "fp16"]
+    m: int
+    n: int
+    k: int
+
+
+@dataclass(frozen=True)
+class Target:
+    """Limits and enabled features. The defaults are what every Vulkan 1.2 device guarantees."""
+
+    is_cpu: bool = False
+    multiprocessors: int = 16
+    subgroup_size: int = 32
+
+    max_workgroup_count: tuple[int, int, int] = (65535, 65535, 65535)
+    max_workgroup_size: int = 128  # invocations, all along x
+    max_shared_bytes: int = 16384
+    max_bindings: int = 4  # storage buffers in one shader
+    max_binding_bytes: int = 1 << 27
+    max_buffer_bytes: int = 1 << 30
+    binding_alignment: int = 256
+    # llvmpipe silently leaves loops once an invocation has made this many iterations in all.
+    loop_budget: int | None = None
+
+    storage_8bit: bool = False  # storageBuffer8BitAccess
+    storage_16bit: bool = False  # storageBuffer16BitAccess
+    packed_dot_product: bool = False  # shaderIntegerDotProduct, with signed 4x8-bit products accelerated
+    preserves_nan: bool = False  # shaderSignedZeroInfNanPreserveFloat32
+    # These need cooperativeMatrix, vulkanMemoryModel, shaderInt8, shaderFloat16, subgroupSizeControl
+    # and computeFullSubgroups.
+    matrix_shapes: tuple[MatrixShape, ...] = ()

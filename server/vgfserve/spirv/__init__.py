@@ -1,0 +1,1 @@
+"""Internal: reads, rewrites and builds SPIR-V modules."""
