@@ -1,0 +1,19 @@
+"""The entry point for reading a model."""
+
+import mmap
+import os
+from pathlib import Path
+
+from vgfserve.vgf._reader import decode_vgf
+from vgfserve.vgf._tables import VgfFile
+
+
+def read_vgf(source: str | os.PathLike[str] | bytes | bytearray | memoryview | mmap.mmap) -> VgfFile:
+    """Read and check a VGF, from a path or from memory.
+
+    Constants and SPIR-V are views of the memory given, which must not change while they are in use.
+    Raises VgfFormatError for a bad file, and OSError for a path that cannot be read.
+    """
+    if isinstance(source, str | os.PathLike):
+        source = Path(source).read_bytes()
+    return decode_vgf(memoryview(source).cast("B").toreadonly())
