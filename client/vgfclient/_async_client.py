@@ -1,0 +1,103 @@
+"""The asyncio client."""
+
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import grpc
+
+from ._asyncio import AsyncioTransport
+from ._channel import DEFAULT_ADDRESS, Connection, Tls
+from ._core import Core, Runnable
+from ._files import Progress, Source
+from ._pipeline import Pipeline
+from ._stream import Inputs, PushConstants
+from ._types import BrokenModel, Model, Outputs, ServerInfo
+
+
+class AsyncClient:
+    """`Client` for asyncio, with the same methods. Create it in the event loop that uses it."""
+
+    def __init__(
+        self,
+        address: str | Sequence[str] = DEFAULT_ADDRESS,
+        *,
+        token: str | None = None,
+        tls: Tls | None = None,
+        timeout: float | None = None,
+        reconnect_timeout: float = 5.0,
+    ) -> None:
+        self._connection = Connection(grpc.aio, address, tls, token)
+        self._core = Core(AsyncioTransport(self._connection), timeout, reconnect_timeout)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        self._core.close()
+        await self._connection.channel.close()
+
+    async def upload(
+        self,
+        source: Source,
+        name: str | None = None,
+        *,
+        modules: Mapping[str, Source] | None = None,
+        progress: Progress | None = None,
+        timeout: float | None = None,
+    ) -> Model:
+        """See `Client.upload`. Files are read and hashed off the event loop."""
+        return await self._core.upload(source, name, modules, progress, timeout)
+
+    async def run(
+        self,
+        model: Runnable,
+        inputs: Inputs,
+        *,
+        push_constants: PushConstants | None = None,
+        outputs: Iterable[str] | None = None,
+        timeout: float | None = None,
+    ) -> Outputs:
+        """See `Client.run`."""
+        return await self._core.run(model, inputs, self._core.options(push_constants, outputs, timeout))
+
+    def stream(
+        self,
+        model: Runnable,
+        inputs: Iterable[Inputs] | AsyncIterable[Inputs],
+        *,
+        push_constants: PushConstants | None = None,
+        return_errors: bool = False,
+        outputs: Iterable[str] | None = None,
+        feedback: Mapping[str, str] | None = None,
+        max_in_flight: int = 16,
+        timeout: float | None = None,
+    ) -> AsyncGenerator[Any, None]:
+        """See `Client.stream`. `inputs` is read in a task, so one that waits must be asynchronous."""
+        options = self._core.options(push_constants, outputs, timeout)
+        return _answers(Pipeline(self._core, model, inputs, options, feedback, return_errors, max_in_flight))
+
+    async def get_model(self, model: Model | str, *, timeout: float | None = None) -> Model:
+        return await self._core.get_model(model, timeout)
+
+    async def list_models(self, *, timeout: float | None = None) -> list[Model]:
+        return await self._core.list_models(timeout)
+
+    async def list_broken_models(self, *, timeout: float | None = None) -> list[BrokenModel]:
+        return await self._core.list_broken_models(timeout)
+
+    async def delete_model(self, model: Model | str, *, timeout: float | None = None) -> None:
+        await self._core.delete_model(model, timeout)
+
+    async def server_info(self, *, timeout: float | None = None) -> ServerInfo:
+        return await self._core.server_info(timeout)
+
+
+async def _answers(pipeline: Pipeline) -> AsyncGenerator[Any, None]:
+    try:
+        while (answer := await pipeline.next()) is not None:
+            yield answer
+    finally:
+        pipeline.close()

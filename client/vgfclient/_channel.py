@@ -1,0 +1,90 @@
+"""How a client connects: target, credentials and channel options."""
+
+import json
+import os
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import grpc
+
+from ._errors import VgfError
+from ._generated import workload_service_pb2 as pb
+from ._wire import SERVICE
+
+Pem: TypeAlias = str | os.PathLike[str] | bytes
+
+DEFAULT_ADDRESS = "127.0.0.1:50051"
+
+_OPTIONS = (
+    ("grpc.service_config", json.dumps({"loadBalancingConfig": [{"round_robin": {}}]})),
+    # gRPC cannot retry a stream that has answered, so the client resends by itself.
+    ("grpc.enable_retries", 0),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
+    # Finds a replica that vanished without closing its connections.
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.max_receive_message_length", -1),
+    # Clients in one process would otherwise share a connection, and its back-off.
+    ("grpc.use_local_subchannel_pool", 1),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tls:
+    """TLS settings. Each file is a path, or PEM bytes.
+
+    `ca` verifies the server; without it, the public roots do. `certificate` and `key` identify the client
+    for mutual TLS. `server_name` is the name in the server's certificate, where the address differs.
+    """
+
+    ca: Pem | None = None
+    certificate: Pem | None = None
+    key: Pem | None = None
+    server_name: str | None = None
+
+    def __post_init__(self) -> None:
+        if (self.certificate is None) != (self.key is None):
+            raise ValueError("mutual TLS needs both a certificate and its key")
+
+
+def _read(pem: Pem | None) -> bytes | None:
+    return pem if pem is None or isinstance(pem, bytes) else Path(pem).read_bytes()
+
+
+def _target(address: str | Sequence[str]) -> str:
+    if isinstance(address, str):
+        return address
+    try:
+        endpoints = [each.rpartition(":") for each in address]
+        return "ipv4:" + ",".join(f"{socket.gethostbyname(host)}:{port}" for host, _, port in endpoints)
+    except OSError as error:
+        raise VgfError(grpc.StatusCode.UNAVAILABLE, f"cannot resolve {address}: {error}") from None
+
+
+class Connection:
+    """A channel of `api`, which is `grpc` or `grpc.aio`, and the service's methods on it."""
+
+    def __init__(self, api: Any, address: str | Sequence[str], tls: Tls | None, token: str | None) -> None:
+        if tls is None:
+            self.channel = api.insecure_channel(_target(address), _OPTIONS)
+        else:
+            credentials = grpc.ssl_channel_credentials(_read(tls.ca), _read(tls.key), _read(tls.certificate))
+            name = [("grpc.ssl_target_name_override", tls.server_name)] if tls.server_name else []
+            self.channel = api.secure_channel(_target(address), credentials, [*_OPTIONS, *name])
+        self._metadata = (("authorization", f"Bearer {token.strip()}"),) if token else ()
+
+    def call(self, method: str, request: Any, timeout: float | None) -> Any:
+        response = getattr(pb, f"{method}Response")
+        if method == "UploadModel":
+            invoke = self.channel.stream_unary(f"/{SERVICE}/{method}", None, response.FromString)
+        else:
+            serialize = type(request).SerializeToString
+            invoke = self.channel.unary_unary(f"/{SERVICE}/{method}", serialize, response.FromString)
+        return invoke(request, timeout=timeout, metadata=self._metadata)
+
+    def run_workload(self, messages: Any) -> Any:
+        return self.channel.stream_stream(f"/{SERVICE}/RunWorkload")(messages, metadata=self._metadata)

@@ -1,0 +1,170 @@
+"""What a client does, written once for both transports."""
+
+import itertools
+import time
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from typing import Any, TypeAlias, TypeVar
+
+import grpc
+
+from ._arrays import UNTYPED
+from ._errors import VgfError
+from ._files import InlineModel, ModelFiles, Progress, Source
+from ._generated import workload_service_pb2 as pb
+from ._stream import Inputs, PushConstants, Reference, RequestOptions, Stream, StreamPool, encode_request
+from ._transport import Transport
+from ._types import BrokenModel, Model, Outputs, ServerInfo, read_model, read_server_info
+
+_T = TypeVar("_T")
+Runnable: TypeAlias = Model | str | InlineModel
+
+# A server that is stopping may cancel its calls.
+_CONNECTION_LOST = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+
+
+def deadline_after(timeout: float | None) -> float | None:
+    return None if timeout is None else time.monotonic() + timeout
+
+
+def _time_left(deadline: float | None) -> float | None:
+    return None if deadline is None else deadline - time.monotonic()
+
+
+def reference_to(model: Runnable) -> Reference:
+    if isinstance(model, Model):
+        return str(model)
+    if isinstance(model, str | InlineModel):
+        return model
+    raise TypeError(f"expected a Model, a reference or an InlineModel, got {type(model).__name__}")
+
+
+class Core:
+    def __init__(self, transport: Transport, timeout: float | None, reconnect_timeout: float) -> None:
+        self.transport = transport
+        self.request_ids = itertools.count(1)
+        self._timeout = timeout
+        self._reconnect_timeout = reconnect_timeout
+        self.pool = StreamPool()
+        self._closed = False
+
+    def close(self) -> None:
+        self._closed = True
+        self.pool.clear()
+
+    def options(
+        self, push_constants: PushConstants | None, outputs: Iterable[str] | None, timeout: float | None
+    ) -> RequestOptions:
+        names = None if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs)
+        return RequestOptions(push_constants, names, self._timeout if timeout is None else timeout)
+
+    async def persist(self, attempt: Callable[[], Awaitable[_T]], deadline: float | None) -> _T:
+        """Repeat `attempt` while the connection is at fault. The first repeat is at once, and always made."""
+        pause, give_up = 0.0, None
+        while not self._closed:
+            try:
+                return await attempt()
+            except VgfError as error:
+                if error.code not in _CONNECTION_LOST:
+                    raise
+                now = time.monotonic()
+                if give_up is None:
+                    give_up = now + self._reconnect_timeout
+                    self.pool.clear()  # its streams may have broken too
+                elif now + pause > (give_up if deadline is None else min(give_up, deadline)):
+                    raise
+            await self.transport.sleep(pause)
+            pause = min(2 * pause + 0.01, 0.25)
+        raise VgfError(grpc.StatusCode.CANCELLED, "the client is closed")
+
+    async def open(
+        self, reference: Reference, feedback: Mapping[str, str] | None, deadline: float | None
+    ) -> Stream:
+        stream = Stream(self.transport.duplex(), reference)
+        try:
+            await stream.open(feedback, deadline)
+        except BaseException:
+            stream.close()
+            raise
+        return stream
+
+    async def run(self, model: Runnable, inputs: Inputs, options: RequestOptions) -> Outputs:
+        reference, deadline = reference_to(model), deadline_after(options.timeout)
+        request_id = next(self.request_ids)
+        # Lists take the model's types, which a new version may have changed since a stream was opened.
+        needs_fresh_types = (
+            isinstance(model, str)
+            and ":" not in model
+            and isinstance(inputs, Mapping)
+            and any(isinstance(value, UNTYPED) for value in inputs.values())
+        )
+
+        async def attempt() -> Outputs | VgfError:
+            stream = self.pool.take(reference) or await self.open(reference, None, deadline)
+            try:
+                if needs_fresh_types:
+                    stream.model = await self.get_model(str(reference), _time_left(deadline))
+                stream.send(encode_request(request_id, inputs, stream.model, options))
+                answer = await stream.receive(deadline)
+            except BaseException:
+                stream.close()
+                raise
+            self.pool.give_back(stream)
+            return answer
+
+        # An error that the server gave as its answer is final: resending a request that lost one
+        # replica its device could do the same to the next.
+        answer = await self.persist(attempt, deadline)
+        if isinstance(answer, VgfError):
+            raise answer
+        return answer
+
+    async def _call(self, method: str, request: Callable[[], Any], deadline: float | None) -> Any:
+        return await self.persist(
+            lambda: self.transport.call(method, request(), _time_left(deadline)), deadline
+        )
+
+    def _deadline(self, timeout: float | None) -> float | None:
+        return deadline_after(self._timeout if timeout is None else timeout)
+
+    async def upload(
+        self,
+        source: Source,
+        name: str | None,
+        modules: Mapping[str, Source] | None,
+        progress: Progress | None,
+        timeout: float | None,
+    ) -> Model:
+        deadline = self._deadline(timeout)
+        files = await self.transport.offload(lambda: ModelFiles(source, modules))
+
+        async def offer(wanted: Collection[str]) -> Any:
+            return await self._call(
+                "UploadModel", lambda: files.upload_messages(name or "", wanted, progress), deadline
+            )
+
+        response = await offer(())
+        if response.missing:
+            response = await offer(response.missing)
+        if response.missing:  # evicted meanwhile, or this replica has a store of its own
+            response = await offer(files.digests)
+        return read_model(response.model)
+
+    async def get_model(self, model: Model | str, timeout: float | None) -> Model:
+        request = pb.GetModelRequest(model=str(model))
+        return read_model((await self._call("GetModel", lambda: request, self._deadline(timeout))).model)
+
+    async def list_models(self, timeout: float | None) -> list[Model]:
+        response = await self._call("ListModels", pb.ListModelsRequest, self._deadline(timeout))
+        return [read_model(model) for model in response.models]
+
+    async def list_broken_models(self, timeout: float | None) -> list[BrokenModel]:
+        response = await self._call("ListModels", pb.ListModelsRequest, self._deadline(timeout))
+        return [BrokenModel(broken.name, broken.version, broken.reason) for broken in response.broken]
+
+    async def delete_model(self, model: Model | str, timeout: float | None) -> None:
+        request = pb.DeleteModelRequest(model=str(model))
+        await self._call("DeleteModel", lambda: request, self._deadline(timeout))
+
+    async def server_info(self, timeout: float | None) -> ServerInfo:
+        response = await self._call("GetServerInfo", pb.GetServerInfoRequest, self._deadline(timeout))
+        return read_server_info(response)

@@ -1,0 +1,46 @@
+"""The client's one exception."""
+
+from typing import Any
+
+import grpc
+
+from ._generated import workload_service_pb2 as pb
+
+_CODES = {code.value[0]: code for code in grpc.StatusCode}
+
+
+class VgfError(Exception):
+    """A call or a request failed. `code` is a `grpc.StatusCode`, and `str(error)` says why."""
+
+    def __init__(self, code: grpc.StatusCode, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def invalid(message: str) -> VgfError:
+    return VgfError(grpc.StatusCode.INVALID_ARGUMENT, message)
+
+
+def expired() -> VgfError:
+    return VgfError(grpc.StatusCode.DEADLINE_EXCEEDED, "the server did not answer before the deadline")
+
+
+def stream_ended() -> VgfError:
+    return VgfError(grpc.StatusCode.UNAVAILABLE, "the server closed the stream")
+
+
+def from_response(error: pb.Error) -> VgfError:
+    return VgfError(_CODES.get(error.code, grpc.StatusCode.UNKNOWN), error.message)
+
+
+def from_rpc(error: Any) -> VgfError:
+    """Translate the `grpc.RpcError` of either API."""
+    code, details = error.code(), error.details() or ""
+    # grpc.aio reports a write to a broken connection so, in place of the call's status.
+    if code is grpc.StatusCode.INTERNAL and details == "Internal error from Core":
+        return VgfError(grpc.StatusCode.UNAVAILABLE, "the connection broke")
+    return VgfError(code, details or code.name)

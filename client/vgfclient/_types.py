@@ -1,0 +1,137 @@
+"""What the client returns, and how each is read from its message."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._generated import workload_service_pb2 as pb
+from ._wire import DTYPES, Array
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """real = (stored - zero_point) * scale"""
+
+    scale: float
+    zero_point: int
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or output. `shape` has no batch axis, and -1 is a dynamic dimension."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    quantization: Quantization | None
+
+
+@dataclass(frozen=True)
+class Executable:
+    """One step of a model. `kind` is "graph" or "compute"."""
+
+    name: str
+    kind: str
+    push_constant_bytes: int
+
+
+@dataclass(frozen=True)
+class Model:
+    """One version of a model on a server. An unnamed one has the name "" and version 0."""
+
+    digest: str
+    name: str
+    version: int
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    executables: tuple[Executable, ...]
+    size_bytes: int
+    created: datetime
+    batchable: bool
+
+    def __str__(self) -> str:
+        """The reference to exactly this version."""
+        return f"{self.name}:{self.version}" if self.name else self.digest
+
+
+@dataclass(frozen=True)
+class BrokenModel:
+    """A file in the server's model folder that it cannot serve."""
+
+    name: str
+    version: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Device:
+    """`type` is "discrete", "integrated", "virtual", "cpu" or "other"."""
+
+    name: str
+    type: str
+    driver: str
+    vulkan_version: str
+    memory_bytes: int
+    cooperative_matrix: bool
+
+
+@dataclass(frozen=True)
+class ServerInfo:
+    """`uploads` is "all", "graphs" or "none"; `limits` is keyed by the option that sets each."""
+
+    version: str
+    device: Device
+    backend: str
+    uploads: str
+    limits: dict[str, float]
+
+
+class Timings(NamedTuple):
+    """Where a request spent its time in the server, and how many rows shared its batch."""
+
+    queue_seconds: float
+    gpu_seconds: float
+    total_seconds: float
+    batch_size: int
+
+
+class Outputs(dict[str, Array]):
+    """One request's arrays by name. They belong to the caller."""
+
+    timings: Timings
+
+
+def read_timings(timings: pb.Timings) -> Timings:
+    return Timings(timings.queue_us / 1e6, timings.gpu_us / 1e6, timings.total_us / 1e6, timings.batch_size)
+
+
+def _read_spec(spec: pb.TensorSpec) -> TensorSpec:
+    quantization = Quantization(spec.quantization.scale, spec.quantization.zero_point)
+    known = spec.HasField("quantization")
+    return TensorSpec(spec.name, DTYPES[spec.data_type], tuple(spec.shape), quantization if known else None)
+
+
+def _read_executable(executable: pb.Executable) -> Executable:
+    kind = "graph" if executable.kind == pb.Executable.KIND_GRAPH else "compute"
+    return Executable(executable.name, kind, executable.push_constant_bytes)
+
+
+def read_model(model: pb.Model) -> Model:
+    return Model(
+        digest=model.digest,
+        name=model.name,
+        version=model.version,
+        inputs=tuple(map(_read_spec, model.inputs)),
+        outputs=tuple(map(_read_spec, model.outputs)),
+        executables=tuple(map(_read_executable, model.executables)),
+        size_bytes=model.size_bytes,
+        created=datetime.fromtimestamp(model.created, UTC),
+        batchable=model.batchable,
+    )
+
+
+def read_server_info(info: pb.GetServerInfoResponse) -> ServerInfo:
+    device = Device(**{field: getattr(info.device, field) for field in Device.__dataclass_fields__})
+    return ServerInfo(info.version, device, info.backend, info.uploads, dict(sorted(info.limits.items())))
