@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"vgfserve/v1/workload_service.proto\x12\x0bvgfserve.v1\"\xa9\x02\n\x12RunWorkloadRequest\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0c\n\x04more\x18\x02 \x01(\x08\x12\n\n\x02id\x18\x03 \x01(\x04\x12\x1f\n\x04open\x18\x04 \x01(\x0b\x32\x11.vgfserve.v1.Open\x12#\n\x06inputs\x18\x05 \x03(\x0b\x32\x13.vgfserve.v1.Tensor\x12J\n\x0epush_constants\x18\x06 \x03(\x0b\x32\x32.vgfserve.v1.RunWorkloadRequest.PushConstantsEntry\x12\x0f\n\x07outputs\x18\x07 \x03(\t\x12\x12\n\ntimeout_us\x18\x08 \x01(\x04\x1a\x34\n\x12PushConstantsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\xb6\x01\n\x04Open\x12\x0f\n\x05model\x18\x01 \x01(\tH\x00\x12/\n\x0cinline_model\x18\x02 \x01(\x0b\x32\x17.vgfserve.v1.ModelFilesH\x00\x12\x31\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x03 \x03(\x0b\x32\x1f.vgfserve.v1.Open.FeedbackEntry\x1a/\n\rFeedbackEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x08\n\x06source\"\xd0\x01\n\x13RunWorkloadResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0c\n\x04more\x18\x02 \x01(\x08\x12\n\n\x02id\x18\x03 \x01(\x04\x12!\n\x05model\x18\x04 \x01(\x0b\x32\x12.vgfserve.v1.Model\x12$\n\x07outputs\x18\x05 \x03(\x0b\x32\x13.vgfserve.v1.Tensor\x12!\n\x05\x65rror\x18\x06 \x01(\x0b\x32\x12.vgfserve.v1.Error\x12%\n\x07timings\x18\x07 \x01(\x0b\x32\x14.vgfserve.v1.Timings\"O\n\x06Tensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12(\n\tdata_type\x18\x02 \x01(\x0e\x32\x15.vgfserve.v1.DataType\x12\r\n\x05shape\x18\x03 \x03(\x03\"&\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\r\x12\x0f\n\x07message\x18\x02 \x01(\t\"Q\n\x07Timings\x12\x10\n\x08queue_us\x18\x01 \x01(\x04\x12\x0e\n\x06gpu_us\x18\x02 \x01(\x04\x12\x10\n\x08total_us\x18\x03 \x01(\x04\x12\x12\n\nbatch_size\x18\x04 \x01(\r\"\xef\x01\n\x05Model\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x04\x12\'\n\x06inputs\x18\x04 \x03(\x0b\x32\x17.vgfserve.v1.TensorSpec\x12(\n\x07outputs\x18\x05 \x03(\x0b\x32\x17.vgfserve.v1.TensorSpec\x12,\n\x0b\x65xecutables\x18\x06 \x03(\x0b\x32\x17.vgfserve.v1.Executable\x12\x12\n\nsize_bytes\x18\x07 \x01(\x04\x12\x0f\n\x07\x63reated\x18\x08 \x01(\x01\x12\x11\n\tbatchable\x18\t \x01(\x08\"\x84\x01\n\nTensorSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12(\n\tdata_type\x18\x02 \x01(\x0e\x32\x15.vgfserve.v1.DataType\x12\r\n\x05shape\x18\x03 \x03(\x03\x12/\n\x0cquantization\x18\x04 \x01(\x0b\x32\x19.vgfserve.v1.Quantization\"1\n\x0cQuantization\x12\r\n\x05scale\x18\x01 \x01(\x01\x12\x12\n\nzero_point\x18\x02 \x01(\x03\"\xa3\x01\n\nExecutable\x12\x0c\n\x04name\x18\x01 \x01(\t\x12*\n\x04kind\x18\x02 \x01(\x0e\x32\x1c.vgfserve.v1.Executable.Kind\x12\x1b\n\x13push_constant_bytes\x18\x03 \x01(\r\">\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x0e\n\nKIND_GRAPH\x10\x01\x12\x10\n\x0cKIND_COMPUTE\x10\x02\"Y\n\nModelFiles\x12 \n\x05model\x18\x01 \x01(\x0b\x32\x11.vgfserve.v1.File\x12)\n\x07modules\x18\x02 \x03(\x0b\x32\x18.vgfserve.v1.BoundModule\"<\n\x04\x46ile\x12\x12\n\nsize_bytes\x18\x01 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12\x10\n\x08\x61ttached\x18\x03 \x01(\x08\"\xd1\x01\n\x0b\x42oundModule\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x33\n\x08language\x18\x02 \x01(\x0e\x32!.vgfserve.v1.BoundModule.Language\x12\x1f\n\x04\x66ile\x18\x03 \x01(\x0b\x32\x11.vgfserve.v1.File\"^\n\x08Language\x12\x18\n\x14LANGUAGE_UNSPECIFIED\x10\x00\x12\x12\n\x0eLANGUAGE_SPIRV\x10\x01\x12\x11\n\rLANGUAGE_GLSL\x10\x02\x12\x11\n\rLANGUAGE_HLSL\x10\x03\"X\n\x12UploadModelRequest\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12&\n\x05\x66iles\x18\x02 \x01(\x0b\x32\x17.vgfserve.v1.ModelFiles\x12\x0c\n\x04name\x18\x03 \x01(\t\"I\n\x13UploadModelResponse\x12!\n\x05model\x18\x01 \x01(\x0b\x32\x12.vgfserve.v1.Model\x12\x0f\n\x07missing\x18\x02 \x03(\t\" \n\x0fGetModelRequest\x12\r\n\x05model\x18\x01 \x01(\t\"5\n\x10GetModelResponse\x12!\n\x05model\x18\x01 \x01(\x0b\x32\x12.vgfserve.v1.Model\"\x13\n\x11ListModelsRequest\"b\n\x12ListModelsResponse\x12\"\n\x06models\x18\x01 \x03(\x0b\x32\x12.vgfserve.v1.Model\x12(\n\x06\x62roken\x18\x02 \x03(\x0b\x32\x18.vgfserve.v1.BrokenModel\"<\n\x0b\x42rokenModel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x0e\n\x06reason\x18\x03 \x01(\t\"#\n\x12\x44\x65leteModelRequest\x12\r\n\x05model\x18\x01 \x01(\t\"\x15\n\x13\x44\x65leteModelResponse\"\x16\n\x14GetServerInfoRequest\"\xde\x01\n\x15GetServerInfoResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12#\n\x06\x64\x65vice\x18\x02 \x01(\x0b\x32\x13.vgfserve.v1.Device\x12\x0f\n\x07\x62\x61\x63kend\x18\x03 \x01(\t\x12\x0f\n\x07uploads\x18\x04 \x01(\t\x12>\n\x06limits\x18\x05 \x03(\x0b\x32..vgfserve.v1.GetServerInfoResponse.LimitsEntry\x1a-\n\x0bLimitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"~\n\x06\x44\x65vice\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x0e\n\x06\x64river\x18\x03 \x01(\t\x12\x16\n\x0evulkan_version\x18\x04 \x01(\t\x12\x14\n\x0cmemory_bytes\x18\x05 \x01(\x04\x12\x1a\n\x12\x63ooperative_matrix\x18\x06 \x01(\x08*\xf8\x02\n\x08\x44\x61taType\x12\x19\n\x15\x44\x41TA_TYPE_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x44\x41TA_TYPE_BOOL\x10\x01\x12\x13\n\x0f\x44\x41TA_TYPE_UINT8\x10\x02\x12\x14\n\x10\x44\x41TA_TYPE_UINT16\x10\x03\x12\x14\n\x10\x44\x41TA_TYPE_UINT32\x10\x04\x12\x14\n\x10\x44\x41TA_TYPE_UINT64\x10\x05\x12\x12\n\x0e\x44\x41TA_TYPE_INT8\x10\x06\x12\x13\n\x0f\x44\x41TA_TYPE_INT16\x10\x07\x12\x13\n\x0f\x44\x41TA_TYPE_INT32\x10\x08\x12\x13\n\x0f\x44\x41TA_TYPE_INT64\x10\t\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT16\x10\n\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT32\x10\x0b\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT64\x10\x0c\x12\x16\n\x12\x44\x41TA_TYPE_BFLOAT16\x10\r\x12\x1b\n\x17\x44\x41TA_TYPE_FLOAT8_E4M3FN\x10\x0e\x12\x19\n\x15\x44\x41TA_TYPE_FLOAT8_E5M2\x10\x0f\x32\xfd\x03\n\x0fWorkloadService\x12T\n\x0bRunWorkload\x12\x1f.vgfserve.v1.RunWorkloadRequest\x1a .vgfserve.v1.RunWorkloadResponse(\x01\x30\x01\x12R\n\x0bUploadModel\x12\x1f.vgfserve.v1.UploadModelRequest\x1a .vgfserve.v1.UploadModelResponse(\x01\x12G\n\x08GetModel\x12\x1c.vgfserve.v1.GetModelRequest\x1a\x1d.vgfserve.v1.GetModelResponse\x12M\n\nListModels\x12\x1e.vgfserve.v1.ListModelsRequest\x1a\x1f.vgfserve.v1.ListModelsResponse\x12P\n\x0b\x44\x65leteModel\x12\x1f.vgfserve.v1.DeleteModelRequest\x1a .vgfserve.v1.DeleteModelResponse\x12V\n\rGetServerInfo\x12!.vgfserve.v1.GetServerInfoRequest\x1a\".vgfserve.v1.GetServerInfoResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"vgfserve/v1/workload_service.proto\x12\x0bvgfserve.v1\"\xa9\x02\n\x12RunWorkloadRequest\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0c\n\x04more\x18\x02 \x01(\x08\x12\n\n\x02id\x18\x03 \x01(\x04\x12\x1f\n\x04open\x18\x04 \x01(\x0b\x32\x11.vgfserve.v1.Open\x12#\n\x06inputs\x18\x05 \x03(\x0b\x32\x13.vgfserve.v1.Tensor\x12J\n\x0epush_constants\x18\x06 \x03(\x0b\x32\x32.vgfserve.v1.RunWorkloadRequest.PushConstantsEntry\x12\x0f\n\x07outputs\x18\x07 \x03(\t\x12\x12\n\ntimeout_us\x18\x08 \x01(\x04\x1a\x34\n\x12PushConstantsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\xb6\x01\n\x04Open\x12\x0f\n\x05model\x18\x01 \x01(\tH\x00\x12/\n\x0cinline_model\x18\x02 \x01(\x0b\x32\x17.vgfserve.v1.ModelFilesH\x00\x12\x31\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x03 \x03(\x0b\x32\x1f.vgfserve.v1.Open.FeedbackEntry\x1a/\n\rFeedbackEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x08\n\x06source\"\xd0\x01\n\x13RunWorkloadResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0c\n\x04more\x18\x02 \x01(\x08\x12\n\n\x02id\x18\x03 \x01(\x04\x12!\n\x05model\x18\x04 \x01(\x0b\x32\x12.vgfserve.v1.Model\x12$\n\x07outputs\x18\x05 \x03(\x0b\x32\x13.vgfserve.v1.Tensor\x12!\n\x05\x65rror\x18\x06 \x01(\x0b\x32\x12.vgfserve.v1.Error\x12%\n\x07timings\x18\x07 \x01(\x0b\x32\x14.vgfserve.v1.Timings\"O\n\x06Tensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12(\n\tdata_type\x18\x02 \x01(\x0e\x32\x15.vgfserve.v1.DataType\x12\r\n\x05shape\x18\x03 \x03(\x03\"&\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\r\x12\x0f\n\x07message\x18\x02 \x01(\t\"Q\n\x07Timings\x12\x10\n\x08queue_us\x18\x01 \x01(\x04\x12\x0e\n\x06gpu_us\x18\x02 \x01(\x04\x12\x10\n\x08total_us\x18\x03 \x01(\x04\x12\x12\n\nbatch_size\x18\x04 \x01(\r\"\xef\x01\n\x05Model\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x04\x12\'\n\x06inputs\x18\x04 \x03(\x0b\x32\x17.vgfserve.v1.TensorSpec\x12(\n\x07outputs\x18\x05 \x03(\x0b\x32\x17.vgfserve.v1.TensorSpec\x12,\n\x0b\x65xecutables\x18\x06 \x03(\x0b\x32\x17.vgfserve.v1.Executable\x12\x12\n\nsize_bytes\x18\x07 \x01(\x04\x12\x0f\n\x07\x63reated\x18\x08 \x01(\x01\x12\x11\n\tbatchable\x18\t \x01(\x08\"\x84\x01\n\nTensorSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12(\n\tdata_type\x18\x02 \x01(\x0e\x32\x15.vgfserve.v1.DataType\x12\r\n\x05shape\x18\x03 \x03(\x03\x12/\n\x0cquantization\x18\x04 \x01(\x0b\x32\x19.vgfserve.v1.Quantization\"1\n\x0cQuantization\x12\r\n\x05scale\x18\x01 \x01(\x01\x12\x12\n\nzero_point\x18\x02 \x01(\x03\"\xa3\x01\n\nExecutable\x12\x0c\n\x04name\x18\x01 \x01(\t\x12*\n\x04kind\x18\x02 \x01(\x0e\x32\x1c.vgfserve.v1.Executable.Kind\x12\x1b\n\x13push_constant_bytes\x18\x03 \x01(\r\">\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x0e\n\nKIND_GRAPH\x10\x01\x12\x10\n\x0cKIND_COMPUTE\x10\x02\"Y\n\nModelFiles\x12 \n\x05model\x18\x01 \x01(\x0b\x32\x11.vgfserve.v1.File\x12)\n\x07modules\x18\x02 \x03(\x0b\x32\x18.vgfserve.v1.BoundModule\"<\n\x04\x46ile\x12\x12\n\nsize_bytes\x18\x01 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12\x10\n\x08\x61ttached\x18\x03 \x01(\x08\"<\n\x0b\x42oundModule\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1f\n\x04\x66ile\x18\x02 \x01(\x0b\x32\x11.vgfserve.v1.File\"X\n\x12UploadModelRequest\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12&\n\x05\x66iles\x18\x02 \x01(\x0b\x32\x17.vgfserve.v1.ModelFiles\x12\x0c\n\x04name\x18\x03 \x01(\t\"I\n\x13UploadModelResponse\x12!\n\x05model\x18\x01 \x01(\x0b\x32\x12.vgfserve.v1.Model\x12\x0f\n\x07missing\x18\x02 \x03(\t\" \n\x0fGetModelRequest\x12\r\n\x05model\x18\x01 \x01(\t\"5\n\x10GetModelResponse\x12!\n\x05model\x18\x01 \x01(\x0b\x32\x12.vgfserve.v1.Model\"\x13\n\x11ListModelsRequest\"b\n\x12ListModelsResponse\x12\"\n\x06models\x18\x01 \x03(\x0b\x32\x12.vgfserve.v1.Model\x12(\n\x06\x62roken\x18\x02 \x03(\x0b\x32\x18.vgfserve.v1.BrokenModel\"<\n\x0b\x42rokenModel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x0e\n\x06reason\x18\x03 \x01(\t\"#\n\x12\x44\x65leteModelRequest\x12\r\n\x05model\x18\x01 \x01(\t\"\x15\n\x13\x44\x65leteModelResponse\"\x16\n\x14GetServerInfoRequest\"\xde\x01\n\x15GetServerInfoResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12#\n\x06\x64\x65vice\x18\x02 \x01(\x0b\x32\x13.vgfserve.v1.Device\x12\x0f\n\x07\x62\x61\x63kend\x18\x03 \x01(\t\x12\x0f\n\x07uploads\x18\x04 \x01(\t\x12>\n\x06limits\x18\x05 \x03(\x0b\x32..vgfserve.v1.GetServerInfoResponse.LimitsEntry\x1a-\n\x0bLimitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"~\n\x06\x44\x65vice\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x0e\n\x06\x64river\x18\x03 \x01(\t\x12\x16\n\x0evulkan_version\x18\x04 \x01(\t\x12\x14\n\x0cmemory_bytes\x18\x05 \x01(\x04\x12\x1a\n\x12\x63ooperative_matrix\x18\x06 \x01(\x08*\xf8\x02\n\x08\x44\x61taType\x12\x19\n\x15\x44\x41TA_TYPE_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x44\x41TA_TYPE_BOOL\x10\x01\x12\x13\n\x0f\x44\x41TA_TYPE_UINT8\x10\x02\x12\x14\n\x10\x44\x41TA_TYPE_UINT16\x10\x03\x12\x14\n\x10\x44\x41TA_TYPE_UINT32\x10\x04\x12\x14\n\x10\x44\x41TA_TYPE_UINT64\x10\x05\x12\x12\n\x0e\x44\x41TA_TYPE_INT8\x10\x06\x12\x13\n\x0f\x44\x41TA_TYPE_INT16\x10\x07\x12\x13\n\x0f\x44\x41TA_TYPE_INT32\x10\x08\x12\x13\n\x0f\x44\x41TA_TYPE_INT64\x10\t\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT16\x10\n\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT32\x10\x0b\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT64\x10\x0c\x12\x16\n\x12\x44\x41TA_TYPE_BFLOAT16\x10\r\x12\x1b\n\x17\x44\x41TA_TYPE_FLOAT8_E4M3FN\x10\x0e\x12\x19\n\x15\x44\x41TA_TYPE_FLOAT8_E5M2\x10\x0f\x32\xfd\x03\n\x0fWorkloadService\x12T\n\x0bRunWorkload\x12\x1f.vgfserve.v1.RunWorkloadRequest\x1a .vgfserve.v1.RunWorkloadResponse(\x01\x30\x01\x12R\n\x0bUploadModel\x12\x1f.vgfserve.v1.UploadModelRequest\x1a .vgfserve.v1.UploadModelResponse(\x01\x12G\n\x08GetModel\x12\x1c.vgfserve.v1.GetModelRequest\x1a\x1d.vgfserve.v1.GetModelResponse\x12M\n\nListModels\x12\x1e.vgfserve.v1.ListModelsRequest\x1a\x1f.vgfserve.v1.ListModelsResponse\x12P\n\x0b\x44\x65leteModel\x12\x1f.vgfserve.v1.DeleteModelRequest\x1a .vgfserve.v1.DeleteModelResponse\x12V\n\rGetServerInfo\x12!.vgfserve.v1.GetServerInfoRequest\x1a\".vgfserve.v1.GetServerInfoResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,8 +37,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_OPEN_FEEDBACKENTRY']._serialized_options = b'8\001'
   _globals['_GETSERVERINFORESPONSE_LIMITSENTRY']._loaded_options = None
   _globals['_GETSERVERINFORESPONSE_LIMITSENTRY']._serialized_options = b'8\001'
-  _globals['_DATATYPE']._serialized_start=2785
-  _globals['_DATATYPE']._serialized_end=3161
+  _globals['_DATATYPE']._serialized_start=2635
+  _globals['_DATATYPE']._serialized_end=3011
   _globals['_RUNWORKLOADREQUEST']._serialized_start=52
   _globals['_RUNWORKLOADREQUEST']._serialized_end=349
   _globals['_RUNWORKLOADREQUEST_PUSHCONSTANTSENTRY']._serialized_start=297
@@ -69,36 +69,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MODELFILES']._serialized_end=1634
   _globals['_FILE']._serialized_start=1636
   _globals['_FILE']._serialized_end=1696
-  _globals['_BOUNDMODULE']._serialized_start=1699
-  _globals['_BOUNDMODULE']._serialized_end=1908
-  _globals['_BOUNDMODULE_LANGUAGE']._serialized_start=1814
-  _globals['_BOUNDMODULE_LANGUAGE']._serialized_end=1908
-  _globals['_UPLOADMODELREQUEST']._serialized_start=1910
-  _globals['_UPLOADMODELREQUEST']._serialized_end=1998
-  _globals['_UPLOADMODELRESPONSE']._serialized_start=2000
-  _globals['_UPLOADMODELRESPONSE']._serialized_end=2073
-  _globals['_GETMODELREQUEST']._serialized_start=2075
-  _globals['_GETMODELREQUEST']._serialized_end=2107
-  _globals['_GETMODELRESPONSE']._serialized_start=2109
-  _globals['_GETMODELRESPONSE']._serialized_end=2162
-  _globals['_LISTMODELSREQUEST']._serialized_start=2164
-  _globals['_LISTMODELSREQUEST']._serialized_end=2183
-  _globals['_LISTMODELSRESPONSE']._serialized_start=2185
-  _globals['_LISTMODELSRESPONSE']._serialized_end=2283
-  _globals['_BROKENMODEL']._serialized_start=2285
-  _globals['_BROKENMODEL']._serialized_end=2345
-  _globals['_DELETEMODELREQUEST']._serialized_start=2347
-  _globals['_DELETEMODELREQUEST']._serialized_end=2382
-  _globals['_DELETEMODELRESPONSE']._serialized_start=2384
-  _globals['_DELETEMODELRESPONSE']._serialized_end=2405
-  _globals['_GETSERVERINFOREQUEST']._serialized_start=2407
-  _globals['_GETSERVERINFOREQUEST']._serialized_end=2429
-  _globals['_GETSERVERINFORESPONSE']._serialized_start=2432
-  _globals['_GETSERVERINFORESPONSE']._serialized_end=2654
-  _globals['_GETSERVERINFORESPONSE_LIMITSENTRY']._serialized_start=2609
-  _globals['_GETSERVERINFORESPONSE_LIMITSENTRY']._serialized_end=2654
-  _globals['_DEVICE']._serialized_start=2656
-  _globals['_DEVICE']._serialized_end=2782
-  _globals['_WORKLOADSERVICE']._serialized_start=3164
-  _globals['_WORKLOADSERVICE']._serialized_end=3673
+  _globals['_BOUNDMODULE']._serialized_start=1698
+  _globals['_BOUNDMODULE']._serialized_end=1758
+  _globals['_UPLOADMODELREQUEST']._serialized_start=1760
+  _globals['_UPLOADMODELREQUEST']._serialized_end=1848
+  _globals['_UPLOADMODELRESPONSE']._serialized_start=1850
+  _globals['_UPLOADMODELRESPONSE']._serialized_end=1923
+  _globals['_GETMODELREQUEST']._serialized_start=1925
+  _globals['_GETMODELREQUEST']._serialized_end=1957
+  _globals['_GETMODELRESPONSE']._serialized_start=1959
+  _globals['_GETMODELRESPONSE']._serialized_end=2012
+  _globals['_LISTMODELSREQUEST']._serialized_start=2014
+  _globals['_LISTMODELSREQUEST']._serialized_end=2033
+  _globals['_LISTMODELSRESPONSE']._serialized_start=2035
+  _globals['_LISTMODELSRESPONSE']._serialized_end=2133
+  _globals['_BROKENMODEL']._serialized_start=2135
+  _globals['_BROKENMODEL']._serialized_end=2195
+  _globals['_DELETEMODELREQUEST']._serialized_start=2197
+  _globals['_DELETEMODELREQUEST']._serialized_end=2232
+  _globals['_DELETEMODELRESPONSE']._serialized_start=2234
+  _globals['_DELETEMODELRESPONSE']._serialized_end=2255
+  _globals['_GETSERVERINFOREQUEST']._serialized_start=2257
+  _globals['_GETSERVERINFOREQUEST']._serialized_end=2279
+  _globals['_GETSERVERINFORESPONSE']._serialized_start=2282
+  _globals['_GETSERVERINFORESPONSE']._serialized_end=2504
+  _globals['_GETSERVERINFORESPONSE_LIMITSENTRY']._serialized_start=2459
+  _globals['_GETSERVERINFORESPONSE_LIMITSENTRY']._serialized_end=2504
+  _globals['_DEVICE']._serialized_start=2506
+  _globals['_DEVICE']._serialized_end=2632
+  _globals['_WORKLOADSERVICE']._serialized_start=3014
+  _globals['_WORKLOADSERVICE']._serialized_end=3523
 # @@protoc_insertion_point(module_scope)

@@ -213,24 +213,12 @@ class File(_message.Message):
     def __init__(self, size_bytes: _Optional[int] = ..., digest: _Optional[str] = ..., attached: _Optional[bool] = ...) -> None: ...
 
 class BoundModule(_message.Message):
-    __slots__ = ("name", "language", "file")
-    class Language(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
-        __slots__ = ()
-        LANGUAGE_UNSPECIFIED: _ClassVar[BoundModule.Language]
-        LANGUAGE_SPIRV: _ClassVar[BoundModule.Language]
-        LANGUAGE_GLSL: _ClassVar[BoundModule.Language]
-        LANGUAGE_HLSL: _ClassVar[BoundModule.Language]
-    LANGUAGE_UNSPECIFIED: BoundModule.Language
-    LANGUAGE_SPIRV: BoundModule.Language
-    LANGUAGE_GLSL: BoundModule.Language
-    LANGUAGE_HLSL: BoundModule.Language
+    __slots__ = ("name", "file")
     NAME_FIELD_NUMBER: _ClassVar[int]
-    LANGUAGE_FIELD_NUMBER: _ClassVar[int]
     FILE_FIELD_NUMBER: _ClassVar[int]
     name: str
-    language: BoundModule.Language
     file: File
-    def __init__(self, name: _Optional[str] = ..., language: _Optional[_Union[BoundModule.Language, str]] = ..., file: _Optional[_Union[File, _Mapping]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., file: _Optional[_Union[File, _Mapping]] = ...) -> None: ...
 
 class UploadModelRequest(_message.Message):
     __slots__ = ("data", "files", "name")
