@@ -1,0 +1,46 @@
+"""Internal: the `vgf-serve` command. Each subcommand is the function of the same name in its own module."""
+
+import importlib
+import sys
+from typing import Annotated
+
+import typer
+
+from .errors import user_message
+
+_COMMANDS = ("demo", "serve", "upload", "models", "delete", "run", "bench", "verify", "inspect", "doctor")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"vgf-serve {version('vgf-serve')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Serve VGF workloads over gRPC on any Vulkan GPU. Try `vgf-serve demo` first."""
+
+
+def main() -> None:
+    app = typer.Typer(
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    # Importing only the command that runs keeps start-up quick.
+    for name in [name for name in _COMMANDS if [name] == sys.argv[1:2]] or _COMMANDS:
+        app.command(name)(getattr(importlib.import_module(f"{__name__}.{name}"), name))
+    try:
+        app(prog_name="vgf-serve")
+    except Exception as error:
+        if (message := user_message(error)) is None:
+            raise
+        sys.exit(f"error: {message}")

@@ -1,0 +1,75 @@
+"""Tables for people and JSON for scripts."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.filesize import decimal
+from rich.table import Column, Table
+
+from vgfclient import Model, TensorSpec
+
+from .arrays import describe
+
+# Names come from files and servers, so they must not be read as markup.
+console = Console(markup=False, highlight=False, emoji=False)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, default=str))
+
+
+def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    """A heading that starts with ">" is aligned right."""
+    columns = [
+        Column(heading.lstrip(">"), justify="right" if heading.startswith(">") else "left", overflow="fold")
+        for heading in headings
+    ]
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(str, row))
+    console.print(table)
+
+
+def print_facts(facts: dict[str, object]) -> None:
+    """One fact a line, never wrapped, so that digests can be copied."""
+    width = max(map(len, facts))
+    for label, value in facts.items():
+        console.print(label.ljust(width + 2), style="bold", end="")
+        console.print(str(value), soft_wrap=True)
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.3f} ms"
+
+
+def model_as_json(model: Model) -> dict[str, Any]:
+    return asdict(model) | {"created": model.created.isoformat()}
+
+
+def _describe_spec(spec: TensorSpec) -> str:
+    scaling = spec.quantization
+    return describe(spec) + (
+        f", scale {scaling.scale:.9g}, zero point {scaling.zero_point}" if scaling else ""
+    )
+
+
+def print_model(model: Model) -> None:
+    print_facts(
+        {
+            **({"Model": model} if model.name else {}),
+            "Digest": model.digest,
+            "Size": decimal(model.size_bytes),
+            **{f"Input {spec.name}": _describe_spec(spec) for spec in model.inputs},
+            **{f"Output {spec.name}": _describe_spec(spec) for spec in model.outputs},
+            **{
+                f"Push constants {executable.name}": f"{executable.push_constant_bytes} bytes"
+                for executable in model.executables
+                if executable.push_constant_bytes
+            },
+            "Batching": "across requests" if model.batchable else "rows run in turn",
+        }
+    )

@@ -1,0 +1,54 @@
+"""Arguments that several commands share."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .errors import CommandError
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+DeviceOption = Annotated[str, typer.Option(metavar="auto|gpu|cpu|INDEX", help="The Vulkan device.")]
+BackendOption = Annotated[str, typer.Option(metavar="auto|compute|data-graph", help="How graphs are run.")]
+InputsArgument = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[INPUT]...", help="NAME=FILE.npy, .npy files in the model's order, or an .npz file."
+    ),
+]
+ModulesOption = Annotated[
+    list[str] | None,
+    typer.Option("--module", metavar="NAME=FILE", help="Bind SPIR-V, GLSL or HLSL to a placeholder module."),
+]
+PushConstantsOption = Annotated[
+    list[str] | None,
+    typer.Option("--push-constants", metavar="EXECUTABLE=HEX", help="An executable's whole payload."),
+]
+
+
+def parse_pairs(arguments: Iterable[str] | None, form: str) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for argument in arguments or ():
+        name, _, value = argument.partition("=")
+        if not name or not value:
+            raise CommandError(f"expected {form}, got {argument!r}")
+        if name in pairs:
+            raise CommandError(f"{name!r} is given twice")
+        pairs[name] = value
+    return pairs
+
+
+def parse_modules(arguments: Iterable[str] | None) -> dict[str, Path]:
+    pairs = parse_pairs(arguments, "--module NAME=FILE")
+    return {name: Path(file).expanduser() for name, file in pairs.items()}
+
+
+def parse_push_constants(arguments: Iterable[str] | None) -> dict[str | int, bytes]:
+    payloads: dict[str | int, bytes] = {}
+    for name, digits in parse_pairs(arguments, "--push-constants EXECUTABLE=HEX").items():
+        try:
+            payloads[name] = bytes.fromhex(digits)
+        except ValueError:
+            raise CommandError(f"expected bytes in hexadecimal, such as 0000803f, got {digits!r}") from None
+    return payloads
