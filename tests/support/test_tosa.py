@@ -69,5 +69,5 @@ def test_every_kind_of_attribute():
 def test_an_unpredictable_result_is_no_answer():
     graph = Graph()
     x = graph.input((1,), "i32")
-    with pytest.raises(TosaError, match="(?i)unpredictable"):
+    with pytest.raises(TosaError, match=r"(?i)unpredictable"):
         reference(graph.mlir(graph.op("add", [x, x], x.type)), [np.int32([2**30])])
