@@ -1,5 +1,6 @@
 """Reads and writes VGF files."""
 
+from vgfserve.vgf._builder import VgfBuilder
 from vgfserve.vgf._errors import VgfFormatError
 from vgfserve.vgf._files import read_vgf
 from vgfserve.vgf._formats import Format
@@ -21,6 +22,7 @@ from vgfserve.vgf._tables import (
     Segment,
     VgfFile,
 )
+from vgfserve.vgf._writer import write_vgf
 
 __all__ = [
     "BindingSlot",
@@ -39,7 +41,9 @@ __all__ = [
     "Resource",
     "SamplerConfig",
     "Segment",
+    "VgfBuilder",
     "VgfFile",
     "VgfFormatError",
     "read_vgf",
+    "write_vgf",
 ]
