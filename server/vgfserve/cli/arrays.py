@@ -1,4 +1,4 @@
-"""Tensors in .npy and .npz files. NumPy cannot store bf16 or fp8, so files hold their unsigned bit patterns."""
+"""Tensors in .npy and .npz files. NumPy cannot store bf16 or fp8, so files hold their bit patterns."""
 
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
@@ -54,7 +54,7 @@ def _as_expected(array: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def load_arrays(arguments: Iterable[str] | None, specs: Sequence[Spec]) -> dict[str, Array]:
-    """Read NAME=FILE.npy, FILE.npz and FILE.npy arguments. Unnamed arrays go to the other `specs` in order."""
+    """Read NAME=FILE.npy, FILE.npz and FILE.npy arguments. Unnamed arrays fill the free `specs` in order."""
     dtypes = {spec.name: spec.dtype for spec in specs}
     named: list[tuple[str, Array]] = []
     unnamed: list[Array] = []

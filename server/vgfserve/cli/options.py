@@ -13,9 +13,7 @@ DeviceOption = Annotated[str, typer.Option(metavar="auto|gpu|cpu|INDEX", help="T
 BackendOption = Annotated[str, typer.Option(metavar="auto|compute|data-graph", help="How graphs are run.")]
 InputsArgument = Annotated[
     list[str] | None,
-    typer.Argument(
-        metavar="[INPUT]...", help="NAME=FILE.npy, .npy files in the model's order, or an .npz file."
-    ),
+    typer.Argument(metavar="INPUTS", help="NAME=FILE.npy, .npy files in the model's order, or an .npz file."),
 ]
 ModulesOption = Annotated[
     list[str] | None,
