@@ -22,7 +22,12 @@ def compile_proto(source: str, package: str, *, private_pool: bool = False) -> d
 
 
 def generate() -> dict[Path, str]:
-    return compile_proto("vgfserve/v1/workload_service.proto", "client/vgfclient/_generated")
+    ours = compile_proto("vgfserve/v1/workload_service.proto", "client/vgfclient/_generated")
+    # tritonclient defines the same names in the default pool, and must be importable beside us.
+    kserve = compile_proto(
+        "kserve/inference.proto", "server/vgfserve/rpc/kserve/_generated", private_pool=True
+    )
+    return ours | kserve
 
 
 if __name__ == "__main__":

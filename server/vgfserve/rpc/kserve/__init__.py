@@ -1,0 +1,35 @@
+"""Internal: the KServe v2 gRPC protocol, with Triton's extensions."""
+
+from typing import Any
+
+import grpc
+
+from vgfserve.serving import Service
+
+from ._generated import inference_pb2 as pb
+from .inference import Inference
+from .metadata import Metadata
+from .repository import Repository
+from .shared_memory import SharedMemory
+
+# Our descriptors are not in protobuf's default pool, where tritonclient puts its own of the same names.
+POOL = pb.DESCRIPTOR.pool
+
+
+def add_kserve(server: grpc.aio.Server, service: Service, *, shared_memory: bool) -> str:
+    """Returns the full name of the gRPC service."""
+    regions = SharedMemory(enabled=shared_memory)
+    parts = (Metadata(service, shared_memory), Inference(service, regions), Repository(service), regions)
+    description = pb.DESCRIPTOR.services_by_name["GRPCInferenceService"]
+    handlers = {}
+    for method in description.methods:
+        (behaviour,) = (getattr(part, method.name) for part in parts if hasattr(part, method.name))
+        request, response = getattr(pb, method.input_type.name), getattr(pb, method.output_type.name)
+        handler: Any = (
+            grpc.stream_stream_rpc_method_handler
+            if method.client_streaming
+            else grpc.unary_unary_rpc_method_handler
+        )
+        handlers[method.name] = handler(behaviour, request.FromString, response.SerializeToString)
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(description.full_name, handlers)])
+    return str(description.full_name)

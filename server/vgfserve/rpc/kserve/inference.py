@@ -1,0 +1,181 @@
+"""ModelInfer and ModelStreamInfer."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+import grpc
+
+from vgfserve.rpc.status import reports_errors, status_of
+from vgfserve.serving import InvalidRequestError, Model, Service, Tensor
+
+from ._generated import inference_pb2 as pb
+from .lookup import find_model, name_of
+from .shared_memory import SharedMemory, Span, integer
+from .tensors import DATATYPES, classify, input_dtype, typed_contents
+
+_T = TypeVar("_T")
+
+_PUSH_CONSTANTS = "push_constants:"
+_STREAM_WINDOW = 64  # requests read ahead of the responses written
+_THREAD_BYTES = 256 << 10  # below this, a copy takes less time than handing it to a thread
+
+
+class _Delivery(NamedTuple):
+    """How the client wants one output."""
+
+    span: Span | None = None
+    classes: int = 0
+
+
+def _push_constants(request: pb.ModelInferRequest) -> dict[str | int, bytes]:
+    payloads: dict[str | int, bytes] = {}
+    for key in request.parameters:
+        if key.startswith(_PUSH_CONSTANTS):
+            try:
+                payload = bytes.fromhex(request.parameters[key].string_param)
+            except ValueError:
+                raise InvalidRequestError(
+                    f"parameter {key!r} must be a string of hexadecimal bytes"
+                ) from None
+            payloads[key.removeprefix(_PUSH_CONSTANTS)] = payload
+    return payloads
+
+
+class Inference:
+    def __init__(self, service: Service, shared_memory: SharedMemory) -> None:
+        self._service = service
+        self._shared_memory = shared_memory
+        # Few threads, since they take memory before the service has admitted the request.
+        self._workers = ThreadPoolExecutor(4, "kserve")
+
+    @reports_errors
+    async def ModelInfer(self, request: pb.ModelInferRequest, context: Any) -> pb.ModelInferResponse:
+        return await self._infer(request)
+
+    @reports_errors
+    async def ModelStreamInfer(self, requests: Any, context: Any) -> None:
+        """Answers in order. A failed request leaves the stream open, unless the client asks otherwise."""
+        errors_abort = ("triton_grpc_error", "true") in tuple(context.invocation_metadata())
+        pending: asyncio.Queue[tuple[str, asyncio.Task[pb.ModelInferResponse]] | None] = asyncio.Queue()
+        window = asyncio.Semaphore(_STREAM_WINDOW)
+
+        async def read() -> None:
+            try:
+                while await window.acquire() and (request := await context.read()) is not grpc.aio.EOF:
+                    pending.put_nowait((request.id, asyncio.create_task(self._infer(request))))
+            finally:
+                pending.put_nowait(None)
+
+        with self._service.stream_slot():
+            reader = asyncio.create_task(read())
+            try:
+                while (entry := await pending.get()) is not None:
+                    await context.write(await _stream_response(*entry, errors_abort=errors_abort))
+                    window.release()
+                await reader
+            finally:
+                _abandon(reader)
+                while not pending.empty():
+                    if entry := pending.get_nowait():
+                        _abandon(entry[1])
+
+    async def _infer(self, request: pb.ModelInferRequest) -> pb.ModelInferResponse:
+        model = None
+        try:
+            model = await find_model(self._service, request.model_name, request.model_version)
+            push_constants = _push_constants(request)
+            deliveries = {
+                output.name: _Delivery(
+                    self._shared_memory.span(output.parameters),
+                    integer(output.parameters.get("classification")),
+                )
+                for output in request.outputs
+            }
+            inputs = await self._read_inputs(model, request)
+        except Exception as error:
+            self._service.reject(model, error, request.id)
+            raise
+        outputs = await self._service.infer(
+            model,
+            inputs,
+            request_id=request.id,
+            timeout=integer(request.parameters.get("timeout")) / 1e6 or None,
+            push_constants=push_constants,
+            outputs=tuple(deliveries),
+        )
+        response = pb.ModelInferResponse(
+            model_name=name_of(model), model_version=str(model.version), id=request.id
+        )
+        for output in outputs:
+            await self._deliver(model, output, deliveries.get(output.name, _Delivery()), response)
+        return response
+
+    async def _read_inputs(self, model: Model, request: pb.ModelInferRequest) -> list[Tensor]:
+        if len(request.inputs) > len(model.inputs):
+            expected = [spec.name for spec in model.inputs]
+            raise InvalidRequestError(f"got {len(request.inputs)} inputs; expected {expected}")
+        spans = [self._shared_memory.span(tensor.parameters) for tensor in request.inputs]
+        raw = request.raw_input_contents
+        if raw and len(raw) != spans.count(None):
+            raise InvalidRequestError(f"got {len(raw)} raw_input_contents; expected {spans.count(None)}")
+        contents = iter(raw)
+        tensors = []
+        for tensor, span in zip(request.inputs, spans, strict=True):
+            dtype = input_dtype(model, tensor)
+            data: bytes | memoryview
+            if span:
+                self._service.settings.check_tensor(tensor.name, span.size)
+                data = await self._work(span.size, span.read)
+            elif not raw:
+                data = await self._work(tensor.ByteSize(), typed_contents, tensor)
+            elif tensor.contents.ListFields():
+                raise InvalidRequestError(f"input {tensor.name!r} has contents, beside raw_input_contents")
+            else:
+                data = next(contents)
+            tensors.append(Tensor(tensor.name, dtype, tuple(tensor.shape), data))
+        return tensors
+
+    async def _deliver(
+        self, model: Model, output: Tensor, delivery: _Delivery, response: pb.ModelInferResponse
+    ) -> None:
+        datatype, shape, data = DATATYPES[output.dtype], output.shape, output.data
+        if delivery.classes > 0:
+            batched = any(spec.name == output.name and len(spec.shape) < len(shape) for spec in model.outputs)
+            datatype = "BYTES"
+            shape, data = await self._work(len(data), classify, output, delivery.classes, batched)
+        tensor = response.outputs.add(name=output.name, datatype=datatype, shape=shape)
+        if span := delivery.span:
+            await self._work(len(data), span.write, data)
+            tensor.parameters["shared_memory_region"].string_param = span.region.name
+            tensor.parameters["shared_memory_offset"].int64_param = span.start - span.region.offset
+            tensor.parameters["shared_memory_byte_size"].int64_param = len(data)
+            data = b""
+        response.raw_output_contents.append(bytes(data))
+
+    async def _work(self, size: int, function: Callable[..., _T], *arguments: Any) -> _T:
+        if size < _THREAD_BYTES:
+            return function(*arguments)
+        return await asyncio.get_running_loop().run_in_executor(self._workers, function, *arguments)
+
+
+async def _stream_response(
+    request_id: str, answer: asyncio.Task[pb.ModelInferResponse], *, errors_abort: bool
+) -> pb.ModelStreamInferResponse:
+    try:
+        response = pb.ModelStreamInferResponse(infer_response=await answer)
+    except Exception as error:
+        if errors_abort:
+            raise
+        # tritonclient's stream callback is given only the text, so that names the request too.
+        label = f"request {request_id}: " if request_id else ""
+        response = pb.ModelStreamInferResponse(error_message=label + status_of(error)[1])
+        response.infer_response.id = request_id
+    response.infer_response.parameters["triton_final_response"].bool_param = True
+    return response
+
+
+def _abandon(task: asyncio.Task[Any]) -> None:
+    if not task.cancel() and not task.cancelled():
+        task.exception()  # asyncio would log it as never retrieved

@@ -1,0 +1,58 @@
+"""Triton's model-repository calls."""
+
+import re
+from typing import Any
+
+from vgfserve.rpc.status import reports_errors
+from vgfserve.serving import InvalidRequestError, Service
+
+from ._generated import inference_pb2 as pb
+from .lookup import name_of
+
+_FILE_KEY = re.compile(r"file:([1-9][0-9]{0,17})/[^/]+")
+
+
+class Repository:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    @reports_errors
+    async def RepositoryIndex(
+        self, request: pb.RepositoryIndexRequest, context: Any
+    ) -> pb.RepositoryIndexResponse:
+        response = pb.RepositoryIndexResponse()
+        for model in await self._service.models():
+            entry = {"name": name_of(model), "version": str(model.version)}
+            if not self._service.is_unloaded(model.name):
+                response.models.add(**entry, state="READY")
+            elif not request.ready:
+                response.models.add(**entry, state="UNAVAILABLE", reason="unloaded")
+        if not request.ready:
+            for name, reason in self._service.problems.items():
+                response.models.add(name=name, state="UNAVAILABLE", reason=reason)
+        return response
+
+    @reports_errors
+    async def RepositoryModelLoad(
+        self, request: pb.RepositoryModelLoadRequest, context: Any
+    ) -> pb.RepositoryModelLoadResponse:
+        """The "config" parameter is ignored: a VGF describes itself."""
+        keys: dict[int, str] = {}
+        for key in filter(lambda key: key.startswith("file:"), request.parameters):
+            match = _FILE_KEY.fullmatch(key)
+            if not match or int(match[1]) in keys:
+                raise InvalidRequestError(
+                    f"expected one file for each version, such as 'file:1/model.vgf'; got {key[:80]!r}"
+                )
+            keys[int(match[1])] = key
+        for version, key in sorted(keys.items()):
+            await self._service.upload_bytes(request.parameters[key].bytes_param, request.model_name, version)
+        await self._service.load(request.model_name)
+        return pb.RepositoryModelLoadResponse()
+
+    @reports_errors
+    async def RepositoryModelUnload(
+        self, request: pb.RepositoryModelUnloadRequest, context: Any
+    ) -> pb.RepositoryModelUnloadResponse:
+        await self._service.unload(request.model_name)
+        return pb.RepositoryModelUnloadResponse()
