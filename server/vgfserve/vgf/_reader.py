@@ -32,7 +32,7 @@ def decode_vgf(data: memoryview) -> VgfFile:
     if data[:4] not in (layout.MAGIC, layout.OLD_MAGIC):
         start = f"starts with {bytes(data[:8])!r}" if data else "is empty"
         raise VgfFormatError(f"not a VGF file: it {start}")
-    _within(data, 0, layout.HEADER.size, "the header")
+    within(data, 0, layout.HEADER.size, "the header")
     _, vulkan_header_version, major, minor, patch, *ranges = layout.HEADER.unpack_from(data)
     if (major, minor) > CURRENT_VERSION[:2]:
         raise VgfFormatError(
@@ -40,7 +40,7 @@ def decode_vgf(data: memoryview) -> VgfFile:
             f"this release reads up to {CURRENT_VERSION[0]}.{CURRENT_VERSION[1]}"
         )
     module_data, sequence_data, resource_data, constant_data = (
-        _within(data, offset, size, f"the {name} section")
+        within(data, offset, size, f"the {name} section")
         for name, offset, size in zip(layout.SECTIONS, ranges[::2], ranges[1::2], strict=True)
     )
 
@@ -64,7 +64,7 @@ def decode_vgf(data: memoryview) -> VgfFile:
     return file
 
 
-def _within(data: memoryview, offset: int, size: int, what: str) -> memoryview:
+def within(data: memoryview, offset: int, size: int, what: str) -> memoryview:
     if offset + size > len(data):
         raise VgfFormatError(
             f"the file is cut short: {what} ends at byte {offset + size:,}, but there are {len(data):,}"
@@ -155,14 +155,14 @@ def _constant(resource: int, data: memoryview, sparsity_dimension: int) -> Const
 
 
 def _raw_constants(section: memoryview) -> tuple[Constant, ...]:
-    header = _within(section, 0, layout.CONSTANTS_HEADER.size, "the constant section's header")
+    header = within(section, 0, layout.CONSTANTS_HEADER.size, "the constant section's header")
     _, count = layout.CONSTANTS_HEADER.unpack(header)
-    records = _within(section, len(header), count * layout.CONSTANT_RECORD.size, "the list of constants")
+    records = within(section, len(header), count * layout.CONSTANT_RECORD.size, "the list of constants")
     if count > MAX_ENTRIES:
         raise VgfFormatError(f"the file has more than {MAX_ENTRIES:,} constants")
     payload = section[len(header) + len(records) :]
     return tuple(
-        _constant(resource, _within(payload, offset, size, f"constant {index}"), sparsity)
+        _constant(resource, within(payload, offset, size, f"constant {index}"), sparsity)
         for index, (resource, sparsity, size, offset) in enumerate(
             layout.CONSTANT_RECORD.iter_unpack(records)
         )
