@@ -48,7 +48,7 @@ def decode_program(data: memoryview) -> VgfFile:
             method.positions
         ):
             raise _refusal("one of its outputs does not come from the delegate")
-        by_name = {item.name: item for item in methods}
+        by_name = {item.name.removeprefix(f"{method.name}_"): item for item in methods}
         return replace(
             file,
             inputs=_arrange(file.inputs, arguments[:count], sources, by_name, "input"),
