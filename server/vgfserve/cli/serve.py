@@ -1,0 +1,215 @@
+"""`vgf-serve serve`."""
+
+import gc
+import logging
+import os
+import re
+import resource
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from .errors import CommandError
+
+log = logging.getLogger(__name__)
+
+_SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", re.IGNORECASE)
+_TOKEN = re.compile(r"[!-~]+")  # what a header can carry
+
+
+def _size(text: str) -> int:
+    match = _SIZE.fullmatch(str(text).strip())
+    if not match:
+        raise typer.BadParameter(f"expected a size such as 1000000, 500MB or 2GiB, got {text!r}")
+    number, prefix, binary = match.groups()
+    return int(float(number) * (1024 if binary else 1000) ** " kmgt".index((prefix or " ").lower()))
+
+
+def _option(name: str, text: str, panel: str | None = None, **settings: Any) -> Any:
+    variable = "VGF_SERVE_" + name.upper().replace("-", "_")
+    return typer.Option(
+        f"--{name}", help=text, envvar=variable, show_envvar=False, rich_help_panel=panel, **settings
+    )
+
+
+def _access(name: str, text: str, **settings: Any) -> Any:
+    return _option(name, text, "Access", **settings)
+
+
+def _count(name: str, text: str) -> Any:
+    return _option(name, text, "Limits", min=1, metavar="N")
+
+
+def _bytes(name: str, text: str) -> Any:
+    return _option(name, text, "Limits", parser=_size, metavar="SIZE")
+
+
+def _seconds(name: str, text: str, least: float = 0.001) -> Any:
+    return _option(name, text, "Limits", min=least, max=1e6, metavar="SECONDS")
+
+
+def serve(
+    listen: Annotated[str, _option("listen", "For gRPC.", metavar="HOST:PORT")] = "127.0.0.1:50051",
+    metrics_listen: Annotated[
+        str, _option("metrics-listen", "For /metrics.", metavar="HOST:PORT|off")
+    ] = "127.0.0.1:9464",
+    store: Annotated[
+        Path | None,
+        _option("store", "Keeps uploads.", metavar="DIR", show_default="~/.local/share/vgf-serve"),
+    ] = None,
+    models: Annotated[
+        Path | None, _option("models", "Serves and watches name.vgf and name/1/model.vgf.", metavar="DIR")
+    ] = None,
+    cache_dir: Annotated[
+        Path | None,
+        _option("cache-dir", "Keeps compiled kernels.", metavar="DIR", show_default="~/.cache/vgf-serve"),
+    ] = None,
+    device: Annotated[str, _option("device", "The Vulkan device.", metavar="auto|gpu|cpu|INDEX")] = "auto",
+    backend: Annotated[
+        str, _option("backend", "How graphs are run.", metavar="auto|compute|data-graph")
+    ] = "auto",
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"],
+        _option("log-level", "debug logs every request.", case_sensitive=False),
+    ] = "info",
+    log_format: Annotated[
+        Literal["text", "json"], _option("log-format", "One line an event, either way.", case_sensitive=False)
+    ] = "text",
+    tls_cert: Annotated[Path | None, _access("tls-cert", "Certificate chain, PEM.", metavar="FILE")] = None,
+    tls_key: Annotated[Path | None, _access("tls-key", "Its private key, PEM.", metavar="FILE")] = None,
+    tls_client_ca: Annotated[
+        Path | None, _access("tls-client-ca", "Requires client certificates signed by it.", metavar="FILE")
+    ] = None,
+    run_token: Annotated[list[str] | None, _access("run-token", "May run and list.", metavar="TOKEN")] = None,
+    manage_token: Annotated[
+        list[str] | None, _access("manage-token", "May also upload and delete.", metavar="TOKEN")
+    ] = None,
+    run_token_file: Annotated[Path | None, _access("run-token-file", "One a line.", metavar="FILE")] = None,
+    manage_token_file: Annotated[
+        Path | None, _access("manage-token-file", "One a line.", metavar="FILE")
+    ] = None,
+    allow_unauthenticated: Annotated[
+        bool,
+        _access("allow-unauthenticated", "Listen beyond loopback with no tokens or client certificates."),
+    ] = False,
+    uploads: Annotated[
+        Literal["all", "graphs", "none"] | None,
+        _access(
+            "uploads",
+            "What clients may send.",
+            case_sensitive=False,
+            show_default="all on loopback, else graphs",
+        ),
+    ] = None,
+    shared_memory: Annotated[bool, _access("shared-memory", "Enable KServe's system shared memory.")] = False,
+    cache_bytes: Annotated[
+        int | None, _bytes("cache-bytes", "Device memory for all models; by default 3/4 of a GPU's.")
+    ] = None,
+    max_loaded_models: Annotated[int, _count("max-loaded-models", "Models kept on the device.")] = 128,
+    max_batch_size: Annotated[int, _count("max-batch-size", "Rows run together.")] = 32,
+    max_model_bytes: Annotated[str, _bytes("max-model-bytes", "A model's files.")] = "2GiB",
+    max_tensor_bytes: Annotated[str, _bytes("max-tensor-bytes", "One input or output.")] = "1GiB",
+    max_model_device_bytes: Annotated[
+        str, _bytes("max-model-device-bytes", "Device memory for one model.")
+    ] = "8GiB",
+    max_operators: Annotated[int, _count("max-operators", "In one graph.")] = 100_000,
+    max_queued_bytes: Annotated[str, _bytes("max-queued-bytes", "Waiting requests and answers.")] = "2GiB",
+    max_streams: Annotated[int, _count("max-streams", "Open streaming calls.")] = 1024,
+    max_store_bytes: Annotated[str, _bytes("max-store-bytes", "The store's files.")] = "64GiB",
+    max_compile_seconds: Annotated[float, _seconds("max-compile-seconds", "One compilation.")] = 300,
+    max_run_seconds: Annotated[
+        float, _seconds("max-run-seconds", "After this, a batch counts as a hung device.")
+    ] = 60,
+    drain_seconds: Annotated[float, _seconds("drain-seconds", "To finish work after SIGTERM.", 0)] = 25,
+    poll_seconds: Annotated[float, _seconds("poll-seconds", "Between looks at the store and --models.")] = 1,
+) -> None:
+    """Run the server. Each option is also a variable: --cache-dir is VGF_SERVE_CACHE_DIR."""
+    import uvloop
+
+    from vgfserve.rpc.access import Access, Tls
+    from vgfserve.rpc.address import Address
+    from vgfserve.rpc.logs import configure_logs
+    from vgfserve.rpc.server import Endpoints, run_server
+    from vgfserve.runtime import Context
+    from vgfserve.serving.settings import Settings, Uploads
+
+    configure_logs(log_level, log_format)
+    try:
+        address = Address.parse(listen)
+        metrics = None if metrics_listen.lower() == "off" else Address.parse(metrics_listen)
+    except ValueError as error:
+        raise CommandError(str(error)) from None
+    tls = None
+    if tls_cert or tls_key or tls_client_ca:
+        if not (tls_cert and tls_key):
+            raise CommandError("TLS needs both --tls-cert and --tls-key")
+        tls = Tls(tls_cert.expanduser(), tls_key.expanduser(), tls_client_ca and tls_client_ca.expanduser())
+    access = Access(_tokens(run_token, run_token_file), _tokens(manage_token, manage_token_file))
+    if not address.is_loopback:
+        if not (access.has_tokens or tls_client_ca or allow_unauthenticated):
+            raise CommandError(
+                f"{address} is beyond loopback, and anyone who can reach it could run and delete models. "
+                "Set --manage-token, --run-token or --tls-client-ca, or else pass --allow-unauthenticated"
+            )
+        if access.has_tokens and not tls:
+            log.warning("tokens cross the network in clear text; set --tls-cert and --tls-key")
+    if models and not models.expanduser().is_dir():
+        raise CommandError(f"--models: {models} is not a folder")
+
+    settings = Settings(
+        store=_folder(store, "XDG_DATA_HOME", "~/.local/share"),
+        cache_dir=_folder(cache_dir, "XDG_CACHE_HOME", "~/.cache"),
+        models=models and models.expanduser(),
+        uploads=Uploads(uploads or ("all" if address.is_loopback else "graphs")),
+        cache_bytes=cache_bytes,
+        poll_seconds=poll_seconds,
+        max_batch_size=max_batch_size,
+        max_loaded_models=max_loaded_models,
+        max_operators=max_operators,
+        max_streams=max_streams,
+        max_compile_seconds=max_compile_seconds,
+        max_run_seconds=max_run_seconds,
+        max_model_bytes=int(max_model_bytes),
+        max_tensor_bytes=int(max_tensor_bytes),
+        max_model_device_bytes=int(max_model_device_bytes),
+        max_queued_bytes=int(max_queued_bytes),
+        max_store_bytes=int(max_store_bytes),
+    )
+    endpoints = Endpoints(address, metrics, tls, access, shared_memory, drain_seconds)
+    context = Context.create(device=device, backend=backend, cache_dir=settings.cache_dir)
+    _tune_process()
+
+    async def run_and_exit() -> None:
+        status = await run_server(context, settings, endpoints)
+        logging.shutdown()
+        # An ordinary exit would wait for threads that are compiling, or stuck in a hung driver.
+        os._exit(status)
+
+    uvloop.run(run_and_exit())
+
+
+def _folder(given: Path | None, variable: str, base: str) -> Path:
+    return (given or Path(os.environ.get(variable) or base, "vgf-serve")).expanduser()
+
+
+def _tokens(given: list[str] | None, file: Path | None) -> list[str]:
+    tokens = list(given or ())
+    if file:
+        lines = file.expanduser().read_text(encoding="utf-8-sig", errors="replace").splitlines()
+        # An empty file must not leave the server open.
+        tokens += [line.strip() for line in lines if line.strip()] or [""]
+    if not all(map(_TOKEN.fullmatch, tokens)):
+        raise CommandError("a token is printable ASCII without spaces, and a token file holds at least one")
+    return tokens
+
+
+def _tune_process() -> None:
+    # Each open model maps a file, and each client has a socket.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # The event loop gives up the GIL many times a request; a compiling thread then keeps it this long.
+    sys.setswitchinterval(0.0005)
+    # Full collections then skip the many objects that importing made.
+    gc.freeze()

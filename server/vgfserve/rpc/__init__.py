@@ -1,0 +1,1 @@
+"""Internal: the gRPC services, access control, status codes and the metrics endpoint."""

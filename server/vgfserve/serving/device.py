@@ -1,0 +1,135 @@
+"""Takes batches to the device and back.
+
+The event loop itself copies and submits a small batch, which is quicker than waking a thread for it.
+One thread waits for the device, and hands each finished batch back to the loop.
+"""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
+from typing import TypeAlias
+
+import numpy as np
+
+from vgfserve.serving.content import Tensor
+from vgfserve.serving.lane import LARGE_COPY_BYTES, Lane, Slot
+from vgfserve.serving.request import Request
+
+# A request, the first of its rows that is in this batch, and how many are.
+Part: TypeAlias = tuple[Request, int, int]
+
+
+class Batch:
+    __slots__ = ("error", "gpu_seconds", "lane", "parts", "rows", "slot", "submitted")
+
+    def __init__(self, lane: Lane, slot: Slot, parts: list[Part], rows: int) -> None:
+        self.lane = lane
+        self.slot = slot
+        self.parts = parts
+        self.rows = rows
+        self.error: Exception | None = None
+        self.submitted = 0.0
+        self.gpu_seconds = 0.0
+
+
+class DeviceQueue:
+    def __init__(self, max_run_seconds: float, finished: Callable[[Batch], None]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._timeout = max_run_seconds
+        self._finished = finished
+        self._submitted: SimpleQueue[Batch] = SimpleQueue()
+        self._copiers = ThreadPoolExecutor(2, "vgf-copy")
+        threading.Thread(target=self._wait_for_batches, name="vgf-device", daemon=True).start()
+
+    def run(self, batch: Batch) -> None:
+        """`finished` is called later, on the event loop, whatever happens."""
+        if batch.parts[0][0].layout.input_bytes < LARGE_COPY_BYTES:
+            self._submit(batch)
+        else:
+            self._copiers.submit(self._submit, batch)
+
+    def _submit(self, batch: Batch) -> None:
+        try:
+            write = batch.slot.write
+            row = 0
+            for request, first, count in batch.parts:
+                whole = count == request.layout.rows
+                for (name, size), data in zip(request.layout.inputs, request.data, strict=True):
+                    write(name, row, size, data if whole else data[first * size : (first + count) * size])
+                row += count
+            # Models that take push constants have shaders, so their batches hold one request.
+            feedback = _prepare_state(batch.lane, batch.slot, request) if batch.lane.feedback else None
+            outputs = request.layout.outputs if len(batch.parts) == 1 else None
+            batch.submitted = time.monotonic()
+            batch.slot.execution.submit(
+                push_constants=request.push_constants, feedback=feedback, outputs=outputs
+            )
+        except Exception as error:
+            batch.error = error
+            self._loop.call_soon_threadsafe(self._finished, batch)
+        else:
+            self._submitted.put(batch)
+
+    def _wait_for_batches(self) -> None:
+        last_end = 0.0
+        while True:
+            batch = self._submitted.get()
+            try:
+                batch.slot.execution.wait(self._timeout)
+                end = time.monotonic()
+                # Time spent behind the batch before is not this one's.
+                batch.gpu_seconds = end - max(batch.submitted, last_end)
+                last_end = end
+                _copy_outputs(batch)
+            except Exception as error:
+                batch.error = error
+            self._loop.call_soon_threadsafe(self._finished, batch)
+            del batch  # or it would keep its requests' bytes until the next one comes
+
+
+def _prepare_state(lane: Lane, slot: Slot, request: Request) -> dict[str, str] | None:
+    """The inputs to take from the run before. At first there was none, and they are zeros."""
+    given = dict(request.layout.inputs)
+    fed = {name: output for name, output in lane.feedback.items() if name not in given}
+    if lane.has_run:
+        return fed
+    for name in fed:
+        slot.execution.inputs[name][...] = 0
+    return None
+
+
+def _copy_outputs(batch: Batch) -> None:
+    results = batch.slot.execution.outputs
+    sizes = batch.lane.output_row_bytes
+    row = 0
+    for request, first, count in batch.parts:
+        layout = request.layout
+        axis = (layout.rows,) if layout.has_batch_axis else ()
+        if count == layout.rows and request.held - layout.input_bytes < LARGE_COPY_BYTES:
+            request.outputs = [
+                Tensor(
+                    name,
+                    (rows := results[name][row : row + count]).dtype,
+                    axis + rows.shape[1:],
+                    rows.tobytes(),
+                )
+                for name in layout.outputs
+            ]
+        else:
+            if not request.outputs:
+                request.outputs = [
+                    Tensor(
+                        name,
+                        results[name].dtype,
+                        axis + results[name].shape[1:],
+                        np.empty(layout.rows * sizes[name], np.uint8).data,
+                    )
+                    for name in layout.outputs
+                ]
+            for name, dtype, _, data in request.outputs:
+                rows = results[name][row : row + count]
+                np.ndarray(rows.shape, dtype, data, first * sizes[name])[...] = rows
+        row += count

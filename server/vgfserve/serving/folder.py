@@ -1,0 +1,122 @@
+"""Serves the files in `--models`: `name.vgf`, and Triton's `name/1/model.vgf`.
+
+Each file is copied into the store, so that editing it cannot disturb a model that is running.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+from vgfserve.runtime import DeviceError, WorkloadError
+from vgfserve.serving.errors import InvalidRequestError, ServingError
+from vgfserve.serving.references import VERSION, check_name
+from vgfserve.serving.registry import Registry
+from vgfserve.serving.store import Record, Store
+
+log = logging.getLogger(__name__)
+
+_SUFFIXES = (".vgf", ".pte")
+
+Version: TypeAlias = tuple[str, int]
+
+
+class _Found(NamedTuple):
+    path: Path
+    inode: int
+    size: int
+    changed: int
+
+
+@dataclass
+class _Tracked:
+    files: list[_Found] = field(default_factory=list)
+    record: Record | None = None  # the last that loaded; it goes on serving if a later file is broken
+    problem: str = ""
+    pin: ExitStack = field(default_factory=ExitStack)
+
+
+class Folder:
+    def __init__(
+        self, root: Path, store: Store, registry: Registry, load: Callable[[Path, str], Awaitable[str]]
+    ) -> None:
+        """`load` stores and warms a file for a name, and returns its digest."""
+        self._root = root
+        self._store = store
+        self._registry = registry
+        self._load = load
+        self._tracked: dict[Version, _Tracked] = {}
+        self._scanning = asyncio.Lock()
+
+    @property
+    def problems(self) -> dict[Version, str]:
+        return {version: tracked.problem for version, tracked in self._tracked.items() if tracked.problem}
+
+    async def scan(self, retry: str = "") -> None:
+        """Loads what has changed, and the broken files of the name `retry`."""
+        async with self._scanning:
+            found, stored = await asyncio.to_thread(lambda: (self._list(), self._store.digests()))
+            for name in sorted({name for name, _ in found.keys() | self._tracked.keys()}):
+                for version in sorted(version for version in found if version[0] == name):
+                    tracked = self._tracked.setdefault(version, _Tracked())
+                    evicted = tracked.record and not tracked.problem and tracked.record.digest not in stored
+                    if tracked.files != found[version] or evicted or (name == retry and tracked.problem):
+                        tracked.files = found[version]
+                        await self._update(version, tracked)
+                for version in self._tracked.keys() - found.keys():
+                    if version[0] == name:
+                        self._tracked.pop(version).pin.close()
+                self._publish(name)
+
+    async def _update(self, version: Version, tracked: _Tracked) -> None:
+        name, number = version
+        path = tracked.files[0].path
+        try:
+            check_name(name)
+            if len(tracked.files) > 1:
+                raise InvalidRequestError(f"{tracked.files[1].path} claims the same name and version")
+            digest = await self._load(path, name)
+        except (ServingError, WorkloadError, DeviceError, OSError) as error:
+            tracked.problem = f"{path.relative_to(self._root)}: {error}"
+            log.error(
+                "cannot serve a file in the model folder", extra={"file": str(path), "error": str(error)}
+            )
+            return
+        tracked.pin.close()
+        tracked.pin.enter_context(self._store.pinned(digest))
+        tracked.record, tracked.problem = Record(name, number, digest, tracked.files[0].changed / 1e9), ""
+        log.info("serving a file in the model folder", extra={"file": str(path), "model": f"{name}:{number}"})
+
+    def _publish(self, name: str) -> None:
+        records = sorted(
+            tracked.record
+            for (owner, _), tracked in self._tracked.items()
+            if owner == name and tracked.record
+        )
+        if records != self._registry.folder.get(name, []):
+            self._registry.folder[name] = records
+            if not records:
+                del self._registry.folder[name]
+            self._registry.forget(name)
+
+    def _list(self) -> dict[Version, list[_Found]]:
+        found: dict[Version, list[_Found]] = {}
+
+        def note(name: str, number: int, path: Path) -> None:
+            if path.suffix.lower() in _SUFFIXES and path.is_file():
+                status = path.stat()
+                file = _Found(path, status.st_ino, status.st_size, status.st_ctime_ns)
+                found.setdefault((name, number), []).append(file)
+
+        for path in sorted(self._root.iterdir()):
+            # Hidden entries are editors' and copy tools' unfinished files, and Kubernetes' own.
+            if not path.name.startswith("."):
+                with suppress(FileNotFoundError):
+                    note(path.stem, 1, path)
+                    for file in sorted(path.glob("*/*")):
+                        if VERSION.fullmatch(file.parent.name) and file.stem.lower() == "model":
+                            note(path.name, int(file.parent.name), file)
+        return found
