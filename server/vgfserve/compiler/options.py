@@ -43,3 +43,7 @@ class Budget:
     def check_time(self) -> None:
         if self.deadline is not None and time.monotonic() > self.deadline:
             raise BudgetExceededError("compiling the graph took longer than the limit on compile time")
+
+
+DEFAULTS = Options()
+UNLIMITED = Budget()

@@ -1,6 +1,6 @@
 """The compiler's result: kernels, the order to dispatch them in, and the memory that they use."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 
@@ -50,7 +50,7 @@ class Constant:
     """Packed weights. Programs for other batch sizes or shapes share those with the same digest."""
 
     digest: str
-    data: bytes  # a multiple of four bytes long
+    data: bytes = field(compare=False, repr=False)  # a multiple of four bytes long
 
 
 @dataclass(frozen=True)

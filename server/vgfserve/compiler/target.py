@@ -39,3 +39,13 @@ class Target:
     # These need cooperativeMatrix, vulkanMemoryModel, shaderInt8, shaderFloat16, subgroupSizeControl
     # and computeFullSubgroups.
     matrix_shapes: tuple[MatrixShape, ...] = ()
+
+    def matrix_shape(self, operand: str) -> MatrixShape | None:
+        """The largest multiply-add for an element type, if there is any."""
+        shapes = [shape for shape in self.matrix_shapes if shape.operand == operand]
+        return max(shapes, key=lambda shape: shape.m * shape.n * shape.k, default=None)
+
+    @property
+    def binding_span(self) -> int:
+        """How much of a tensor one binding covers. Larger tensors take several."""
+        return 1 << self.max_binding_bytes.bit_length() - 1

@@ -39,7 +39,9 @@ class Module:
             length = words[position] >> 16
             if length == 0 or position + length > len(words):
                 raise SpirvError(f"the SPIR-V instruction at word {position} is cut short")
-            instructions.append(Instruction(words[position] & 0xFFFF, words[position + 1 : position + length]))
+            instructions.append(
+                Instruction(words[position] & 0xFFFF, words[position + 1 : position + length])
+            )
             position += length
         return cls(words[1], words[3], instructions)
 

@@ -1,0 +1,36 @@
+"""Internal: compiles TOSA graphs into compute kernels. It needs no Vulkan; a device is plain data."""
+
+from vgfserve.compiler.cache import DiskCache
+from vgfserve.compiler.compile import compile_graph
+from vgfserve.compiler.errors import (
+    BudgetExceededError,
+    CompileError,
+    InvalidGraphError,
+    UnsupportedGraphError,
+)
+from vgfserve.compiler.options import Budget, Options
+from vgfserve.compiler.program import Binding, Constant, Dispatch, Kernel, Program, Space
+from vgfserve.compiler.target import MatrixShape, Target
+from vgfserve.compiler.tosa.reader import GraphModule, Port, read_graph
+
+__all__ = [
+    "Binding",
+    "Budget",
+    "BudgetExceededError",
+    "CompileError",
+    "Constant",
+    "DiskCache",
+    "Dispatch",
+    "GraphModule",
+    "InvalidGraphError",
+    "Kernel",
+    "MatrixShape",
+    "Options",
+    "Port",
+    "Program",
+    "Space",
+    "Target",
+    "UnsupportedGraphError",
+    "compile_graph",
+    "read_graph",
+]

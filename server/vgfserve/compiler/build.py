@@ -1,0 +1,97 @@
+"""Constructors for the nodes that passes add. They trust their arguments."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from vgfserve.compiler.element_types import ElementType
+from vgfserve.compiler.ir import Node, Shape, constant
+
+
+def with_size(shape: Shape, axis: int, size: int) -> Shape:
+    sizes = list(shape)
+    sizes[axis] = size
+    return tuple(sizes)
+
+
+def round_up(number: int, multiple: int) -> int:
+    return divide_up(number, multiple) * multiple
+
+
+def divide_up(number: int, divisor: int) -> int:
+    return -(-number // divisor)
+
+
+def reshape(x: Node, *shape: int) -> Node:
+    """One size may be -1."""
+    sizes = tuple(x.size // -math.prod(shape) if size == -1 else size for size in shape)
+    if sizes == x.shape:
+        return x
+    return (
+        Node("RESHAPE", x.dtype, sizes, (x,)) if x.data is None else constant(x.data.reshape(sizes), x.dtype)
+    )
+
+
+def along_last_axis(x: Node, rank: int) -> Node:
+    """A vector, shaped to broadcast against tensors of the given rank."""
+    return reshape(x, *[1] * (rank - 1), x.size)
+
+
+def transpose(x: Node, *perms: int) -> Node:
+    return Node("TRANSPOSE", x.dtype, tuple(x.shape[axis] for axis in perms), (x,), {"perms": perms})
+
+
+def reverse(x: Node, axis: int) -> Node:
+    return Node("REVERSE", x.dtype, x.shape, (x,), {"axis": axis})
+
+
+def tile(x: Node, shape: Shape) -> Node:
+    return x if shape == x.shape else Node("TILE", x.dtype, shape, (x,))
+
+
+def concat(parts: Sequence[Node], axis: int) -> Node:
+    shape = with_size(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
+    return Node("CONCAT", parts[0].dtype, shape, tuple(parts), {"axis": axis})
+
+
+def window(x: Node, axis: int, start: int, size: int, fill: float = 0) -> Node:
+    """Positions start to start + size of one axis. Those outside the tensor hold `fill`."""
+    zeros = (0,) * len(x.shape)
+    before, after = max(0, -start), max(0, start + size - x.shape[axis])
+    if before or after:
+        shape = with_size(x.shape, axis, before + x.shape[axis] + after)
+        inputs = (x, scalar(fill, x.dtype, len(shape)))
+        x = Node("PAD", x.dtype, shape, inputs, {"before": with_size(zeros, axis, before)})
+    if size == x.shape[axis]:
+        return x
+    attributes = {"start": with_size(zeros, axis, start + before)}
+    return Node("SLICE", x.dtype, with_size(x.shape, axis, size), (x,), attributes)
+
+
+def scalar(value: float, dtype: ElementType, rank: int) -> Node:
+    return constant(np.full((1,) * rank, value), dtype)
+
+
+def cast(x: Node, dtype: ElementType) -> Node:
+    return x if dtype is x.dtype else Node("CAST", dtype, x.shape, (x,))
+
+
+def _binary(operator: str, a: Node, b: Node, *more: Node) -> Node:
+    return Node(operator, a.dtype, tuple(map(max, a.shape, b.shape)), (a, b, *more))
+
+
+def add(a: Node, b: Node) -> Node:
+    return a if b.dtype.is_integer and b.uniform_value == 0 else _binary("ADD", a, b)
+
+
+def subtract(a: Node, b: Node) -> Node:
+    return a if b.dtype.is_integer and b.uniform_value == 0 else _binary("SUB", a, b)
+
+
+def multiply(a: Node, b: Node) -> Node:
+    return _binary("MUL", a, b)
+
+
+def reduce_sum(x: Node, axis: int) -> Node:
+    return Node("REDUCE_SUM", x.dtype, with_size(x.shape, axis, 1), (x,), {"axis": axis})

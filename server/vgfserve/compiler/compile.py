@@ -1,0 +1,130 @@
+"""From a graph module to a program: check, rewrite, fuse, emit kernels, plan memory."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from vgfserve.compiler.build import round_up
+from vgfserve.compiler.cache import DiskCache
+from vgfserve.compiler.errors import UnsupportedGraphError
+from vgfserve.compiler.fusion import plan_fusion
+from vgfserve.compiler.ir import Graph, Node
+from vgfserve.compiler.kernels import emit_group
+from vgfserve.compiler.kernels.context import EmittedKernel
+from vgfserve.compiler.kernels.storage import stored_bytes
+from vgfserve.compiler.memory import Access, Block, assign_waves, place_blocks
+from vgfserve.compiler.options import DEFAULTS, UNLIMITED, Budget, Options
+from vgfserve.compiler.passes import run_passes
+from vgfserve.compiler.passes.settings import Settings
+from vgfserve.compiler.program import Binding, Constant, Dispatch, Kernel, Program, Space
+from vgfserve.compiler.program_cache import load_program, program_key, save_program
+from vgfserve.compiler.target import Target
+from vgfserve.compiler.tosa.declarations import check_shape
+from vgfserve.compiler.tosa.reader import GraphModule
+from vgfserve.compiler.tosa.rules import infer_shapes
+
+
+def compile_graph(
+    module: GraphModule,
+    input_shapes: Sequence[Sequence[int]],
+    target: Target,
+    options: Options = DEFAULTS,
+    budget: Budget = UNLIMITED,
+    cache: DiskCache | None = None,
+) -> Program:
+    """The program for inputs of these shapes. Safe to call from several threads."""
+    settings = Settings(target, options, budget)
+    if cache is None:
+        return _compile(module, input_shapes, settings)
+    key = program_key(module, input_shapes, target, options)
+    program = load_program(cache, key)
+    if program is None:
+        program = _compile(module, input_shapes, settings)
+        save_program(cache, key, program)
+    constant_sizes = [len(constant.data) for constant in program.constants]
+    sizes = (*constant_sizes, *program.scratch_sizes, *program.input_sizes, *program.output_sizes)
+    budget.check_bytes(sum(sizes), "the model")
+    return program
+
+
+def _compile(module: GraphModule, input_shapes: Sequence[Sequence[int]], settings: Settings) -> Program:
+    target, budget = settings.target, settings.budget
+    graph = infer_shapes(module.graph, input_shapes)
+    for node in graph.nodes():
+        budget.check_bytes(node.byte_size, repr(node))
+    graph = run_passes(graph, settings)
+    for node in graph.nodes():
+        check_shape(node.shape, repr(node))
+
+    kernels: list[EmittedKernel] = []
+    for group in plan_fusion(graph, target, fuse=settings.options.fuse):
+        budget.check_time()
+        kernels += emit_group(group, target)
+    return _link(graph, kernels, settings)
+
+
+def _link(graph: Graph, emitted: list[EmittedKernel], settings: Settings) -> Program:
+    target = settings.target
+    waves = assign_waves([Access([use.node for use in kernel.uses], kernel.root) for kernel in emitted])
+    schedule = sorted(zip(waves, emitted, strict=True), key=lambda pair: pair[0])
+
+    # Where each tensor is: a space, an index in it, and an offset.
+    homes = {node: (Space.INPUT, i, 0) for i, node in enumerate(graph.inputs)}
+    homes |= {node: (Space.OUTPUT, i, 0) for i, node in enumerate(graph.outputs)}
+    used = dict.fromkeys(use.node for _, kernel in schedule for use in kernel.uses)
+    for node in (*homes, *used):
+        if stored_bytes(node) > target.max_buffer_bytes:
+            raise UnsupportedGraphError(
+                f"{node} needs {stored_bytes(node)} bytes; the device's largest buffer has {target.max_buffer_bytes}"
+            )
+    blocks: dict[Node, Block] = {}
+    for wave, kernel in schedule:
+        for use in kernel.uses:
+            if use.node not in homes and use.node.data is None:
+                first = blocks[use.node].first_wave if use.node in blocks else wave
+                blocks[use.node] = Block(stored_bytes(use.node), first, wave)
+    places, scratch_sizes = place_blocks(list(blocks.values()), target, reuse=settings.options.reuse_memory)
+    weights = [node for node in used if node.data is not None]
+    settings.budget.check_bytes(sum(scratch_sizes) + sum(map(stored_bytes, [*homes, *weights])), "the model")
+    homes |= {node: (Space.SCRATCH, *place) for node, place in zip(blocks, places, strict=True)}
+
+    constants: dict[Constant, int] = {}
+    for node in weights:
+        data = np.asarray(node.data).tobytes().ljust(round_up(node.byte_size, 4), b"\0")
+        constant = Constant(hashlib.sha256(data).hexdigest(), data)
+        homes[node] = (Space.CONSTANT, constants.setdefault(constant, len(constants)), 0)
+
+    kernels: dict[Kernel, int] = {}
+    dispatches = []
+    previous_wave = 0
+    for wave, kernel in schedule:
+        bindings = []
+        for use in kernel.uses:
+            space, index, offset = homes[use.node]
+            bindings.append(Binding(space, index, offset + use.offset, use.size, use.node is kernel.root))
+        number = kernels.setdefault(Kernel(kernel.spirv, len(bindings), kernel.subgroup_size), len(kernels))
+        dispatches.append(
+            Dispatch(
+                name=kernel.name,
+                path=kernel.path,
+                detail=kernel.detail,
+                operators=kernel.operators,
+                kernel=number,
+                grid=kernel.grid,
+                bindings=tuple(bindings),
+                barrier=wave != previous_wave,
+            )
+        )
+        previous_wave = wave
+
+    return Program(
+        batch=settings.options.batch,
+        kernels=tuple(kernels),
+        dispatches=tuple(dispatches),
+        constants=tuple(constants),
+        scratch_sizes=tuple(scratch_sizes),
+        input_sizes=tuple(map(stored_bytes, graph.inputs)),
+        output_sizes=tuple(map(stored_bytes, graph.outputs)),
+        output_shapes=tuple(node.shape[1:] for node in graph.outputs),
+    )

@@ -1,0 +1,258 @@
+"""Decides which tensors are written to memory. Every other one is computed inside the kernels that use it.
+
+A kernel writes one tensor, its group's root. The planner walks from the outputs to the inputs, and tracks
+each node's sites: the kernels that need it, and by what route from the root's index they reach it. A node
+that is needed at one site joins that kernel; so do views, which cost nothing, at a few sites.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+from vgfserve.compiler.build import divide_up
+from vgfserve.compiler.families import Family, family
+from vgfserve.compiler.ir import Graph, Node, in_dependency_order
+from vgfserve.compiler.target import Target
+
+_MAX_DEPTH = 48  # bounds recursion here and in drivers' compilers
+_MAX_SITES = 4
+_MAX_VIEW_CHAIN = 6
+_WIDEST_LOAD = 16
+_CHEAP = (Family.LEAF, Family.ELEMENTWISE, Family.VIEW)
+
+
+class Rows(NamedTuple):
+    """A tensor seen as [outer, length, inner], where the middle axis is reduced or broadcast."""
+
+    outer: int
+    length: int
+    inner: int
+
+    @classmethod
+    def of(cls, reduction: Node) -> Rows:
+        shape, axis = reduction.inputs[0].shape, reduction["axis"]
+        return cls(math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
+
+
+@dataclass(eq=False)
+class Group:
+    """One kernel's work. It has at most one anchor, or else any number of reductions over the same rows."""
+
+    root: Node
+    members: set[Node] = field(default_factory=set)
+    anchor: Node | None = None  # a contraction, window or scatter
+    transposes: tuple[Node, ...] = ()  # on the way from a contraction to the root
+    rows: Rows | None = None
+
+    def nodes(self) -> list[Node]:
+        """The members and the tensors that they read, inputs first."""
+        return in_dependency_order([self.root], self.members.__contains__)
+
+
+class _Use(IntEnum):
+    PERMUTED = auto()  # each element gives exactly one element of the root
+    ONCE = auto()  # each element is needed at most once
+    BROADCAST = auto()
+    OPERAND = auto()  # read many times, in wide loads
+
+
+class _Reduced(NamedTuple):
+    """The step from a reduction's result to its operand. A broadcast over the same rows undoes it."""
+
+    rows: Rows
+
+
+class _Site(NamedTuple):
+    group: Group
+    route: tuple[Hashable, ...]  # the steps that change the flat index
+
+
+class _Reach(NamedTuple):
+    use: _Use
+    depth: int
+    entry: Node  # the first node after the last view on the route
+
+
+def plan_fusion(graph: Graph, target: Target, *, fuse: bool) -> list[Group]:
+    """The groups, each after those that it reads."""
+    nodes = _by_stage(graph)
+    stored = set(graph.outputs if fuse else nodes)
+    while True:
+        planner = _Planner(nodes, stored)
+        more = planner.better_stored or {node for g in planner.groups for node in _over_bindings(g, target)}
+        if more <= stored:
+            return planner.groups[::-1]
+        stored |= more
+
+
+def _by_stage(graph: Graph) -> list[Node]:
+    """Of two contractions that meet, the later then takes the epilogue, and the earlier runs beside others."""
+    stages: dict[Node, int] = {}
+    for node in graph.nodes():
+        stages[node] = max((stages[x] for x in node.inputs), default=0) + (family(node) not in _CHEAP)
+    return sorted(stages, key=stages.__getitem__)
+
+
+class _Planner:
+    def __init__(self, nodes: list[Node], stored: set[Node]) -> None:
+        self.groups: list[Group] = []
+        self.better_stored: set[Node] = set()
+        self._stored = stored
+        self._claims: dict[Group, Node] = {}  # anchors, including those that the walk has yet to reach
+        self._consumers = Counter(operand for node in nodes for operand in set(node.inputs))
+        self._sites: dict[Node, dict[_Site, _Reach]] = defaultdict(dict)
+        for node in reversed(nodes):
+            if family(node) is not Family.LEAF:
+                self._place(node)
+
+    def _place(self, node: Node) -> None:
+        sites = self._sites[node]
+        if node in self._stored or not self._joins(node, sites):
+            self.groups.append(Group(node))
+            sites = {_Site(self.groups[-1], ()): _Reach(_Use.PERMUTED, 0, node)}
+        for site, reach in sites.items():
+            group = site.group
+            group.members.add(node)
+            if family(node) is Family.REDUCTION:
+                group.rows = Rows.of(node)
+            elif family(node) not in _CHEAP:
+                group.anchor = self._claims[group] = node
+                group.transposes = tuple(step for step in site.route[::-1] if isinstance(step, Node))
+            for position, operand in enumerate(node.inputs):
+                route, use, entry = _step(node, position, site.route, reach.entry)
+                new = _Reach(max(use, reach.use), reach.depth + 1, entry)
+                old = self._sites[operand].get(_Site(group, route), new)
+                merged = _Reach(max(old.use, new.use), max(old.depth, new.depth), old.entry)
+                self._sites[operand][_Site(group, route)] = merged
+
+    def _joins(self, node: Node, sites: dict[_Site, _Reach]) -> bool:
+        if len(sites) > _MAX_SITES or any(reach.depth > _MAX_DEPTH for reach in sites.values()):
+            return False
+        is_operand = any(reach.use is _Use.OPERAND for reach in sites.values())
+        if family(node) is Family.VIEW:
+            return not is_operand or _keeps_loads_wide(node)
+        if is_operand:
+            return False
+        if node.operator in ("CAST", "RESCALE") and node.dtype.size > node.inputs[0].dtype.size:
+            return True  # recomputing is cheaper than storing the wider type
+        if len(sites) > 1:
+            return False
+        [(site, reach)] = sites.items()
+        if family(node) is Family.REDUCTION:
+            return self._joins_rows(node, site, reach)
+        anchor = self._narrowed_anchor(node) if family(node) is Family.ELEMENTWISE else node
+        if anchor is None:
+            return True
+        group = site.group
+        allowed = _Use.ONCE if family(anchor) is Family.WINDOW else _Use.PERMUTED
+        if group.rows or reach.use > allowed or family(anchor) is Family.SCATTER:
+            return False
+        return self._claims.setdefault(group, anchor) is anchor
+
+    def _narrowed_anchor(self, node: Node) -> Node | None:
+        """The anchor whose accumulators this node narrows. If they must be stored, better after it than before."""
+        source = node.inputs[0]
+        if node.dtype.size >= source.dtype.size:
+            return None
+        while source.operator in ("ADD", "SUB", "MUL") and self._is_private(source):
+            source = source.inputs[0]
+        is_anchor = family(source) in (Family.CONTRACTION, Family.WINDOW)
+        return source if is_anchor and source.size == node.size and self._is_private(source) else None
+
+    def _is_private(self, node: Node) -> bool:
+        return self._consumers[node] == 1 and node not in self._stored
+
+    def _joins_rows(self, node: Node, site: _Site, reach: _Reach) -> bool:
+        rows, group = Rows.of(node), site.group
+        if site.route in ((), (rows,)) and group not in self._claims and group.rows in (None, rows):
+            return True
+        if site.route[-1:] == (rows,) and reach.entry is not group.root:
+            # Something like a softmax lies behind a view. Storing its result lets it be one kernel.
+            self.better_stored.add(reach.entry)
+        return False
+
+
+def _step(
+    node: Node, position: int, route: tuple[Hashable, ...], entry: Node
+) -> tuple[tuple[Hashable, ...], _Use, Node]:
+    """How a node's operand is reached, given how the node is."""
+    operand, kind = node.inputs[position], family(node)
+    own_route = (*route, (node, position))
+    if (kind is Family.ELEMENTWISE and node.operator != "TABLE") or position == 0:
+        if node.operator == "TRANSPOSE":
+            return (*route, node), _Use.PERMUTED, operand
+        if kind is Family.REDUCTION:
+            return () if route else (_Reduced(Rows.of(node)),), _Use.BROADCAST, entry
+        if kind is Family.ELEMENTWISE or node.operator == "RESHAPE":
+            if operand.size == node.size:
+                return route, _Use.PERMUTED, entry
+            rows = _broadcast_rows(operand, node)
+            if rows is None:
+                return own_route, _Use.BROADCAST, operand
+            return route[:-1] if route[-1:] == (_Reduced(rows),) else (*route, rows), _Use.BROADCAST, entry
+    if node.operator in ("CONCAT", "PAD", "REVERSE", "SLICE"):
+        is_data = node.operator != "PAD" or position == 0
+        return (
+            own_route,
+            _Use.ONCE if is_data and operand.shape[0] == node.shape[0] else _Use.BROADCAST,
+            operand,
+        )
+    return own_route, _Use.BROADCAST if kind is Family.VIEW else _Use.OPERAND, operand
+
+
+def _broadcast_rows(operand: Node, node: Node) -> Rows | None:
+    """The rows along which the operand is repeated, if its repeated axes are neighbours."""
+    repeated = [axis for axis, size in enumerate(node.shape) if size != operand.shape[axis]]
+    first, end = repeated[0], repeated[-1] + 1
+    if math.prod(operand.shape[first:end]) > 1:
+        return None
+    return Rows(math.prod(node.shape[:first]), math.prod(node.shape[first:end]), math.prod(node.shape[end:]))
+
+
+def _keeps_loads_wide(node: Node, stride: int = 1, depth: int = 0) -> bool:
+    """Whether elements `stride` apart in a chain of views are aligned neighbours in what it is a view of."""
+    if family(node) is not Family.VIEW:
+        return stride == 1
+    if depth > _MAX_VIEW_CHAIN:
+        return False
+    if node.operator == "RESHAPE":
+        return _keeps_loads_wide(node.inputs[0], stride, depth + 1)
+    axes = [i for i, size in enumerate(node.shape) if size > 1 and math.prod(node.shape[i + 1 :]) == stride]
+    if not axes:
+        return False
+    axis = node["perms"][axes[0]] if node.operator == "TRANSPOSE" else axes[0]
+    sources = node.inputs if node.operator == "CONCAT" else node.inputs[:1]
+    if node.operator in ("CONCAT", "SLICE") and sources[0].shape[axis] != node.shape[axis]:
+        edges = [x.shape[axis] for x in sources] + ([node["start"][axis]] if node.operator == "SLICE" else [])
+        if any(edge * node.dtype.size % _WIDEST_LOAD for edge in edges):
+            return False
+    elif node.operator != "TRANSPOSE" and (
+        sources[0].shape[axis] != node.shape[axis] or (node.operator == "REVERSE" and node["axis"] == axis)
+    ):
+        return False
+    # A second level of concatenation would multiply the branches in an inner loop.
+    deeper = depth + (_MAX_VIEW_CHAIN // 2 + 1 if len(sources) > 1 else 1)
+    return all(_keeps_loads_wide(x, math.prod(x.shape[axis + 1 :]), deeper) for x in sources)
+
+
+def _over_bindings(group: Group, target: Target) -> list[Node]:
+    """A member to store, if the group's kernel would bind too many buffers."""
+
+    def bindings(nodes: set[Node]) -> int:
+        return sum(divide_up(node.byte_size, target.binding_span) for node in nodes)
+
+    reads: dict[Node, set[Node]] = {}
+    for node in group.nodes():
+        if node not in group.members:
+            reads[node] = {node} if node.uniform_value is None else set()
+            continue
+        reads[node] = set().union(*(reads[operand] for operand in node.inputs))
+        inner = [operand for operand in node.inputs if operand in group.members]
+        if inner and bindings(reads[node] | {group.root}) > target.max_bindings:
+            return [max(inner, key=lambda operand: bindings(reads[operand]))]
+    return []

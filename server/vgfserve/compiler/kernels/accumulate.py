@@ -1,0 +1,25 @@
+"""Steps that reductions, windows and contractions share."""
+
+import math
+
+from vgfserve.compiler.element_types import INT48, ElementType
+from vgfserve.compiler.ir import Node
+from vgfserve.compiler.kernels.wide import Wide
+from vgfserve.compiler.tosa.instructions import IGNORE_NAN
+from vgfserve.spirv.values import Value
+
+
+def add_product(dtype: ElementType, total: Value, a: Value, b: Value) -> Value:
+    if dtype is INT48:  # the product of two int16 fits a word
+        return Wide.of(total).plus(Wide.of(a * b)).packed()
+    return a.multiply_add(b, total)
+
+
+def extreme_identity(node: Node, *, largest: bool) -> float:
+    """What a search for the largest or smallest element of the node's first input starts from."""
+    dtype = node.inputs[0].dtype
+    if not dtype.is_float:
+        return dtype.limits[not largest]
+    if node["nan_mode"] == IGNORE_NAN:
+        return math.nan
+    return -math.inf if largest else math.inf

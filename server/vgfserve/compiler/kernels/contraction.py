@@ -1,0 +1,83 @@
+"""A convolution or MATMUL seen as matrix products, without ever storing the matrix of patches."""
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+
+from vgfserve.compiler.fusion import Group
+from vgfserve.compiler.kernels import storage
+from vgfserve.compiler.kernels.context import KernelContext
+from vgfserve.compiler.kernels.elements import Lanes
+from vgfserve.compiler.kernels.evaluate import Evaluator
+from vgfserve.compiler.kernels.index import ZERO, Index, Point, flatten, unflatten
+from vgfserve.compiler.kernels.windows import tap_positions
+from vgfserve.spirv.values import Value
+
+
+class Contraction:
+    """`groups` independent products of [rows, depth] and [depth, columns].
+
+    Requests that share their weights are rows of one product, so a batch is one larger GEMM.
+    """
+
+    def __init__(self, group: Group) -> None:
+        assert group.anchor is not None
+        self.node = node = group.anchor
+        self.x, self.weight = node.inputs
+        self._transposes = group.transposes
+        self._group_axes = 2 if self.weight.shape[1] > 1 else int(self.weight.shape[0] > 1)
+        self.groups = math.prod(node.shape[: self._group_axes])
+        self.rows = math.prod(node.shape[self._group_axes : -1])
+        self.columns = node.shape[-1]
+        self.channels = self.x.shape[-1]
+        self.depth = math.prod(node["kernel"]) * self.channels
+
+    def __str__(self) -> str:
+        return f"{self.groups} x " * (self.groups > 1) + f"M{self.rows} N{self.columns} K{self.depth}"
+
+    def weight_prefix(self, group: Index) -> Point:
+        """The first two coordinates of a group's weights."""
+        return (*unflatten(group, self.node.shape[: self._group_axes]), ZERO, ZERO)[:2]
+
+    def read_patch(self, evaluator: Evaluator, group: Index, row: Index, start: Index, count: int) -> Lanes:
+        """Elements of a row that lie in one tap. Those past the depth are the fill value, like padding."""
+        context, x = evaluator.context, self.x
+        request, batch, *pixel = unflatten(group * self.rows + row, self.node.shape[:-1])
+        tap, channel = divmod(start, self.channels)
+        positions = tuple(tap_positions(self.node, tuple(pixel), unflatten(tap, self.node["kernel"])))
+        checks = map(context.inside, positions, x.shape[2:])
+        inside = functools.reduce(operator.and_, checks, context.inside(start, self.depth))
+        points = [(request, batch, *positions, channel + lane) for lane in range(count)]
+        return Lanes.choose(
+            inside,
+            x.dtype,
+            count,
+            lambda: evaluator.read(x, points),
+            lambda: Lanes.filled(context.builder, x.dtype, self.node["fill"], count),
+        )
+
+    def write(
+        self, context: KernelContext, group: Index, row: Index, first: Index, totals: Sequence[Value]
+    ) -> None:
+        """Runs the epilogue on neighbouring sums of a row, and stores those that lie inside the result.
+
+        `first` counts in units of len(totals), which must divide the number of columns.
+        """
+        count = len(totals)
+        valid = context.inside(row, self.rows) & context.inside(first, self.columns // count)
+        row, first = context.clamp(row, self.rows), context.clamp(first, self.columns // count)
+        start = (group * self.rows + row) * self.columns + first * count
+        offsets = [start + lane for lane in range(count)]
+        for node in self._transposes:
+            sources = [unflatten(offset, node.inputs[0].shape) for offset in offsets]
+            offsets = [flatten([source[axis] for axis in node["perms"]], node.shape) for source in sources]
+
+        root = context.group.root
+        points = [unflatten(offset, root.shape) for offset in offsets]
+        evaluator = Evaluator(context)
+        evaluator.known[self.node] = lambda _: Lanes(self.node.dtype, totals)
+        # Outside the branch, one thread's rows can share their loads of per-channel constants.
+        lanes = evaluator.read(root, points)
+        with context.builder.when(valid):
+            storage.store(context, root, points, lanes)

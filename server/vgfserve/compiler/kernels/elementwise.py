@@ -1,0 +1,196 @@
+"""What each elementwise operator does to one element. The same code serves alone, as prologue and as epilogue."""
+
+import operator
+from collections.abc import Callable
+
+from vgfserve.compiler.element_types import BOOLEAN, FP32, INT8, INT32, INT48, ElementType
+from vgfserve.compiler.ir import Node
+from vgfserve.compiler.kernels import transcendental
+from vgfserve.compiler.kernels.elements import round_to
+from vgfserve.compiler.kernels.wide import Wide
+from vgfserve.compiler.tosa.instructions import DOUBLE_ROUND, IGNORE_NAN
+from vgfserve.spirv.enums import Glsl
+from vgfserve.spirv.values import Value
+
+Meaning = Callable[..., Value]  # takes the node, then one value for each of its inputs
+MEANINGS: dict[str, Meaning] = {}
+
+
+def _meaning(name: str) -> Callable[[Meaning], Meaning]:
+    return lambda function: MEANINGS.setdefault(name, function)
+
+
+def narrow(dtype: ElementType, x: Value) -> Value:
+    """Floats round and integers wrap after every operator, so fusing never changes a result."""
+    if dtype.is_float:
+        return round_to(dtype, x)
+    return x.field(0, dtype.bits, signed=True) if dtype.is_integer and dtype.size < 4 else x
+
+
+def _unsigned(dtype: ElementType, x: Value) -> Value:
+    return x & (1 << dtype.bits) - 1 if dtype.size < 4 else x
+
+
+def _exact(function: Callable[..., Value]) -> Meaning:
+    return lambda _, *operands: function(*operands)
+
+
+def _narrowed(function: Callable[..., Value]) -> Meaning:
+    return lambda node, *operands: narrow(node.dtype, function(*operands))
+
+
+MEANINGS.update(
+    ABS=_exact(abs),
+    BITWISE_AND=_exact(operator.and_),
+    BITWISE_NOT=_exact(operator.invert),
+    BITWISE_OR=_exact(operator.or_),
+    BITWISE_XOR=_exact(operator.xor),
+    CEIL=_exact(lambda x: x.glsl(Glsl.CEIL)),
+    CLZ=_exact(lambda x: 31 - x.glsl(Glsl.FIND_U_MSB)),
+    COS=_narrowed(transcendental.cos),
+    EQUAL=_exact(Value.equals),
+    ERF=_narrowed(transcendental.erf),
+    EXP=_narrowed(transcendental.exp),
+    FLOOR=_exact(lambda x: x.glsl(Glsl.FLOOR)),
+    GREATER=_exact(operator.gt),
+    GREATER_EQUAL=_exact(operator.ge),
+    LOG=_narrowed(transcendental.log),
+    LOGICAL_AND=_exact(operator.and_),
+    LOGICAL_LEFT_SHIFT=_narrowed(lambda x, count: x << (count & 31)),
+    LOGICAL_NOT=_exact(operator.invert),
+    LOGICAL_OR=_exact(operator.or_),
+    LOGICAL_XOR=_exact(operator.xor),
+    POW=_narrowed(transcendental.power),
+    RECIPROCAL=_narrowed(lambda x: 1 / x),
+    RSQRT=_narrowed(lambda x: x.glsl(Glsl.INVERSE_SQRT)),
+    SELECT=_exact(Value.select),
+    SIGMOID=_narrowed(transcendental.sigmoid),
+    SIN=_narrowed(transcendental.sin),
+    SUB=_narrowed(operator.sub),
+    TANH=_narrowed(transcendental.tanh),
+)
+
+
+@_meaning("ADD")
+def add(node: Node, a: Value, b: Value) -> Value:
+    return Wide.of(a).plus(Wide.of(b)).packed() if node.dtype is INT48 else narrow(node.dtype, a + b)
+
+
+@_meaning("MUL")
+def _multiply(node: Node, a: Value, b: Value, shift: Value | None = None) -> Value:
+    if shift is None or shift.constant == 0 or node.inputs[0].dtype is not INT32:
+        return narrow(node.dtype, a * b)
+    return shift.equals(0).select(a * b, Wide.product(a, b).round_right(shift))
+
+
+@_meaning("INTDIV")
+def _divide(node: Node, a: Value, b: Value) -> Value:
+    # On a CPU, dividing by zero, or the least integer by -1, would end the process.
+    quotient = a / (b.equals(0) | b.equals(-1)).select(1, b)
+    return narrow(node.dtype, b.equals(-1).select(-quotient, quotient))
+
+
+@_meaning("ARITHMETIC_RIGHT_SHIFT")
+def _shift_arithmetic(node: Node, x: Value, count: Value) -> Value:
+    count &= 31
+    # The last bit shifted out, or 0 if there is none.
+    return (x >> count) + ((x << 1) >> count & 1) if node["round"] else x >> count
+
+
+@_meaning("LOGICAL_RIGHT_SHIFT")
+def _shift_logical(node: Node, x: Value, count: Value) -> Value:
+    return narrow(node.dtype, _unsigned(node.dtype, x).shift_right_logical(count & 31))
+
+
+def _extreme(node: Node, a: Value, b: Value, a_wins: Value) -> Value:
+    # Any comparison with NaN is false, and so picks b.
+    return (a_wins | (b if node["nan_mode"] == IGNORE_NAN else a).is_nan()).select(a, b)
+
+
+@_meaning("MAXIMUM")
+def maximum(node: Node, a: Value, b: Value) -> Value:
+    return _extreme(node, a, b, a >= b) if node.dtype.is_float else a.maximum(b)
+
+
+@_meaning("MINIMUM")
+def minimum(node: Node, a: Value, b: Value) -> Value:
+    return _extreme(node, a, b, a < b) if node.dtype.is_float else a.minimum(b)
+
+
+@_meaning("CLAMP")
+def _clamp(node: Node, x: Value) -> Value:
+    low, high = node["min_val"], node["max_val"]
+    if not node.dtype.is_float:
+        return x.clamp(low, high)
+    x = (x >= low).select(x, low) if node["nan_mode"] == IGNORE_NAN else (x < low).select(low, x)
+    return (x > high).select(high, x)
+
+
+@_meaning("NEGATE")
+def _negate(node: Node, x: Value, input_point: Value, output_point: Value) -> Value:
+    return -x if node.dtype.is_float else (input_point - x + output_point).clamp(*node.dtype.limits)
+
+
+@_meaning("CAST")
+def _cast(node: Node, x: Value) -> Value:
+    source, dtype = node.inputs[0].dtype, node.dtype
+    if source is dtype:
+        return x
+    if dtype is BOOLEAN:
+        return ~x.equals(0)
+    if source is BOOLEAN:
+        return x.select(1.0, 0.0) if dtype.is_float else x.select(1, 0)
+    if source.is_float:
+        return round_to(dtype, x) if dtype.is_float else _saturate(x, dtype)
+    if dtype is INT48:
+        return Wide.of(x).packed()
+    if dtype.is_integer:
+        return x if dtype.size > source.size else narrow(dtype, Wide.of(x).low)
+    if source is INT32 and dtype is not FP32:
+        # Keep only a trace of the bits that fp32 cannot hold, or they would be rounded twice.
+        x = (x + (1 << 24)).below(1 << 25).select(x, x & ~0xFF | (x & 0xFF).equals(0).select(0, 0x100))
+    return round_to(dtype, x.to_float())
+
+
+def _saturate(x: Value, dtype: ElementType) -> Value:
+    least, greatest = dtype.limits
+    if dtype is not INT32:
+        return x.glsl(Glsl.ROUND_EVEN).clamp(least, greatest).to_int()
+    return (x >= 2.0**31).select(greatest, x.glsl(Glsl.ROUND_EVEN).maximum(least).to_int())
+
+
+@_meaning("RESCALE")
+def _rescale(
+    node: Node, x: Value, multiplier: Value, shift: Value, input_point: Value, output_point: Value
+) -> Value:
+    source, dtype = node.inputs[0].dtype, node.dtype
+    if node["input_unsigned"]:
+        x, input_point = _unsigned(source, x), _unsigned(source, input_point)
+    scaled = _scale(node, x if source is INT48 else x - input_point, multiplier, shift)
+    if node["output_unsigned"]:
+        return narrow(dtype, (scaled + _unsigned(dtype, output_point)).clamp(0, (1 << dtype.bits) - 1))
+    return scaled if dtype is INT32 else (scaled + output_point).clamp(*dtype.limits)
+
+
+def _scale(node: Node, x: Value, multiplier: Value, shift: Value) -> Value:
+    """The specification's apply_scale, by the cheapest exact method that the known shifts allow."""
+    source, shifts = node.inputs[0].dtype, node.inputs[2].data
+    least, greatest = (2, 62) if shifts is None else (int(shifts.min()), int(shifts.max()))
+    rounds_twice = node["rounding_mode"] == DOUBLE_ROUND and greatest > 31
+    # A narrow value has room to move up, until the result lies wholly in the product's high word.
+    room = 31 - source.bits - (source is not INT8)
+    if not rounds_twice and 33 - room <= least and greatest < 33:
+        if (
+            shift.constant is not None
+            and multiplier.constant is not None
+            and int(multiplier.constant) % 2**least == 0
+        ):
+            return x * (multiplier >> shift)
+        return Wide.product(x << 33 - shift, multiplier).high + 1 >> 1
+    product = Wide.product(x, multiplier)
+    if rounds_twice:
+        nudge = (Wide.of(x).high < 0).select(-(1 << 30), 1 << 30)
+        product = product.plus(Wide.of(nudge if least > 31 else (shift > 31).select(nudge, 0)))
+    if least >= 33:  # the rounding term cannot touch the low word
+        return product.high + (1 << shift - 33) >> shift - 32
+    return product.round_right(shift)

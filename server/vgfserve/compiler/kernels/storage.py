@@ -1,0 +1,128 @@
+"""Loads and stores of tensors in buffers, each as wide as the lanes' indices allow."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from vgfserve.compiler.build import divide_up, round_up
+from vgfserve.compiler.ir import Node
+from vgfserve.compiler.kernels.context import KernelContext, Use
+from vgfserve.compiler.kernels.elements import Lanes, decode, encode
+from vgfserve.compiler.kernels.index import Index, Point, dot, flatten
+from vgfserve.spirv.builder import Array
+from vgfserve.spirv.enums import Capability, Op, Scope
+from vgfserve.spirv.values import INT, Type, Value, vector
+
+WIDEST_ACCESS = 16
+_NARROW_CAPABILITIES = {1: Capability.STORAGE_BUFFER_8BIT_ACCESS, 2: Capability.STORAGE_BUFFER_16BIT_ACCESS}
+
+
+def stored_bytes(node: Node) -> int:
+    strides = node.attributes.get("strides")
+    return round_up(strides[0] * node.shape[0] * node.dtype.size if strides else node.byte_size, 4)
+
+
+def load(context: KernelContext, node: Node, points: Sequence[Point]) -> Lanes:
+    dtype = node.dtype
+    parts = []
+    for _, count, offset in _runs(node, points):
+        size = max(4, count * dtype.size)
+        position, within = divmod(offset, size // dtype.size)
+        element = vector(INT, size // 4)
+        words = _access(context, node, element, size, position, lambda array, at: array[at].components())
+        if count * dtype.size >= 4:
+            parts.append(Lanes(dtype, words=words))
+        else:
+            bits = within * dtype.bits
+            parts.append(
+                Lanes(dtype, [decode(dtype, words[0], context.value(bits) if bits.terms else bits.constant)])
+            )
+    return Lanes.join(parts)
+
+
+def store(context: KernelContext, node: Node, points: Sequence[Point], lanes: Lanes) -> None:
+    for first, count, offset in _runs(node, points):
+        part, size = lanes.part(first, count), count * node.dtype.size
+        if size >= 4:
+            _write(context, node, context.builder.compose(part.words), size, offset // count)
+        else:
+            _store_narrow(context, node, encode(node.dtype, part.values[0]), offset)
+
+
+def _runs(node: Node, points: Sequence[Point]) -> Iterator[tuple[int, int, Index]]:
+    """(first lane, lane count, offset) of each run: aligned neighbours that fill whole words, or one lane."""
+    strides = node.attributes.get("strides")
+    offsets = [dot(point, strides) if strides else flatten(point, node.shape) for point in points]
+    first = 0
+    while first < len(offsets):
+        start, count = offsets[first], WIDEST_ACCESS // node.dtype.size
+        neighbours = 1
+        while first + neighbours < len(offsets) and offsets[first + neighbours] == start + neighbours:
+            neighbours += 1
+        while (
+            count > neighbours
+            or not start.is_multiple_of(count)
+            or (count > 1 and count * node.dtype.size < 4)
+        ):
+            count //= 2
+        yield first, count, start
+        first += count
+
+
+def _access(
+    context: KernelContext,
+    node: Node,
+    element: Type,
+    element_bytes: int,
+    position: Index,
+    action: Callable[[Array, Value], list[Value]],
+) -> list[Value]:
+    """Runs `action` on the binding that holds an element. A tensor beyond the binding range has several."""
+    builder, span, total = context.builder, context.target.binding_span, stored_bytes(node)
+    last = divide_up(total, span) - 1
+    which, within = divmod(position, span // element_bytes) if last else (Index(), position)
+
+    def from_binding(number: int) -> list[Value]:
+        def act() -> list[Value]:
+            binding = context.binding(Use(node, number * span, min(span, total - number * span)))
+            array = builder.buffer(binding, element, element_bytes, read_only=node is not context.group.root)
+            return action(array, context.value(within))
+
+        if number == last:
+            return act()
+        return builder.choose(context.inside(which, number + 1), act, lambda: from_binding(number + 1))
+
+    return from_binding(0)
+
+
+def _write(context: KernelContext, node: Node, value: Value, size: int, position: Index) -> None:
+    def write(array: Array, at: Value) -> list[Value]:
+        array[at] = value
+        return []
+
+    _access(context, node, value.type, size, position, write)
+
+
+def _store_narrow(context: KernelContext, node: Node, bits: Value, offset: Index) -> None:
+    builder, dtype = context.builder, node.dtype
+    if context.target.storage_8bit if dtype.size == 1 else context.target.storage_16bit:
+        builder.require(_NARROW_CAPABILITIES[dtype.size])
+        _write(
+            context,
+            node,
+            bits.unary(Op.U_CONVERT, Type(Op.TYPE_INT, (), (dtype.bits, 0))),
+            dtype.size,
+            offset,
+        )
+        return
+
+    # Other threads own the rest of the word, so each changes its own bits atomically.
+    position, within = divmod(offset, 4 // dtype.size)
+    shift, mask = context.value(within * dtype.bits), (1 << dtype.bits) - 1
+    scope = builder.integer(Scope.QUEUE_FAMILY if builder.uses_vulkan_memory_model else Scope.DEVICE)
+
+    def replace_bits(array: Array, at: Value) -> list[Value]:
+        for opcode, operand in (Op.ATOMIC_AND, ~(mask << shift)), (Op.ATOMIC_OR, (bits & mask) << shift):
+            operands = array.pointer(at).id, scope.id, builder.integer(0).id, operand.id
+            builder.impure(opcode, INT, *operands, side_effect=True)
+        return []
+
+    _access(context, node, INT, 4, position, replace_bits)

@@ -1,0 +1,159 @@
+"""Contractions without matrix hardware: each thread keeps a small tile of sums in registers."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+from vgfserve.compiler.build import divide_up
+from vgfserve.compiler.fusion import Group
+from vgfserve.compiler.kernels.accumulate import add_product
+from vgfserve.compiler.kernels.context import EmittedKernel, KernelContext, power_of_two_below
+from vgfserve.compiler.kernels.contraction import Contraction
+from vgfserve.compiler.kernels.elements import literal
+from vgfserve.compiler.kernels.elementwise import add
+from vgfserve.compiler.kernels.evaluate import Evaluator
+from vgfserve.compiler.kernels.index import Index, unflatten
+from vgfserve.compiler.kernels.storage import WIDEST_ACCESS
+from vgfserve.compiler.target import Target
+from vgfserve.spirv.enums import Capability, Op
+from vgfserve.spirv.values import INT, Value
+
+_PACKED_4X8 = 0
+_THREADS_TO_FILL_A_MULTIPROCESSOR = 384
+_SHORTEST_SHARE = 4  # steps; below this, splitting the depth costs more than it hides
+
+
+@dataclass(frozen=True)
+class VectorTiling:
+    rows: int  # of one thread
+    columns: int
+    step: int  # along the depth
+    row_threads: int
+    column_threads: int
+    depth_threads: int
+    unroll: int
+
+
+def choose_tiling(problem: Contraction, target: Target) -> VectorTiling:
+    widest = WIDEST_ACCESS // problem.x.dtype.size
+    longest = widest if problem.node["path"] == "dot-product" else 4
+    step = problem.channels if problem.channels < longest else math.gcd(problem.channels, longest)
+    steps = problem.depth // step
+    threads = power_of_two_below(min(256, target.max_workgroup_size))
+    if target.is_cpu:
+        # A subgroup is a SIMD register. With all its lanes on the same columns, weights are scalar loads.
+        rows = min(4, power_of_two_below(problem.rows / target.subgroup_size))
+        columns = _divisor(problem.columns, 16 // min(rows, 2))
+        row_threads = min(target.subgroup_size, power_of_two_below(problem.rows // rows))
+        column_threads = target.subgroup_size // row_threads
+        depth_threads = power_of_two_below(2 * steps / (target.loop_budget or 2**31))
+        unroll = 1
+    else:
+        wanted = target.multiprocessors * _THREADS_TO_FILL_A_MULTIPROCESSOR
+        elements = problem.groups * problem.rows * problem.columns
+        most_parts = power_of_two_below(min(32, steps / _SHORTEST_SHARE))
+        columns = _divisor(problem.columns, 8 if elements >= 64 * wanted else 4)
+        rows = power_of_two_below(
+            min(8 if elements >= 32 * wanted else 4, elements * most_parts / columns / wanted)
+        )
+        rows = min(rows, power_of_two_below(problem.rows))
+        depth_threads = min(most_parts, power_of_two_below(2 * wanted * rows * columns / elements))
+        column_threads = math.gcd(problem.columns // columns, 8)
+        if column_threads < 4:
+            column_threads = min(8, problem.columns // columns)
+        row_threads = max(1, 128 // (column_threads * depth_threads))
+        row_threads = min(row_threads, divide_up(problem.rows, rows))
+        unroll = max(1, min(4, 256 // (rows * columns * min(step, 4))))
+    row_threads = min(row_threads, max(1, threads // column_threads))
+    most = min(threads, target.max_shared_bytes // (rows * columns * problem.node.dtype.size))
+    depth_threads = max(1, min(depth_threads, most // (row_threads * column_threads)))
+    return VectorTiling(rows, columns, step, row_threads, column_threads, depth_threads, unroll)
+
+
+def _divisor(number: int, most: int) -> int:
+    """A divisor up to `most`, a multiple of four if possible, so that loads and stores are whole words."""
+    divisors = [size for size in range(1, most + 1) if number % size == 0]
+    return max(divisors, key=lambda size: (size % 4 == 0, size))
+
+
+def emit_vector(group: Group, target: Target) -> list[EmittedKernel]:
+    problem = Contraction(group)
+    tiling = choose_tiling(problem, target)
+    dtype, parts = problem.node.dtype, tiling.depth_threads
+    column_tiles = problem.columns // tiling.columns
+    grid = (
+        problem.groups,
+        divide_up(problem.rows, tiling.rows * tiling.row_threads),
+        divide_up(column_tiles, tiling.column_threads),
+    )
+    team = (tiling.row_threads, parts, tiling.column_threads)
+    context = KernelContext(group, target, math.prod(grid), math.prod(team))
+    builder, evaluator = context.builder, Evaluator(context)
+    matrix, row_block, column_block = unflatten(context.workgroup, grid)
+    row_thread, part, column_thread = unflatten(context.thread, team)
+    first_row = (row_block * tiling.row_threads + row_thread) * tiling.rows
+    column_tile = column_block * tiling.column_threads + column_thread
+    rows = [context.clamp(first_row + row, problem.rows) for row in range(tiling.rows)]
+    first_column = context.clamp(column_tile, column_tiles) * tiling.columns
+
+    packing = problem.weight.shape[-1]
+    if packing > 1:
+        builder.require(Capability.DOT_PRODUCT_INPUT_4X_8BIT_PACKED)
+        builder.require(Capability.DOT_PRODUCT, "SPV_KHR_integer_dot_product")
+
+    def accumulate(total: Value, a: Value, b: Value) -> Value:
+        if packing == 1:
+            return add_product(dtype, total, a, b)
+        return total + builder.pure(Op.S_DOT, INT, a.id, b.id, _PACKED_4X8)
+
+    def weights_at(position: Index) -> list[Value]:
+        prefix = (*problem.weight_prefix(matrix), position)
+        points = [
+            (*prefix, first_column + c, Index(i)) for c in range(tiling.columns) for i in range(packing)
+        ]
+        lanes = evaluator.read(problem.weight, points)
+        return lanes.words if packing > 1 else lanes.values
+
+    sums = [[builder.variable(literal(builder, dtype, 0)) for _ in range(tiling.columns)] for _ in rows]
+    steps = problem.depth // tiling.step
+    for turn in context.loop(divide_up(steps, parts), unroll=tiling.unroll):
+        step = turn * parts + part
+        with builder.when(context.inside(step, steps)):
+            start = context.clamp(step, steps) * tiling.step
+            weights = [weights_at(start // packing + i) for i in range(tiling.step // packing)]
+            for row, totals in zip(rows, sums, strict=True):
+                patch = problem.read_patch(evaluator, matrix, row, start, tiling.step)
+                values = [total.value for total in totals]
+                for a, row_of_b in zip(patch.words if packing > 1 else patch.values, weights, strict=True):
+                    values = [accumulate(value, a, b) for value, b in zip(values, row_of_b, strict=True)]
+                for total, value in zip(totals, values, strict=True):
+                    total.value = value
+
+    results = [[total.value for total in totals] for totals in sums]
+    if parts == 1:
+        for number, values in enumerate(results):
+            problem.write(context, matrix, first_row + number, column_tile, values)
+    else:
+        # The threads that shared the depth now share the tile's rows.
+        threads = math.prod(team)
+        shared = builder.shared(results[0][0].type, tiling.rows * tiling.columns * threads)
+        for number, value in enumerate(value for values in results for value in values):
+            shared[context.value(context.thread + number * threads)] = value
+        builder.barrier()
+        first_peer = row_thread * parts * tiling.column_threads + column_thread
+        for first in range(0, tiling.rows, parts):
+            with builder.when(context.inside(part + first, tiling.rows)):
+                slots = first_peer + (part + first) * tiling.columns * threads
+                values = [
+                    functools.reduce(
+                        functools.partial(add, problem.node),
+                        [
+                            shared[context.value(slots + (column * threads + peer * team[2]))]
+                            for peer in range(parts)
+                        ],
+                    )
+                    for column in range(tiling.columns)
+                ]
+                problem.write(context, matrix, first_row + part + first, column_tile, values)
+    tile = f"{tiling.rows}x{tiling.columns} a thread, depth split {parts}"
+    return [context.finish(problem.node["path"], f"{problem}, {tile}")]

@@ -1,0 +1,112 @@
+"""Operators that only move data, as arithmetic on indices."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from operator import and_
+
+from vgfserve.compiler.ir import Node
+from vgfserve.compiler.kernels.context import KernelContext
+from vgfserve.compiler.kernels.elements import Lanes
+from vgfserve.compiler.kernels.index import Index, Point, flatten, unflatten
+from vgfserve.compiler.kernels.reading import Compute, Points, Read
+from vgfserve.spirv.values import Value
+
+
+def _remap(source_point: Callable[[KernelContext, Node, Point], Sequence[Index]]) -> Compute:
+    def compute(context: KernelContext, read: Read, node: Node, points: Points) -> Lanes:
+        return read(node.inputs[0], [tuple(source_point(context, node, point)) for point in points])
+
+    return compute
+
+
+def _moved(point: Point, axis: int, index: Index) -> Point:
+    return (*point[:axis], index, *point[axis + 1 :])
+
+
+def _reshape(_: KernelContext, node: Node, point: Point) -> Point:
+    return unflatten(flatten(point, node.shape), node.inputs[0].shape)
+
+
+def _transpose(_: KernelContext, node: Node, point: Point) -> list[Index]:
+    return [point[node["perms"].index(axis)] for axis in range(len(point))]
+
+
+def _reverse(_: KernelContext, node: Node, point: Point) -> Point:
+    axis = node["axis"]
+    return _moved(point, axis, point[axis] * -1 + (node.shape[axis] - 1))
+
+
+def _slice(_: KernelContext, node: Node, point: Point) -> list[Index]:
+    return [index + start for index, start in zip(point, node["start"], strict=True)]
+
+
+def _tile(_: KernelContext, node: Node, point: Point) -> list[Index]:
+    return [index % size for index, size in zip(point, node.inputs[0].shape, strict=True)]
+
+
+def _resize_nearest(context: KernelContext, node: Node, point: Point) -> Point:
+    for i, axis in enumerate((2, 3)):
+        up, down = node["scale"][2 * i : 2 * i + 2]
+        nearest = ((point[axis] * down + node["offset"][i]) * 2 + up) // (2 * up)
+        point = _moved(point, axis, context.clamp(nearest, node.inputs[0].shape[axis]))
+    return point
+
+
+def _branch(
+    node: Node,
+    points: Points,
+    condition: Callable[[Point], Value],
+    if_true: Callable[[Points], Lanes],
+    if_false: Callable[[Points], Lanes],
+) -> Lanes:
+    """Neighbouring lanes with the same condition share one branch, and so one wide load."""
+    parts = []
+    for shared, lanes in itertools.groupby(points, condition):
+        run = list(lanes)
+        parts.append(
+            Lanes.choose(shared, node.dtype, len(run), partial(if_true, run), partial(if_false, run))
+        )
+    return Lanes.join(parts)
+
+
+def _pad(context: KernelContext, read: Read, node: Node, points: Points) -> Lanes:
+    x, fill = node.inputs
+    padded = [axis for axis in range(1, len(x.shape)) if x.shape[axis] != node.shape[axis]]
+    shifted = [tuple(index - before for index, before in zip(p, node["before"], strict=True)) for p in points]
+
+    def inside(point: Point) -> Value:
+        return reduce(and_, (context.inside(point[axis], x.shape[axis]) for axis in padded))
+
+    return _branch(node, shifted, inside, partial(read, x), partial(read, fill))
+
+
+def _concat(context: KernelContext, read: Read, node: Node, points: Points) -> Lanes:
+    axis = node["axis"]
+
+    def search(parts: Sequence[Node], points: Points) -> Lanes:
+        if len(parts) == 1:
+            return read(parts[0], points)
+        first, second = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+        edge = sum(part.shape[axis] for part in first)
+        return _branch(
+            node,
+            points,
+            lambda point: context.inside(point[axis], edge),
+            partial(search, first),
+            lambda run: search(second, [_moved(point, axis, point[axis] - edge) for point in run]),
+        )
+
+    return search(node.inputs, points)
+
+
+VIEWS: dict[str, Compute] = {
+    "CONCAT": _concat,
+    "PAD": _pad,
+    "RESHAPE": _remap(_reshape),
+    "RESIZE": _remap(_resize_nearest),
+    "REVERSE": _remap(_reverse),
+    "SLICE": _remap(_slice),
+    "TILE": _remap(_tile),
+    "TRANSPOSE": _remap(_transpose),
+}

@@ -1,0 +1,119 @@
+"""Operators that combine a small neighbourhood: pools, depthwise convolution and bilinear resizing.
+
+Taps outside the input load the nearest element instead of branching, so that all loads can be in flight at once.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+
+from vgfserve.compiler.element_types import INT48
+from vgfserve.compiler.ir import Node
+from vgfserve.compiler.kernels.accumulate import add_product, extreme_identity
+from vgfserve.compiler.kernels.context import KernelContext
+from vgfserve.compiler.kernels.elements import Lanes, literal
+from vgfserve.compiler.kernels.elementwise import maximum, narrow
+from vgfserve.compiler.kernels.index import Index, Point
+from vgfserve.compiler.kernels.reading import Compute, Points, Read
+from vgfserve.compiler.kernels.wide import Wide
+from vgfserve.spirv.values import Value
+
+_MAX_UNROLLED_ELEMENTS = 400
+
+
+def tap_positions(node: Node, outputs: Point, taps: Point) -> Iterator[Index]:
+    """Where a tap of a sliding window falls in the input, along each spatial axis."""
+    dilation = node.attributes.get("dilation", (1,) * len(taps))
+    for i, (output, tap) in enumerate(zip(outputs, taps, strict=True)):
+        yield output * node["stride"][i] + tap * dilation[i] - node["pad"][2 * i]
+
+
+def _slide(
+    context: KernelContext,
+    read: Read,
+    node: Node,
+    points: Points,
+    initial: float,
+    step: Callable[[Point, list[Value], list[Value]], list[Value]],
+) -> Lanes:
+    """Folds `step` over the taps. It gets the tap, the totals so far and the input's values."""
+    x, (rows, columns) = node.inputs[0], node["kernel"]
+    multiplier = node.shape[-1] // x.shape[-1]
+
+    def read_tap(tap: Point, pixel: Point, lanes: Points) -> Lanes:
+        row, column = tap_positions(node, pixel[2:], tap)
+        nearest = (*pixel[:2], context.clamp(row, x.shape[2]), context.clamp(column, x.shape[3]))
+        values = read(x, [(*nearest, lane[-1] // multiplier) for lane in lanes])
+        if "fill" not in node.attributes:  # the nearest element is in the window too
+            return values
+        return values.where(
+            context.inside(row, x.shape[2]) & context.inside(column, x.shape[3]), node["fill"]
+        )
+
+    totals = [context.builder.variable(literal(context.builder, node.dtype, initial)) for _ in points]
+    unroll = next(
+        n for n in (rows * columns, columns, 1) if n == 1 or n * len(points) <= _MAX_UNROLLED_ELEMENTS
+    )
+    for number in context.loop(rows * columns, unroll=unroll):
+        tap = divmod(number, columns)
+        pixels = itertools.groupby(points, lambda point: point[:-1])
+        values = [value for pixel, lanes in pixels for value in read_tap(tap, pixel, list(lanes)).values]
+        for total, result in zip(totals, step(tap, [total.value for total in totals], values), strict=True):
+            total.value = result
+    return Lanes(node.dtype, [total.value for total in totals])
+
+
+def _max_pool(context: KernelContext, read: Read, node: Node, points: Points) -> Lanes:
+    def step(_: Point, totals: list[Value], values: list[Value]) -> list[Value]:
+        return [maximum(node, total, value) for total, value in zip(totals, values, strict=True)]
+
+    return _slide(context, read, node, points, extreme_identity(node, largest=True), step)
+
+
+def _sum_pool(context: KernelContext, read: Read, node: Node, points: Points) -> Lanes:
+    return _slide(
+        context, read, node, points, 0, lambda _, totals, values: list(map(Value.__add__, totals, values))
+    )
+
+
+def _depthwise(context: KernelContext, read: Read, node: Node, points: Points) -> Lanes:
+    def step(tap: Point, totals: list[Value], values: list[Value]) -> list[Value]:
+        weights = read(node.inputs[1], [(point[0], *tap, point[-1]) for point in points]).values
+        return [add_product(node.dtype, *lane) for lane in zip(totals, values, weights, strict=True)]
+
+    return _slide(context, read, node, points, 0, step)
+
+
+def _resize_bilinear(context: KernelContext, read: Read, node: Node, points: Points) -> Lanes:
+    x = node.inputs[0]
+
+    def neighbours(point: Point, i: int) -> list[tuple[Index, Value]]:
+        """The two nearest positions along a spatial axis, with their weights."""
+        up, down = node["scale"][2 * i : 2 * i + 2]
+        first, remainder = divmod(point[2 + i] * down + node["offset"][i], up)
+        weights = [up - context.value(remainder), context.value(remainder)]
+        if node.dtype.is_float:
+            weights = [weight.to_float() / up for weight in weights]
+        return [(context.clamp(first + side, x.shape[2 + i]), weights[side]) for side in range(2)]
+
+    totals = [literal(context.builder, node.dtype, 0)] * len(points)
+    corners = [itertools.product(neighbours(point, 0), neighbours(point, 1)) for point in points]
+    for corner in zip(*corners, strict=True):
+        sources = [
+            (*point[:2], row[0], column[0], point[4])
+            for point, (row, column) in zip(points, corner, strict=True)
+        ]
+        for lane, value in enumerate(read(x, sources).values):
+            weight = corner[lane][0][1] * corner[lane][1][1]
+            if node.dtype is INT48:
+                totals[lane] = Wide.of(totals[lane]).plus(Wide.product(value, weight)).packed()
+            else:
+                totals[lane] = value.multiply_add(weight, totals[lane])
+    return Lanes(node.dtype, [narrow(node.dtype, total) for total in totals])
+
+
+WINDOWS: dict[str, Compute] = {
+    "DEPTHWISE": _depthwise,
+    "MAX_POOL2D": _max_pool,
+    "RESIZE": _resize_bilinear,
+    "SUM_POOL": _sum_pool,
+}

@@ -1,0 +1,41 @@
+"""The rewrites that lead from a checked TOSA graph to one that the kernel families cover."""
+
+from collections.abc import Callable
+
+from vgfserve.compiler.ir import Graph
+from vgfserve.compiler.passes.constants import fold_constants
+from vgfserve.compiler.passes.convolutions import lower_convolutions
+from vgfserve.compiler.passes.fourier import lower_fourier_transforms
+from vgfserve.compiler.passes.interface import add_request_axis, isolate_interface
+from vgfserve.compiler.passes.layouts import lay_out_contractions
+from vgfserve.compiler.passes.operands import normalise_operands
+from vgfserve.compiler.passes.pools import lower_average_pools
+from vgfserve.compiler.passes.settings import Settings
+from vgfserve.compiler.passes.simplify import merge_common_subexpressions, simplify_views
+from vgfserve.compiler.passes.splitting import split_concatenations, split_long_reductions
+
+Pass = Callable[[Graph, Settings], Graph]
+
+PASSES: tuple[Pass, ...] = (
+    normalise_operands,
+    fold_constants,
+    lower_fourier_transforms,
+    lower_average_pools,
+    lower_convolutions,
+    fold_constants,
+    lay_out_contractions,
+    split_long_reductions,
+    split_concatenations,
+    simplify_views,
+    fold_constants,
+    merge_common_subexpressions,
+    isolate_interface,
+    add_request_axis,
+)
+
+
+def run_passes(graph: Graph, settings: Settings) -> Graph:
+    for rewrite in PASSES:
+        settings.budget.check_time()
+        graph = rewrite(graph, settings)
+    return graph

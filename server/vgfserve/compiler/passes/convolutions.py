@@ -1,0 +1,130 @@
+"""Reduces convolutions and MATMUL to bare sums of products, with biases and zero points as elementwise nodes.
+
+CONTRACT takes x [N, *space, C] and weights [1 or N, features, *taps, C].
+DEPTHWISE takes x [N, H, W, C] and weights [*taps, features].
+Both yield accumulators, and read the attribute `fill` wherever a tap falls outside x.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from vgfserve.compiler import build
+from vgfserve.compiler.element_types import FP32, INT8, INT16, INT32, ElementType
+from vgfserve.compiler.ir import Graph, Node, constant
+from vgfserve.compiler.passes.settings import Settings
+
+
+def lower_convolutions(graph: Graph, _: Settings) -> Graph:
+    def lower(node: Node) -> Node | None:
+        match node.operator:
+            case "CONV2D" | "CONV3D" | "DEPTHWISE_CONV2D":
+                return _lower_convolution(node)
+            case "TRANSPOSE_CONV2D":
+                return _lower_transposed(node)
+            case "MATMUL":
+                return _lower_matmul(node)
+        return None
+
+    return graph.rewrite(lower)
+
+
+def _accumulator(node: Node) -> ElementType:
+    # TOSA allows more precision than `acc_type` asks for.
+    return FP32 if node.dtype.is_float else node.dtype
+
+
+def _centred(x: Node, point: Node) -> Node:
+    if x.dtype is not INT8 or point.uniform_value == 0:
+        return x
+    if x.data is not None and point.data is not None:
+        centred = x.data.astype(np.int16) - point.uniform_value
+        return constant(centred, INT8 if centred.min() >= -128 and centred.max() < 128 else INT16)
+    point = build.along_last_axis(point, len(x.shape))
+    return build.subtract(build.cast(x, INT16), build.cast(point, INT16))
+
+
+def split_zero_point(x: Node, point: Node) -> tuple[Node, int]:
+    """x, and a known zero point that is still to be subtracted. Leaving it keeps x in 8 bits."""
+    if x.dtype is INT8 and point.data is not None:
+        return x, point.uniform_value
+    return _centred(x, point), 0
+
+
+def _sums(x: Node, axis: int) -> Node:
+    if x.data is not None:
+        return constant(x.data.sum(axis, np.int32, keepdims=True), INT32)
+    return build.reduce_sum(build.cast(x, INT32), axis)
+
+
+def _add_bias(total: Node, bias: Node) -> Node:
+    return build.add(total, build.along_last_axis(build.cast(bias, total.dtype), len(total.shape)))
+
+
+def _lower_convolution(node: Node) -> Node:
+    x, weight, bias, input_point, weight_point = node.inputs
+    x, fill = split_zero_point(x, input_point)
+    weight = _centred(weight, weight_point)
+    features = node.shape[-1]
+    if node.operator == "DEPTHWISE_CONV2D":
+        operator, taps = "DEPTHWISE", weight.shape[:2]
+        weight = build.reshape(weight, *taps, features)
+        table, depth_axis = build.reshape(weight, -1, features), 0
+    else:
+        operator, taps = "CONTRACT", weight.shape[1:-1]
+        weight = build.reshape(weight, 1, *weight.shape)
+        table, depth_axis = build.reshape(weight, features, -1), 1
+    if fill:
+        sums = build.reshape(_sums(table, depth_axis), features)
+        bias = build.subtract(bias, build.multiply(sums, build.scalar(fill, INT32, 1)))
+    attributes = {key: node[key] for key in ("pad", "stride", "dilation")} | {"kernel": taps, "fill": fill}
+    total = Node(operator, _accumulator(node), node.shape, (x, weight), attributes, origin=node.origin)
+    return build.cast(_add_bias(total, bias), node.dtype)
+
+
+def _lower_transposed(node: Node) -> Node:
+    """One ordinary convolution computes every phase of the stride as channels, which are then interleaved."""
+    x, weight, bias, input_point, weight_point = node.inputs
+    weight = _centred(weight, weight_point)
+    features, channels = weight.shape[0], weight.shape[3]
+    strides = node["stride"]
+    taps = [build.divide_up(weight.shape[1 + i], strides[i]) for i in range(2)]
+    sizes = [x.shape[1 + i] + taps[i] - 1 for i in range(2)]
+    for i in range(2):
+        weight = build.window(weight, 1 + i, 0, taps[i] * strides[i])
+    weight = build.reshape(weight, features, taps[0], strides[0], taps[1], strides[1], channels)
+    weight = build.transpose(build.reverse(build.reverse(weight, 1), 3), 2, 4, 0, 1, 3, 5)
+    weight = build.reshape(weight, -1, *taps, channels)
+
+    accumulator = _accumulator(node)
+    phases = replace(
+        node,
+        operator="CONV2D",
+        dtype=accumulator,
+        shape=(x.shape[0], *sizes, weight.shape[0]),
+        inputs=(x, weight, build.scalar(0, accumulator, 1), input_point, build.scalar(0, weight.dtype, 1)),
+        attributes={"pad": (taps[0] - 1,) * 2 + (taps[1] - 1,) * 2, "stride": (1, 1), "dilation": (1, 1)},
+    )
+    total = build.reshape(_lower_convolution(phases), x.shape[0], *sizes, *strides, features)
+    total = build.transpose(total, 0, 1, 3, 2, 4, 5)
+    total = build.reshape(total, x.shape[0], sizes[0] * strides[0], sizes[1] * strides[1], features)
+    for i in range(2):
+        total = build.window(total, 1 + i, -node["out_pad"][2 * i], node.shape[1 + i])
+    return build.cast(_add_bias(total, bias), node.dtype)
+
+
+def _lower_matmul(node: Node) -> Node:
+    a, b, a_point, b_point = node.inputs
+    groups, depth, features = b.shape
+    weight = build.reshape(build.transpose(b, 0, 2, 1), groups, features, 1, depth)
+    attributes = {"pad": (0, 0), "stride": (1,), "dilation": (1,), "kernel": (1,), "fill": 0}
+    total = Node("CONTRACT", _accumulator(node), node.shape, (a, weight), attributes, origin=node.origin)
+    if a.dtype is INT8:
+        # sum((a - p)(b - q)) = sum(ab) - p sum(b) - q (sum(a) - depth p), which keeps the product in 8 bits.
+        p, q = (build.along_last_axis(build.cast(point, INT32), 3) for point in (a_point, b_point))
+        if a_point.uniform_value != 0:
+            total = build.subtract(total, build.multiply(_sums(b, 1), p))
+        if b_point.uniform_value != 0:
+            centred_sums = build.subtract(_sums(a, 2), build.multiply(p, build.scalar(depth, INT32, 3)))
+            total = build.subtract(total, build.multiply(centred_sums, q))
+    return build.cast(total, node.dtype)

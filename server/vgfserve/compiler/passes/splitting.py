@@ -1,0 +1,54 @@
+"""Splits operators that are too large for one kernel."""
+
+import math
+from dataclasses import replace
+
+from vgfserve.compiler import build
+from vgfserve.compiler.element_types import FP32
+from vgfserve.compiler.ir import Graph, Node
+from vgfserve.compiler.passes.settings import Settings
+
+_LONG_AXIS = 1 << 17  # below this, one workgroup a row costs less than a second dispatch and lost fusion
+_MAX_CONCAT_PARTS = 16
+_PADDING_VALUES = {"REDUCE_SUM": 0, "REDUCE_PRODUCT": 1, "REDUCE_ALL": 1, "REDUCE_ANY": 0}
+
+
+def split_long_reductions(graph: Graph, _: Settings) -> Graph:
+    """A reduction's row belongs to one workgroup, so very long rows are reduced in two stages."""
+
+    def split(node: Node) -> Node | None:
+        if not node.operator.startswith("REDUCE_") or node.inputs[0].shape[node["axis"]] < _LONG_AXIS:
+            return None
+        x, axis = node.inputs[0], node["axis"]
+        length, outer = x.shape[axis], math.prod(x.shape[:axis])
+        piece = 1 << (length.bit_length() + 1) // 2
+        pieces = build.divide_up(length, piece)
+        x = build.reshape(build.cast(x, FP32) if x.dtype.is_float else x, outer, length, -1)
+        if node.operator in _PADDING_VALUES:
+            x = build.window(x, 1, 0, pieces * piece, _PADDING_VALUES[node.operator])
+        elif length % piece:  # repeated elements do not change a maximum or minimum
+            x = build.concat([x, build.window(x, 1, 0, pieces * piece - length)], 1)
+        x = build.reshape(x, outer, pieces, piece, -1)
+        for stage in 2, 1:
+            shape, attributes = build.with_size(x.shape, stage, 1), {**node.attributes, "axis": stage}
+            x = replace(node, dtype=x.dtype, shape=shape, inputs=(x,), attributes=attributes)
+        return build.cast(build.reshape(x, *node.shape), node.dtype)
+
+    return graph.rewrite(split)
+
+
+def split_concatenations(graph: Graph, settings: Settings) -> Graph:
+    """A kernel can bind only so many buffers, so a CONCAT of many parts becomes a tree."""
+    width = min(_MAX_CONCAT_PARTS, settings.target.max_bindings - 1)
+
+    def split(node: Node) -> Node | None:
+        if node.operator != "CONCAT":
+            return None
+        parts = node.inputs
+        while len(parts) > width:
+            parts = tuple(
+                build.concat(parts[i : i + width], node["axis"]) for i in range(0, len(parts), width)
+            )
+        return replace(node, inputs=parts)
+
+    return graph.rewrite(split)

@@ -1,0 +1,163 @@
+"""The types and constants that a graph module declares."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vgfserve.compiler import element_types as types
+from vgfserve.compiler.element_types import ElementType
+from vgfserve.compiler.errors import InvalidGraphError, UnsupportedGraphError
+from vgfserve.compiler.ir import Node, Shape, constant
+from vgfserve.spirv.enums import Op
+
+T = TypeVar("T")
+
+MAX_RANK = 6
+MAX_ELEMENTS = 2**31 - 1  # kernels index with 32-bit integers
+# Nested composites can describe far more data than the module holds; real ones are tiny.
+_MAX_INLINE_BYTES = 1 << 26
+
+_INTEGERS = {4: types.INT8, 8: types.INT8, 16: types.INT16, 32: types.INT32, 64: types.INT48}
+_FLOATS = {
+    (32,): types.FP32,
+    (16,): types.FP16,
+    (16, 0): types.BF16,
+    (8, 4214): types.FP8_E4M3,
+    (8, 4215): types.FP8_E5M2,
+}
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """Also stands for scalars and arrays. Unknown sizes are -1."""
+
+    dtype: ElementType
+    shape: Shape
+
+
+def look_up(table: Mapping[int, T], id: int, what: str) -> T:
+    if id not in table:
+        raise InvalidGraphError(f"%{id} is used as {what}, but is not defined as one")
+    return table[id]
+
+
+class Declarations:
+    """Fed the instructions outside graphs, in order; it ignores those that declare nothing of use."""
+
+    def __init__(self, graph_constants: Mapping[int, memoryview]) -> None:
+        self.types: dict[int, TensorType] = {}
+        self.structures: dict[int, Sequence[int]] = {}
+        self.pointees: dict[int, int] = {}
+        self.constants: dict[int, Node] = {}
+        self._graph_constants = graph_constants
+        self._inline_bytes = 0
+
+    def read(self, opcode: int, operands: Sequence[int]) -> None:
+        match opcode, operands:
+            case Op.TYPE_BOOL, [id]:
+                self.types[id] = TensorType(types.BOOLEAN, ())
+            case Op.TYPE_INT, [id, width, _]:
+                if width not in _INTEGERS:
+                    raise UnsupportedGraphError(f"TOSA has no {width}-bit integer type")
+                self.types[id] = TensorType(_INTEGERS[width], ())
+            case Op.TYPE_FLOAT, [id, *encoding]:
+                if tuple(encoding) not in _FLOATS:
+                    raise UnsupportedGraphError(f"TOSA has no float type with width and encoding {encoding}")
+                self.types[id] = TensorType(_FLOATS[tuple(encoding)], ())
+            case Op.TYPE_ARRAY, [id, element, length]:
+                self.types[id] = self._sized(self.type(element).dtype, self._integers(length))
+            case Op.TYPE_TENSOR_ARM, [id, element, *dimensions]:
+                self.types[id] = self._tensor_type(self.type(element).dtype, dimensions)
+            case Op.TYPE_STRUCT, [id, *members]:
+                self.structures[id] = members
+            case Op.TYPE_POINTER, [id, _, pointee]:
+                self.pointees[id] = pointee
+            case (
+                Op.CONSTANT_TRUE
+                | Op.CONSTANT_FALSE
+                | Op.CONSTANT
+                | Op.CONSTANT_NULL
+                | Op.CONSTANT_COMPOSITE
+                | Op.CONSTANT_COMPOSITE_REPLICATE_EXT
+                | Op.GRAPH_CONSTANT_ARM,
+                [type_id, id, *parts],
+            ):
+                type = self.type(type_id)
+                if -1 in type.shape:
+                    raise InvalidGraphError(f"constant %{id} has no static shape")
+                self.constants[id] = constant(self._data(opcode, type, parts), type.dtype)
+
+    def type(self, id: int) -> TensorType:
+        return look_up(self.types, id, "a type")
+
+    def array(self, id: int) -> NDArray[Any]:
+        data = look_up(self.constants, id, "a constant").data
+        assert data is not None
+        return data
+
+    def _integers(self, id: int) -> Shape:
+        array = self.array(id)
+        if array.dtype.kind != "i" or array.size > MAX_RANK:
+            raise InvalidGraphError(f"%{id} is not a size, or a list of at most {MAX_RANK}")
+        return tuple(array.ravel().tolist())
+
+    def _tensor_type(self, dtype: ElementType, dimensions: Sequence[int]) -> TensorType:
+        if not dimensions:
+            raise UnsupportedGraphError("the graph has a tensor of unknown rank")
+        rank = sum(self._integers(dimensions[0]))
+        if not 0 < rank <= MAX_RANK:
+            raise UnsupportedGraphError(f"the graph has a tensor of rank {rank}; the limit is {MAX_RANK}")
+        if len(dimensions) == 1:
+            return TensorType(dtype, (-1,) * rank)
+        shape = self._integers(dimensions[1])
+        if len(shape) != rank:
+            raise InvalidGraphError(f"a tensor of rank {rank} has the shape {list(shape)}")
+        return self._sized(dtype, shape)
+
+    @staticmethod
+    def _sized(dtype: ElementType, shape: Shape) -> TensorType:
+        check_shape(shape, f"the tensor {dtype}{list(shape)}")
+        return TensorType(dtype, shape)
+
+    def _data(self, opcode: int, type: TensorType, parts: Sequence[int]) -> NDArray[Any]:
+        dtype, shape = type.dtype.numpy, type.shape
+        if opcode == Op.GRAPH_CONSTANT_ARM and len(parts) == 1:
+            return self._graph_constant(parts[0], type)
+        if opcode in (Op.CONSTANT_TRUE, Op.CONSTANT_FALSE, Op.CONSTANT_NULL):
+            return np.broadcast_to(np.array(opcode == Op.CONSTANT_TRUE).astype(dtype), shape)
+        if opcode == Op.CONSTANT and not shape and 4 * len(parts) >= dtype.itemsize:
+            return np.frombuffer(np.array(parts, "<u4"), dtype, 1).reshape(())
+        arrays = [self.array(part) for part in parts]
+        if shape and all(array.dtype == dtype and array.shape in (shape[1:], ()) for array in arrays):
+            if opcode == Op.CONSTANT_COMPOSITE_REPLICATE_EXT and len(arrays) == 1:
+                return np.broadcast_to(arrays[0], shape)
+            if len(arrays) == shape[0] and all(array.shape == shape[1:] for array in arrays):
+                self._inline_bytes += math.prod(shape) * dtype.itemsize
+                if self._inline_bytes > _MAX_INLINE_BYTES:
+                    raise UnsupportedGraphError(
+                        f"inline constants exceed the limit of {_MAX_INLINE_BYTES} bytes"
+                    )
+                return np.stack(arrays)
+        raise InvalidGraphError(f"a constant's contents do not match its type, {type.dtype}{list(shape)}")
+
+    def _graph_constant(self, number: int, type: TensorType) -> NDArray[Any]:
+        if number not in self._graph_constants:
+            raise InvalidGraphError(f"the graph uses constant {number}, which the workload does not supply")
+        data = np.frombuffer(self._graph_constants[number], np.uint8)
+        expected = math.prod(type.shape) * type.dtype.size
+        if data.size != expected:
+            raise InvalidGraphError(
+                f"constant {number} has {data.size} bytes, but {type.dtype}{list(type.shape)} needs {expected}"
+            )
+        return data.view(type.dtype.numpy).reshape(type.shape)
+
+
+def check_shape(shape: Shape, what: str) -> None:
+    if any(size < 1 for size in shape):
+        raise InvalidGraphError(f"{what} has a dimension below 1")
+    if math.prod(shape) > MAX_ELEMENTS:
+        raise UnsupportedGraphError(f"{what} has {math.prod(shape)} elements; the limit is {MAX_ELEMENTS}")

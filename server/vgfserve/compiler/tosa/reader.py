@@ -1,0 +1,218 @@
+"""Reads a graph (SPV_ARM_graph) out of a SPIR-V module."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from vgfserve.compiler.errors import InvalidGraphError, UnsupportedGraphError
+from vgfserve.compiler.ir import Graph, Node, Shape
+from vgfserve.compiler.options import UNLIMITED, Budget
+from vgfserve.compiler.tosa.declarations import MAX_RANK, Declarations, TensorType, look_up
+from vgfserve.compiler.tosa.instructions import ENUMERATIONS, INSTRUCTION_SET, LIST_ATTRIBUTES, SIGNATURES
+from vgfserve.compiler.tosa.rules import infer_shapes
+from vgfserve.spirv.enums import Decoration, Op
+from vgfserve.spirv.module import Instruction, Module, SpirvError, decode_string
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output. Integers have no sign here, dynamic sizes are -1, and rank 0 is (1,)."""
+
+    set: int
+    binding: int
+    dtype: np.dtype[np.generic]
+    shape: Shape
+
+
+@dataclass(frozen=True, eq=False)
+class GraphModule:
+    """A graph as declared; `infer_shapes` checks it for particular inputs."""
+
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    graph: Graph
+    sources: tuple[bytes | memoryview, ...]
+
+    def output_shapes(self, input_shapes: Sequence[Sequence[int]]) -> tuple[Shape, ...]:
+        return tuple(node.shape for node in infer_shapes(self.graph, input_shapes).outputs)
+
+    @cached_property
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for source in self.sources:
+            digest.update(hashlib.sha256(source).digest())
+        return digest.hexdigest()
+
+
+def read_graph(
+    spirv: bytes | memoryview,
+    entry_point: str,
+    constants: Mapping[int, memoryview],
+    budget: Budget = UNLIMITED,
+) -> GraphModule:
+    """`constants` maps graph constant ids to their bytes, which are not copied."""
+    try:
+        reader = _Reader(Module.parse(spirv).instructions, constants)
+    except SpirvError as error:
+        raise InvalidGraphError(str(error)) from None
+    inputs, outputs, graph = reader.read(entry_point, budget)
+    numbers = sorted(constants)
+    sources = (spirv, repr((entry_point, numbers)).encode(), *(constants[number] for number in numbers))
+    return GraphModule(inputs, outputs, graph, sources)
+
+
+class _Reader:
+    def __init__(self, instructions: list[Instruction], constants: Mapping[int, memoryview]) -> None:
+        self._declarations = Declarations(constants)
+        self._sets: dict[int, str] = {}
+        self._decorations: dict[tuple[int, int], int] = {}
+        self._variables: dict[int, int] = {}
+        self._input_counts: dict[int, int] = {}
+        self._entry_points: dict[str, tuple[int, Sequence[int]]] = {}
+        self._graphs: dict[int, tuple[int, list[Instruction]]] = {}
+        self._values = self._declarations.constants
+        self._pairs: dict[int, list[Node]] = {}
+
+        body: list[Instruction] | None = None
+        for instruction in instructions:
+            match instruction:
+                case Op.GRAPH_END_ARM, _:
+                    body = None
+                case _ if body is not None:
+                    body.append(instruction)
+                case Op.GRAPH_ARM, [type, id]:
+                    body = []
+                    self._graphs[id] = type, body
+                case Op.EXT_INST_IMPORT, [id, *name]:
+                    self._sets[id] = decode_string(name)[0]
+                case Op.DECORATE, [id, decoration, value]:
+                    self._decorations[id, decoration] = value
+                case Op.VARIABLE, [type, id, *_]:
+                    self._variables[id] = type
+                case Op.TYPE_GRAPH_ARM, [id, count, *_]:
+                    self._input_counts[id] = count
+                case Op.GRAPH_ENTRY_POINT_ARM, [id, *rest]:
+                    text, interface = decode_string(rest)
+                    self._entry_points[text] = id, interface
+                case opcode, operands:
+                    self._declarations.read(opcode, operands)
+
+    def read(self, entry_point: str, budget: Budget) -> tuple[tuple[Port, ...], tuple[Port, ...], Graph]:
+        if entry_point not in self._entry_points:
+            raise InvalidGraphError(
+                f"the module has no graph named {entry_point!r}; it has {sorted(self._entry_points) or 'none'}"
+            )
+        graph_id, interface = self._entry_points[entry_point]
+        graph_type, body = look_up(self._graphs, graph_id, "a graph")
+        count = look_up(self._input_counts, graph_type, "a graph type")
+        types = [self._variable_type(variable) for variable in interface]
+        ports = tuple(map(self._port, interface, types))
+        inputs = tuple(Node("INPUT", type.dtype, type.shape) for type in types[:count])
+        outputs: dict[int, Node] = {}
+
+        budget.check_operators(sum(self._is_operator(instruction) for instruction in body))
+        for instruction in body:
+            match instruction:
+                case Op.GRAPH_INPUT_ARM, [_, id, index]:
+                    self._values[id] = inputs[self._position(index, len(inputs))]
+                case Op.GRAPH_SET_OUTPUT_ARM, [value, index]:
+                    outputs[self._position(index, len(ports) - count)] = look_up(
+                        self._values, value, "a tensor"
+                    )
+                case Op.COMPOSITE_EXTRACT, [_, id, pair, 0 | 1 as part]:
+                    self._values[id] = look_up(self._pairs, pair, "a pair of tensors")[part]
+                case Op.EXT_INST, [type, id, set_id, number, *operands]:
+                    if self._is_operator(instruction):
+                        self._read_operator(type, id, self._sets.get(set_id, "?"), number, operands)
+                case Op.LINE | Op.NO_LINE, _:
+                    pass
+                case opcode, _:
+                    raise UnsupportedGraphError(f"the graph holds SPIR-V opcode {opcode}, which is not TOSA")
+
+        if not outputs or len(outputs) != len(ports) - count:
+            raise InvalidGraphError("the graph does not set every output")
+        # The copies carry the declared types, so that inference checks the outputs against them.
+        results = (
+            Node("IDENTITY", type.dtype, type.shape, (outputs[i],), origin=f"output {i}")
+            for i, type in enumerate(types[count:])
+        )
+        return ports[:count], ports[count:], Graph(inputs, tuple(results))
+
+    def _is_operator(self, instruction: Instruction) -> bool:
+        match instruction:
+            case Op.EXT_INST, [_, _, set_id, *_]:
+                return not self._sets.get(set_id, "").startswith("NonSemantic.")
+        return False
+
+    def _variable_type(self, variable: int) -> TensorType:
+        pointer = look_up(self._variables, variable, "a variable")
+        type = self._declarations.type(look_up(self._declarations.pointees, pointer, "a pointer type"))
+        if not type.shape:
+            raise InvalidGraphError(f"the graph's variable %{variable} is not a tensor")
+        return type
+
+    def _port(self, variable: int, type: TensorType) -> Port:
+        set, binding = (
+            self._decorations.get((variable, d)) for d in (Decoration.DESCRIPTOR_SET, Decoration.BINDING)
+        )
+        if set is None or binding is None:
+            raise InvalidGraphError(f"the graph's variable %{variable} has no descriptor set and binding")
+        return Port(set, binding, type.dtype.numpy, type.shape)
+
+    def _position(self, id: int, count: int) -> int:
+        position: int = self._attribute("index", id)
+        if not 0 <= position < count:
+            raise InvalidGraphError(f"the graph uses input or output {position} of {count}")
+        return position
+
+    def _attribute(self, name: str, id: int) -> Any:
+        if id in self._values and self._values[id].data is None:
+            raise UnsupportedGraphError(f"the operand '{name}' must be a constant")
+        array = self._declarations.array(id)
+        is_list, is_bound = name in LIST_ATTRIBUTES, name in ("min_val", "max_val")
+        if array.size > (2 * MAX_RANK if is_list else 1) or not (is_bound or array.dtype.kind in "bi"):
+            raise InvalidGraphError(f"the operand '{name}' cannot be {array.dtype}{list(array.shape)}")
+        numbers = tuple(map(int if array.dtype.kind in "bi" else float, array.flat))
+        if name in ENUMERATIONS and numbers[0] not in ENUMERATIONS[name]:
+            raise InvalidGraphError(f"{numbers[0]} is not a value of '{name}'")
+        return numbers if is_list else numbers[0]
+
+    def _read_operator(self, type_id: int, id: int, set_name: str, number: int, operands: list[int]) -> None:
+        if set_name != INSTRUCTION_SET:
+            raise UnsupportedGraphError(
+                f"the graph uses the instruction set {set_name!r}; only {INSTRUCTION_SET} is supported"
+            )
+        if number >= len(SIGNATURES):
+            raise UnsupportedGraphError(f"{INSTRUCTION_SET} has no instruction {number}")
+        name, leading, count, trailing = SIGNATURES[number]
+        start, end = len(leading), len(operands) - len(trailing)
+        if end - start < 1 or count not in (None, end - start):
+            raise InvalidGraphError(f"{name} cannot have {len(operands)} operands")
+        if name == "PAD":
+            operands = [operands[0], operands[2], operands[1]]
+        attributes = {
+            key: self._attribute(key, operand)
+            for key, operand in zip(leading + trailing, operands[:start] + operands[end:], strict=True)
+        }
+        inputs = tuple(look_up(self._values, operand, "a tensor") for operand in operands[start:end])
+
+        def node(type_id: int) -> Node:
+            type = self._declarations.type(type_id)
+            if not type.shape or not all(operand.shape for operand in inputs):
+                raise InvalidGraphError(f"{name} takes and yields tensors, not scalars")
+            return Node(name, type.dtype, type.shape, inputs, attributes, origin=name)
+
+        if name in ("FFT2D", "RFFT2D"):
+            members = look_up(self._declarations.structures, type_id, "a structure")
+            if len(members) != 2:
+                raise InvalidGraphError(f"{name} yields two tensors")
+            self._pairs[id] = [
+                replace(node(member), attributes={**attributes, "part": part})
+                for part, member in enumerate(members)
+            ]
+        else:
+            self._values[id] = node(type_id)
