@@ -1,0 +1,115 @@
+"""Pipelines and sessions of VK_ARM_data_graph."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from vgfserve.gpu.api import Handle, Struct, enumerate_all, query, struct, vk
+from vgfserve.gpu.device import Scope
+from vgfserve.gpu.memory import Memory, Need
+from vgfserve.gpu.pipelines import BlobCache, Layout, Pipeline, Shader, Slot, pipeline_cache
+from vgfserve.gpu.tensors import TensorDescription
+
+
+@dataclass(frozen=True)
+class GraphConstant:
+    id: int
+    description: TensorDescription
+    data: memoryview
+    sparse_dimension: int | None
+
+
+def create_graph_pipeline(
+    scope: Scope,
+    layout: Layout,
+    graph: Shader,
+    tensors: Mapping[Slot, TensorDescription],
+    constants: Sequence[GraphConstant],
+    cache: Handle | BlobCache | None,
+    *,
+    statistics: bool,
+) -> Pipeline:
+    resources = [
+        struct(
+            "VkDataGraphPipelineResourceInfoARM",
+            pNext=[tensor.struct()],
+            descriptorSet=number,
+            binding=binding,
+        )
+        for (number, binding), tensor in tensors.items()
+    ]
+    source = struct(
+        "VkDataGraphPipelineShaderModuleCreateInfoARM",
+        module=graph.create_module(scope),
+        pName=graph.entry_point,
+        pSpecializationInfo=graph.specialization_info(),
+        pConstants=[_constant(constant) for constant in constants],
+    )
+    with pipeline_cache(scope.device, cache, graph) as cache_handle:
+        return _create(scope, layout, [source], resources, cache_handle, statistics)
+
+
+def create_graph_session(
+    scope: Scope, pipeline: Pipeline, statistics_mode: int | None
+) -> tuple[Handle, list[Memory]]:
+    """A session with its memory bound, and the mapped memories that will hold its statistics."""
+    device = scope.device
+    chain = []
+    if statistics_mode is not None:
+        chain.append(struct("VkDataGraphPipelineSessionNeuralStatisticsCreateInfoARM", mode=statistics_mode))
+    session = scope.create(
+        "DataGraphPipelineSessionARM",
+        struct("VkDataGraphPipelineSessionCreateInfoARM", pNext=chain, dataGraphPipeline=pipeline.handle),
+    )
+    points = enumerate_all(
+        device.function("vkGetDataGraphPipelineSessionBindPointRequirementsARM"),
+        "VkDataGraphPipelineSessionBindPointRequirementARM",
+        device.handle,
+        struct("VkDataGraphPipelineSessionBindPointRequirementsInfoARM", session=session),
+    )
+    statistics = []
+    for point in points:
+        if point.bindPointType != vk.VK_DATA_GRAPH_PIPELINE_SESSION_BIND_POINT_TYPE_MEMORY_ARM:
+            continue
+        for_host = (
+            point.bindPoint == vk.VK_DATA_GRAPH_PIPELINE_SESSION_BIND_POINT_NEURAL_ACCELERATOR_STATISTICS_ARM
+        )
+        for index in range(point.numObjects):
+            which = {"session": session, "bindPoint": point.bindPoint, "objectIndex": index}
+            answer = query(
+                device.function("vkGetDataGraphPipelineSessionMemoryRequirementsARM"),
+                "VkMemoryRequirements2",
+                device.handle,
+                struct("VkDataGraphPipelineSessionMemoryRequirementsInfoARM", **which),
+            )
+            if answer.memoryRequirements.size:
+                memory = Memory(scope, Need.of(answer.memoryRequirements), host=for_host)
+                binding = struct("VkBindDataGraphPipelineSessionMemoryInfoARM", memory=memory.handle, **which)
+                device.call("vkBindDataGraphPipelineSessionMemoryARM", 1, binding)
+                statistics += [memory] if for_host else []
+    return session, statistics
+
+
+def _create(
+    scope: Scope,
+    layout: Layout,
+    chain: list[Struct],
+    resources: list[Struct],
+    cache: Handle,
+    statistics: bool,
+) -> Pipeline:
+    if statistics:
+        chain = [*chain, struct("VkDataGraphPipelineNeuralStatisticsCreateInfoARM", allowNeuralStatistics=1)]
+    description = struct(
+        "VkDataGraphPipelineCreateInfoARM", pNext=chain, layout=layout.handle, pResourceInfos=resources
+    )
+    created = vk.ffi.new("VkPipeline*")
+    scope.device.call("vkCreateDataGraphPipelinesARM", vk.NULL, cache, 1, description, vk.NULL, created)
+    return Pipeline(scope.own("Pipeline", created[0]), layout, vk.VK_PIPELINE_BIND_POINT_DATA_GRAPH_ARM)
+
+
+def _constant(constant: GraphConstant) -> Struct:
+    chain = [constant.description.struct()]
+    if constant.sparse_dimension is not None:
+        name = "VkDataGraphPipelineConstantTensorSemiStructuredSparsityInfoARM"
+        chain.append(struct(name, dimension=constant.sparse_dimension, zeroCount=2, groupSize=4))
+    return struct("VkDataGraphPipelineConstantARM", pNext=chain, id=constant.id, pConstantData=constant.data)

@@ -1,0 +1,180 @@
+"""Command buffers that are recorded once and submitted many times, and timestamps within them."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from vgfserve.gpu.api import Handle, Struct, struct, vk
+from vgfserve.gpu.commands import Recorder
+from vgfserve.gpu.device import Device, Queue, Scope, temporary
+from vgfserve.gpu.errors import DeviceError, DeviceTimeoutError
+from vgfserve.gpu.memory import Need, allocate_spans
+
+Part = tuple[Queue, Callable[[Recorder], None]]
+
+_KEPT_RECORDINGS = 4
+_WAIT_SLICE_SECONDS = 0.2  # how soon a wait notices a signal, or that the device was abandoned
+
+
+@dataclass(frozen=True)
+class _Recorded:
+    queue: Queue
+    commands: Handle
+    submit: Struct
+    fence: Handle
+
+
+class Submitter:
+    """Runs one job at a time. A job is a list of parts, each on its own queue and after the one before."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.pending = False
+        self._scope = scope
+        self._device = scope.device
+        self._fence = scope.create("Fence", struct("VkFenceCreateInfo"))
+        self._fences = vk.ffi.new("VkFence[]", [self._fence])
+        self._pools = {
+            family: scope.create("CommandPool", struct("VkCommandPoolCreateInfo", queueFamilyIndex=family))
+            for family in {queue.family for queue in self._device.queues}
+        }
+        self._links = [
+            scope.create("Semaphore", struct("VkSemaphoreCreateInfo")) for _ in self._device.queues[1:]
+        ]
+        self._recordings: OrderedDict[Hashable, list[_Recorded]] = OrderedDict()
+        # Made last in its scope, so this runs before anything that the job uses is destroyed.
+        scope.defer(self._drain)
+
+    def has(self, key: Hashable) -> bool:
+        return key in self._recordings
+
+    def record(self, key: Hashable, parts: Sequence[Part]) -> None:
+        """Record a job under a key. Only the few most recently submitted are kept."""
+        if len(self._recordings) == _KEPT_RECORDINGS:
+            for old in self._recordings.popitem(last=False)[1]:
+                self._device.call("vkFreeCommandBuffers", self._pools[old.queue.family], 1, [old.commands])
+        recorded = []
+        for position, (queue, write) in enumerate(parts):
+            last = position == len(parts) - 1
+            commands = self._record_part(queue, write)
+            waits = [self._links[position - 1]] if position else []
+            submit = struct(
+                "VkSubmitInfo",
+                pWaitSemaphores=waits,
+                pWaitDstStageMask=[vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT] * len(waits),
+                pCommandBuffers=[commands],
+                pSignalSemaphores=[] if last else [self._links[position]],
+            )
+            recorded.append(_Recorded(queue, commands, submit, self._fence if last else vk.NULL))
+        self._recordings[key] = recorded
+
+    def submit(self, key: Hashable) -> None:
+        device = self._device
+        device.check_alive()
+        self._recordings.move_to_end(key)
+        if result := vk.vkResetFences(device.handle, 1, self._fences):
+            device.check(result, "vkResetFences")
+        for position, part in enumerate(self._recordings[key]):
+            with part.queue.lock:
+                result = vk.vkQueueSubmit(part.queue.handle, 1, part.submit, part.fence)
+            if result:
+                if position:  # the parts already running have no fence, so nothing can be freed safely
+                    device.abandon()
+                    device.check_alive()
+                device.check(result, "vkQueueSubmit")
+        self.pending = True
+
+    def wait(self, timeout: float | None = None) -> None:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while self.pending:
+            left = _WAIT_SLICE_SECONDS if deadline is None else max(deadline - time.monotonic(), 0)
+            if not self.poll(min(left, _WAIT_SLICE_SECONDS)) and not left:
+                raise DeviceTimeoutError(f"the device did not finish within {timeout:g} s")
+
+    def poll(self, seconds: float = 0) -> bool:
+        """Whether the job has finished, after waiting at most this long."""
+        if self.pending:
+            device = self._device
+            device.check_alive()
+            result = vk.vkWaitForFences(device.handle, 1, self._fences, 1, int(seconds * 1e9))
+            if result == vk.VK_TIMEOUT:
+                return False
+            if result:
+                device.check(result, "vkWaitForFences")
+            self.pending = False
+        return True
+
+    def _drain(self) -> None:
+        with suppress(DeviceError):
+            self.wait()
+
+    def _record_part(self, queue: Queue, write: Callable[[Recorder], None]) -> Handle:
+        created = vk.ffi.new("VkCommandBuffer*")
+        request = struct(
+            "VkCommandBufferAllocateInfo", commandPool=self._pools[queue.family], commandBufferCount=1
+        )
+        self._device.call("vkAllocateCommandBuffers", request, created)
+        begin = struct("VkCommandBufferBeginInfo")
+        self._device.check(vk.vkBeginCommandBuffer(created[0], begin), "vkBeginCommandBuffer")
+        write(Recorder(self._device, created[0]))
+        self._device.check(vk.vkEndCommandBuffer(created[0]), "vkEndCommandBuffer")
+        return created[0]
+
+
+def run_once(device: Device, write: Callable[[Recorder], None]) -> None:
+    """Record commands, run them after all earlier work, and wait until the host can read their results."""
+
+    def ordered(recorder: Recorder) -> None:
+        recorder.finish_earlier(always=True)
+        write(recorder)
+        recorder.finish_earlier()
+        recorder.show_to_host()
+
+    with temporary(device) as scope:
+        submitter = Submitter(scope)
+        submitter.record(None, [(device.queue, ordered)])
+        submitter.submit(None)
+        submitter.wait()
+
+
+class Stopwatch:
+    """Device timestamps. The device copies them to mapped memory, because asking for them on the host
+    costs a call for each run and makes some drivers wait for all other work."""
+
+    def __init__(self, scope: Scope, count: int) -> None:
+        physical = scope.device.physical
+        self._count = count
+        self._mask = (1 << physical.families[scope.device.queue.family].timestampValidBits) - 1
+        self._tick_seconds: float = physical.limits.timestampPeriod * 1e-9
+        description = struct("VkQueryPoolCreateInfo", queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=count)
+        self._pool = scope.create("QueryPool", description)
+        [self._results] = allocate_spans(scope, [Need(8 * count)], host=True)
+        self._results.mapped[:] = 0
+
+    def start(self, recorder: Recorder) -> None:
+        vk.vkCmdResetQueryPool(recorder.handle, self._pool, 0, self._count)
+        self.mark(recorder, 0)
+
+    def mark(self, recorder: Recorder, index: int) -> None:
+        """Note when everything recorded so far has finished."""
+        if self._mask:
+            vk.vkCmdWriteTimestamp(
+                recorder.handle, vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, self._pool, index
+            )
+
+    def publish(self, recorder: Recorder) -> None:
+        if self._mask:
+            flags = vk.VK_QUERY_RESULT_64_BIT | vk.VK_QUERY_RESULT_WAIT_BIT
+            results = self._results
+            vk.vkCmdCopyQueryPoolResults(
+                recorder.handle, self._pool, 0, self._count, results.buffer, results.offset, 8, flags
+            )
+
+    def intervals(self) -> list[float]:
+        """Seconds from each mark to the next."""
+        ticks = self._results.mapped.view(np.uint64).tolist()
+        return [((end - start) & self._mask) * self._tick_seconds for start, end in pairwise(ticks)]

@@ -1,0 +1,100 @@
+"""Runs VGF workloads, compute shaders and data graphs on a Vulkan device."""
+
+from vgfserve.gpu.errors import (
+    DeviceError,
+    DeviceLostError,
+    DeviceTimeoutError,
+    DeviceUnavailableError,
+    OutOfDeviceMemoryError,
+)
+from vgfserve.gpu.physical import DeviceInfo
+from vgfserve.runtime._allocations import Allocation
+from vgfserve.runtime._bindings import BindingSet, BufferBinding, ImageBinding, TensorBinding
+from vgfserve.runtime._compiled import CompiledExecution
+from vgfserve.runtime._context import Context, VulkanHandles, list_devices
+from vgfserve.runtime._descriptions import GraphConstant, Requirements, ResourceDescription
+from vgfserve.runtime._errors import (
+    InvalidInputError,
+    InvalidWorkloadError,
+    LimitExceededError,
+    MissingModuleError,
+    UnsupportedError,
+    UsageError,
+    WorkloadError,
+)
+from vgfserve.runtime._executables import (
+    DescriptorBinding,
+    Executable,
+    ExecutableKind,
+    Feature,
+    Module,
+    ModuleImplementation,
+    supports,
+)
+from vgfserve.runtime._options import (
+    BinaryStorage,
+    DataGraphBinary,
+    Limits,
+    RobustAccess,
+    Robustness,
+    SessionOptions,
+    StatisticsMode,
+)
+from vgfserve.runtime._plan import Plan, Step
+from vgfserve.runtime._prepared import PreparedExecution
+from vgfserve.runtime._resources import Access, Resource, ResourceKind, Tiling
+from vgfserve.runtime._session import Session
+from vgfserve.runtime._staged import StagedExecution
+from vgfserve.runtime._workload import Workload
+
+__all__ = [
+    "Access",
+    "Allocation",
+    "BinaryStorage",
+    "BindingSet",
+    "BufferBinding",
+    "CompiledExecution",
+    "Context",
+    "DataGraphBinary",
+    "DescriptorBinding",
+    "DeviceError",
+    "DeviceInfo",
+    "DeviceLostError",
+    "DeviceTimeoutError",
+    "DeviceUnavailableError",
+    "Executable",
+    "ExecutableKind",
+    "Feature",
+    "GraphConstant",
+    "ImageBinding",
+    "InvalidInputError",
+    "InvalidWorkloadError",
+    "LimitExceededError",
+    "Limits",
+    "MissingModuleError",
+    "Module",
+    "ModuleImplementation",
+    "OutOfDeviceMemoryError",
+    "Plan",
+    "PreparedExecution",
+    "Requirements",
+    "Resource",
+    "ResourceDescription",
+    "ResourceKind",
+    "RobustAccess",
+    "Robustness",
+    "Session",
+    "SessionOptions",
+    "StagedExecution",
+    "StatisticsMode",
+    "Step",
+    "TensorBinding",
+    "Tiling",
+    "UnsupportedError",
+    "UsageError",
+    "VulkanHandles",
+    "Workload",
+    "WorkloadError",
+    "list_devices",
+    "supports",
+]

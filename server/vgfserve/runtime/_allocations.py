@@ -1,0 +1,102 @@
+"""Tensors, buffers and images that the runtime allocates for the caller."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from vgfserve.gpu.api import Handle, vk
+from vgfserve.gpu.device import Scope, temporary
+from vgfserve.gpu.images import Image
+from vgfserve.gpu.memory import Memory, Need, Span, allocate_spans
+from vgfserve.gpu.pipelines import Bindable
+from vgfserve.gpu.submission import run_once
+from vgfserve.gpu.tensors import Tensor
+from vgfserve.runtime._closable import Closable
+from vgfserve.runtime._errors import InvalidInputError, UsageError
+from vgfserve.runtime._places import Mirror, create_place, lay_over, linear_tensor, mirror_of, row_texels
+from vgfserve.runtime._resources import (
+    Resource,
+    ResourceKind,
+    Shape,
+    Tiling,
+    as_array,
+    buffer_size,
+    describe,
+    fits,
+    overlaps_itself,
+)
+
+
+class Allocation(Closable):
+    """A Vulkan object and its device memory. Executions that it is bound to keep it alive.
+
+    `handle` is a VkBuffer, VkImage or VkTensorARM, `view` is the view of an image or tensor, and `memory`
+    is the VkDeviceMemory.
+    """
+
+    def __init__(
+        self, scope: Scope, resource: Resource, shape: Shape, tiling: Tiling, place: Bindable, memory: Memory
+    ) -> None:
+        """Use the `create_` methods of `Context`."""
+        super().__init__(scope)
+        self.resource = resource
+        self.shape = shape
+        self.tiling = tiling
+        self.handle: Handle = place.buffer if isinstance(place, Span) else place.handle
+        self.view: Handle | None = None if isinstance(place, Span) else place.view
+        self.memory: Handle = memory.handle
+        self._place = place
+
+    def write(self, values: ArrayLike) -> None:
+        """Replace the contents, after any work already submitted to the context's queue."""
+        array = np.asarray(values)
+        if (array.dtype.newbyteorder("="), array.shape) != (self.resource.dtype, self.shape):
+            raise InvalidInputError(
+                f"{self.resource.name!r} holds {describe(self.resource.dtype, self.shape)}, "
+                f"not {describe(array.dtype, array.shape)}"
+            )
+        with self._staging() as (staged, mirror):
+            staged[0] = array
+            run_once(self._scope.device, mirror.load)
+
+    def read(self) -> NDArray[Any]:
+        """A copy of the contents, after any work already submitted to the context's queue."""
+        with self._staging() as (staged, mirror):
+            run_once(self._scope.device, mirror.store)
+            return staged[0, ...].copy()
+
+    @contextmanager
+    def _staging(self) -> Iterator[tuple[NDArray[Any], Mirror]]:
+        self._check_open()
+        with temporary(self._scope.device) as scope:
+            need = Need(buffer_size(self.resource, self.shape))
+            tensor = (
+                linear_tensor(scope, self.resource, self.shape) if isinstance(self._place, Tensor) else None
+            )
+            [span] = allocate_spans(scope, [need | tensor.need if tensor else need], host=True)
+            span.mapped[:] = 0
+            mirror = mirror_of(
+                self._place, span, lay_over(tensor, span) if tensor else None, row_texels(self.resource)
+            )
+            yield as_array(span.mapped, self.resource, self.shape, 1), mirror
+
+
+def allocate(
+    scope: Scope, resource: Resource, tiling: Tiling, shape: Shape | None, *, native_tensors: bool
+) -> Allocation:
+    shape = resource.shape if shape is None else tuple(shape)
+    if -1 in shape or not fits(shape, resource.shape) or overlaps_itself(resource, shape):
+        raise UsageError(
+            f"{resource.name!r} is {list(resource.shape)}; pass a shape that fits it, with no -1"
+        )
+    if resource.kind is ResourceKind.TENSOR and resource.strides and tiling is Tiling.OPTIMAL:
+        raise UsageError(f"{resource.name!r} has explicit strides, so its tiling must be linear")
+    place, memory = create_place(scope, resource, shape, tiling, native_tensors=native_tensors)
+    if isinstance(place, Image):
+        run_once(scope.device, lambda recorder: recorder.make_general(place, vk.VK_IMAGE_LAYOUT_UNDEFINED))
+    allocation = Allocation(scope, resource, shape, tiling, place, memory)
+    allocation.write(np.zeros(shape, resource.dtype))
+    return allocation

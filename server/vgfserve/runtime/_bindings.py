@@ -1,0 +1,115 @@
+"""The objects and push constants that a prepared execution will use."""
+
+from dataclasses import dataclass
+
+from vgfserve.gpu.api import Handle
+from vgfserve.runtime._allocations import Allocation
+from vgfserve.runtime._context import Context
+from vgfserve.runtime._errors import UsageError
+from vgfserve.runtime._executables import Executable
+from vgfserve.runtime._resources import Resource, ResourceKind
+from vgfserve.runtime._workload import Payload, Workload, check_payload
+
+
+@dataclass(frozen=True)
+class BufferBinding:
+    """The caller's VkBuffer, from `offset` on. `size` is how many bytes follow, where the caller wants it checked."""
+
+    buffer: Handle
+    offset: int = 0
+    size: int | None = None
+
+
+@dataclass(frozen=True)
+class TensorBinding:
+    """The caller's VkTensorARM, for the data-graph back end."""
+
+    tensor: Handle
+
+
+@dataclass(frozen=True)
+class ImageBinding:
+    """The caller's VkImage, and a VkImageView of one mip level and array layer of it.
+
+    Give `sampler` only where the resource requires one. `layout` is the image's current VkImageLayout, from
+    which the first run or recording moves it to the required one; without it, the caller sees to that.
+    """
+
+    image: Handle
+    view: Handle
+    mip_level: int = 0
+    array_layer: int = 0
+    sampler: Handle | None = None
+    layout: int | None = None
+
+
+Bound = Allocation | BufferBinding | TensorBinding | ImageBinding
+
+
+class BindingSet:
+    """Binding a resource again replaces it. The caller's own objects must stay valid until work on them is done."""
+
+    def __init__(self, context: Context, workload: Workload, owner: object) -> None:
+        """Use `Session.create_binding_set`."""
+        self._context = context
+        self._workload = workload
+        self._owner = owner
+        self._bound: dict[Resource, Bound] = {}
+        self._push_constants: dict[int, bytes] = {}
+
+    def bind_tensor(
+        self, resource: Resource | str | int, tensor: Allocation | TensorBinding | BufferBinding
+    ) -> None:
+        """On the compute back end a tensor is a buffer, so the caller's own is a `BufferBinding`."""
+        native = self._context.backend == "data-graph"
+        self._bind(resource, ResourceKind.TENSOR, tensor, TensorBinding if native else BufferBinding)
+
+    def bind_buffer(self, resource: Resource | str | int, buffer: Allocation | BufferBinding) -> None:
+        self._bind(resource, ResourceKind.STORAGE_BUFFER, buffer, BufferBinding)
+
+    def bind_image(self, resource: Resource | str | int, image: Allocation | ImageBinding) -> None:
+        self._bind(resource, ResourceKind.IMAGE, image, ImageBinding)
+
+    def bind_push_constants(self, executable: Executable | str | int, data: Payload) -> None:
+        """Copy the executable's whole payload, which starts at offset 0."""
+        found, payload = self._workload.executable(executable), bytes(data)
+        check_payload(found, payload)
+        self._push_constants[found.index] = payload
+
+    def push_constants(self, executable: Executable | str | int) -> bytes:
+        return self._push_constants.get(self._workload.executable(executable).index, b"")
+
+    def _bind(self, key: Resource | str | int, kind: ResourceKind, bound: Bound, own_type: type) -> None:
+        resource = self._workload.resource(key)
+        if resource.kind is not kind:
+            raise UsageError(f"{resource.name!r} is a {resource.kind}, so it cannot be bound as a {kind}")
+        if isinstance(bound, Allocation):
+            self._check_allocation(resource, bound)
+        elif not isinstance(bound, own_type):
+            raise UsageError(
+                f"on the {self._context.backend} back end, bind {resource.name!r} to an Allocation "
+                f"or a {own_type.__name__}, not a {type(bound).__name__}"
+            )
+        if isinstance(bound, ImageBinding) and not (bound.image and bound.view):
+            raise UsageError(f"the binding of {resource.name!r} needs both an image and a view")
+        has_sampler = isinstance(bound, ImageBinding) and bool(bound.sampler)
+        if resource.requires_sampler and not has_sampler:
+            raise UsageError(f"{resource.name!r} describes no sampler, so bind an ImageBinding that has one")
+        if has_sampler and not resource.requires_sampler:
+            raise UsageError(f"{resource.name!r} takes no sampler from the caller; leave it out")
+        self._bound[resource] = bound
+
+    def _check_allocation(self, resource: Resource, allocation: Allocation) -> None:
+        allocation._check_open()
+        if allocation._scope.device is not self._context._device:
+            raise UsageError(f"the allocation for {resource.name!r} was made by another context")
+        made_for = allocation.resource
+        if (made_for.kind, made_for.format, made_for.strides) != (
+            resource.kind,
+            resource.format,
+            resource.strides,
+        ) or (resource.usage(allocation.tiling) & ~made_for.usage(allocation.tiling)):
+            raise UsageError(
+                f"an allocation made for {made_for.name!r} does not suit {resource.name!r}: "
+                "kind, format, strides and usage must agree"
+            )

@@ -1,0 +1,93 @@
+"""Graphs on the data-graph back end, which hands them to the driver."""
+
+from collections.abc import Sequence
+
+from vgfserve.gpu.commands import Launch
+from vgfserve.gpu.data_graph import GraphConstant, create_graph_pipeline, create_graph_session
+from vgfserve.gpu.device import Device
+from vgfserve.gpu.pipelines import Shader, create_descriptor_sets, create_layout
+from vgfserve.gpu.tensors import TensorDescription
+from vgfserve.runtime._errors import InvalidWorkloadError, UnsupportedError
+from vgfserve.runtime._executables import Executable, specialization_of, spirv_of
+from vgfserve.runtime._places import tensor_description
+from vgfserve.runtime._plan import Step
+from vgfserve.runtime._resources import TENSOR_DATA_GRAPH, Access, Resource, ResourceKind
+from vgfserve.runtime._stages import Choices, Setting, Workshop, check_slots, slots_of
+from vgfserve.runtime._structure import Structure
+from vgfserve.vgf import DescriptorType
+
+
+class DataGraphStage:
+    def __init__(
+        self, device: Device, structure: Structure, executable: Executable, choices: Choices
+    ) -> None:
+        check_slots(device, executable)
+        self.executable = executable
+        bindings = executable.bindings
+        self.reads: Sequence[Resource] = [
+            each.resource for each in bindings if each.access is not Access.WRITE
+        ]
+        self.writes: Sequence[Resource] = [
+            each.resource for each in bindings if each.access is not Access.READ
+        ]
+        self.scratch_sizes: Sequence[int] = ()
+        self.steps: Sequence[Step] = [
+            Step(
+                executable.index, executable.name, "data-graph", executable.module.name, (), (1, 1, 1), False
+            )
+        ]
+        self._structure = structure
+        self._slots = slots_of(executable)
+        for resource in self._slots.values():
+            if resource.kind is not ResourceKind.TENSOR:
+                raise InvalidWorkloadError(f"{executable} binds {resource.name}, which is not a tensor")
+            if -1 in resource.shape:
+                raise UnsupportedError(
+                    f"{resource.name} has a dynamic shape, which only the compute back end can run"
+                )
+        self._tensors = {
+            slot: tensor_description(
+                resource, resource.shape, choices.tensor_tiling(structure.storage_of[resource])
+            )
+            for slot, resource in self._slots.items()
+        }
+        self._source = choices.binaries.get(executable) or choices.implementation(executable)
+
+    def build(self, workshop: Workshop) -> None:
+        scope = workshop.scope
+        self._statistics = workshop.options.neural_statistics
+        layout = create_layout(scope, dict.fromkeys(self._slots, int(DescriptorType.TENSOR_ARM)))
+        graph = Shader(
+            spirv_of(self._source), self.executable.module.entry_point, specialization_of(self._source)
+        )
+        self._pipeline = create_graph_pipeline(
+            scope,
+            layout,
+            graph,
+            self._tensors,
+            self._constants(),
+            workshop.cache,
+            statistics=self._statistics is not None,
+        )
+
+    def launches(self, setting: Setting) -> list[Launch]:
+        session, memories = create_graph_session(setting.scope, self._pipeline, self._statistics)
+        if memories:
+            setting.statistics[self.executable.index] = memories
+        contents = {slot: setting.places[resource] for slot, resource in self._slots.items()}
+        [sets] = create_descriptor_sets(setting.scope, [(self._pipeline.layout, contents)])
+        return [Launch(self._pipeline, sets, (1, 1, 1), graph_session=session)]
+
+    def _constants(self) -> list[GraphConstant]:
+        file = self._structure.file
+        constants = []
+        for binding in file.segments[self.executable.index].constants:
+            constant = file.constants[binding.constant]
+            entry = file.resources[constant.resource]
+            description = TensorDescription(
+                entry.format.value, entry.shape or (1,), None, TENSOR_DATA_GRAPH, True
+            )
+            constants.append(
+                GraphConstant(binding.graph_id, description, constant.data, constant.sparsity_dimension)
+            )
+        return constants

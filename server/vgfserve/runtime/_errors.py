@@ -1,0 +1,59 @@
+"""What can be wrong with a workload, or with the way it is used."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from vgfserve.compiler.errors import BudgetExceededError, InvalidGraphError, UnsupportedGraphError
+from vgfserve.spirv.glslang import MissingCompilerError
+from vgfserve.spirv.module import SpirvError
+from vgfserve.vgf import VgfFormatError
+
+
+class WorkloadError(Exception):
+    """The base of the errors below. Failures of the device are `DeviceError`s instead."""
+
+
+class InvalidWorkloadError(WorkloadError):
+    """The file, a graph or a shader is malformed, or they do not fit each other."""
+
+
+class InvalidInputError(WorkloadError):
+    """A request's names, types, shapes or push constants are not what the workload takes."""
+
+
+class MissingModuleError(WorkloadError):
+    """A placeholder module has no implementation."""
+
+
+class UnsupportedError(WorkloadError):
+    """The workload may be valid, but this device, back end or installation cannot run it."""
+
+
+class LimitExceededError(WorkloadError):
+    """The workload needs more than the caller's `Limits` allow."""
+
+
+class UsageError(WorkloadError):
+    """The library was called in the wrong order, or with objects that do not belong together."""
+
+
+_TRANSLATIONS: tuple[tuple[type[Exception], type[WorkloadError]], ...] = (
+    (BudgetExceededError, LimitExceededError),
+    (UnsupportedGraphError, UnsupportedError),
+    (MissingCompilerError, UnsupportedError),
+    (InvalidGraphError, InvalidWorkloadError),
+    (SpirvError, InvalidWorkloadError),
+    (VgfFormatError, InvalidWorkloadError),
+)
+
+
+@contextmanager
+def translating(subject: str = "") -> Iterator[None]:
+    """Turn the errors of the packages below this one into its own, saying what they are about."""
+    try:
+        yield
+    except Exception as error:
+        for internal, public in _TRANSLATIONS:
+            if isinstance(error, internal):
+                raise public(f"{subject}: {error}" if subject else str(error)) from error
+        raise

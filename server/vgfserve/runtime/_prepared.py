@@ -1,0 +1,127 @@
+"""Running a workload on objects that the caller has bound."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from vgfserve.gpu.api import Handle, handle
+from vgfserve.gpu.commands import Recorder
+from vgfserve.gpu.device import Scope
+from vgfserve.gpu.images import Image
+from vgfserve.gpu.memory import Span
+from vgfserve.gpu.pipelines import Bindable
+from vgfserve.gpu.tensors import view_tensor
+from vgfserve.runtime._allocations import Allocation
+from vgfserve.runtime._bindings import BindingSet, Bound, BufferBinding, ImageBinding, TensorBinding
+from vgfserve.runtime._errors import UsageError
+from vgfserve.runtime._executables import Executable
+from vgfserve.runtime._execution import Execution
+from vgfserve.runtime._places import tensor_description
+from vgfserve.runtime._resources import Resource, Shape, Tiling, buffer_size, image_size
+from vgfserve.runtime._stages import Choices
+from vgfserve.runtime._variants import Variant
+from vgfserve.runtime._wiring import Hook, Wiring
+
+RecordHook = Callable[[Handle, Executable], object]
+
+
+class PreparedExecution(Execution):
+    """A snapshot of a binding set, with its descriptors, intermediates and barriers."""
+
+    def __init__(self, scope: Scope, variant: Variant, choices: Choices, bindings: BindingSet) -> None:
+        """Use `Session.prepare`."""
+        self._push_constants = bindings._workload.check_push_constants(bindings._push_constants)
+        storage_of = variant.structure.storage_of
+        places = {
+            resource: _resolve(
+                scope, resource, bound, variant.shapes[resource], choices.tiling(storage_of[resource])
+            )
+            for resource, bound in bindings._bound.items()
+        }
+        # By subresource, because one image may be bound to several resources.
+        self._old_layouts = {
+            (place.handle, place.mip_level, place.array_layer): (place, bound.layout)
+            for resource, bound in bindings._bound.items()
+            if isinstance(bound, ImageBinding) and isinstance(place := places[resource], Image)
+            if bound.layout not in (None, resource.required_layout)
+        }
+        super().__init__(scope, Wiring(scope, variant, choices, places))
+
+    def submit(self) -> None:
+        """Start a run on the context's queue, after the work already there. Commands are recorded once."""
+        self._check_idle()
+        first = bool(self._old_layouts)
+        if not self._submitter.has(first):
+            self._submitter.record(first, [(self._scope.device.queue, self._write)])
+        self._submitter.submit(first)
+
+    def run(self, timeout: float | None = None) -> None:
+        """`submit`, then `wait`."""
+        self.submit()
+        self.wait(timeout)
+
+    def record(
+        self,
+        command_buffer: Handle | int,
+        *,
+        before: RecordHook | None = None,
+        after: RecordHook | None = None,
+    ) -> None:
+        """Record into the caller's command buffer, which the caller begins, ends, submits and waits for.
+
+        The hooks get that command buffer and an executable, just before and after its dispatches.
+        Keep this execution open, and do not run it otherwise, until that work is done.
+        """
+        self._check_open()
+        self._write(
+            Recorder(self._scope.device, handle("VkCommandBuffer", command_buffer)),
+            before and (lambda executable: before(command_buffer, executable)),
+            after and (lambda executable: after(command_buffer, executable)),
+        )
+
+    def _write(self, recorder: Recorder, before: Hook | None = None, after: Hook | None = None) -> None:
+        recorder.finish_earlier(always=True)
+        for image, layout in self._old_layouts.values():
+            recorder.make_general(image, layout or 0)
+        self._old_layouts = {}
+        self._wiring.record(recorder, self._push_constants, before=before, after=after)
+        recorder.finish_earlier()
+        recorder.show_to_host()
+
+
+def bound_shapes(bindings: BindingSet) -> Mapping[str, Shape]:
+    """The input shapes that the bound allocations were made with."""
+    return {
+        resource.name: bound.shape
+        for resource in bindings._workload.inputs
+        if isinstance(bound := bindings._bound[resource], Allocation) and -1 in resource.shape
+    }
+
+
+def _resolve(scope: Scope, resource: Resource, bound: Bound, shape: Shape, tiling: Tiling) -> Bindable:
+    match bound:
+        case Allocation():
+            if bound.closed or not scope.hold(bound._scope):
+                raise UsageError(f"the allocation bound to {resource.name!r} is closed")
+            if (bound.shape, bound.tiling) != (shape, tiling):
+                raise UsageError(
+                    f"{resource.name!r} needs the shape {list(shape)} and {tiling} tiling, but its allocation "
+                    f"has {list(bound.shape)} and {bound.tiling}; create it with the session's tiling"
+                )
+            return bound._place
+        case BufferBinding():
+            size, alignment = buffer_size(resource, shape), scope.device.target.binding_alignment
+            if bound.offset < 0 or bound.offset % alignment:
+                raise UsageError(f"the offset of {resource.name!r} must be a multiple of {alignment}")
+            if bound.size is not None and bound.size < size:
+                raise UsageError(f"{resource.name!r} needs {size} bytes, but its binding has {bound.size}")
+            return Span(handle("VkBuffer", bound.buffer), bound.offset, size)
+        case TensorBinding():
+            return view_tensor(
+                scope, handle("VkTensorARM", bound.tensor), tensor_description(resource, shape, tiling)
+            )
+        case ImageBinding():
+            image = Image(
+                handle("VkImage", bound.image), handle("VkImageView", bound.view), *image_size(shape)
+            )
+            sampler = handle("VkSampler", bound.sampler) if bound.sampler else None
+            return replace(image, sampler=sampler, mip_level=bound.mip_level, array_layer=bound.array_layer)

@@ -1,0 +1,153 @@
+"""Graphs on the compute back end: the compiler's programs, and the weights and pipelines that they share."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from typing import Generic, TypeVar
+
+from vgfserve.compiler.program import Binding, Kernel, Program, Space
+from vgfserve.gpu.api import vk
+from vgfserve.gpu.commands import Launch
+from vgfserve.gpu.device import Scope, temporary
+from vgfserve.gpu.memory import Need, Span, allocate_spans
+from vgfserve.gpu.pipelines import (
+    Pipeline,
+    Shader,
+    create_compute_pipeline,
+    create_descriptor_sets,
+    create_layout,
+)
+from vgfserve.gpu.transfer import upload
+from vgfserve.runtime._executables import Executable
+from vgfserve.runtime._plan import Step
+from vgfserve.runtime._resources import Resource
+from vgfserve.runtime._stages import Setting, Workshop
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+Reserve = Callable[[Scope, int], None]
+
+_MAX_BUILD_THREADS = 16
+
+
+class _Shared(Generic[Key, Value]):
+    """Finds what some scope still keeps alive, without keeping it alive itself."""
+
+    def __init__(self) -> None:
+        self._entries: dict[Key, tuple[Scope, Value]] = {}
+
+    def take(self, key: Key, holder: Scope) -> Value | None:
+        entry = self._entries.get(key)
+        return entry[1] if entry and holder.hold(entry[0]) else None
+
+    def add(self, key: Key, owner: Scope, value: Value) -> None:
+        self._entries[key] = owner, value
+        owner.defer(partial(self._entries.pop, key, None))
+
+
+class Weights:
+    """Constants in device memory, each stored once however many programs use it."""
+
+    def __init__(self, reserve: Reserve) -> None:
+        self._reserve = reserve
+        self._spans = _Shared[str, Span]()
+
+    def load(self, holder: Scope, contents: Mapping[str, bytes | memoryview]) -> dict[str, Span]:
+        """The span for each digest, kept for as long as `holder`."""
+        spans = {digest: span for digest in contents if (span := self._spans.take(digest, holder))}
+        if missing := {digest: data for digest, data in contents.items() if digest not in spans}:
+            with temporary(holder.device) as block:
+                self._reserve(block, sum(len(data) for data in missing.values()))
+                added = allocate_spans(block, [Need(len(data)) for data in missing.values()])
+                upload(holder.device, list(zip(added, missing.values(), strict=True)))
+                holder.hold(block)
+                for digest, span in zip(missing, added, strict=True):
+                    self._spans.add(digest, block, span)
+                    spans[digest] = span
+        return spans
+
+
+class Kernels:
+    """Pipelines, each built once however many programs use its kernel."""
+
+    def __init__(self) -> None:
+        self._pipelines = _Shared[Kernel, Pipeline]()
+
+    def build(self, workshop: Workshop, kernels: Sequence[Kernel]) -> list[Pipeline]:
+        distinct = list(dict.fromkeys(kernels))
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_BUILD_THREADS), "vgf-pipeline") as pool:
+            built = dict(zip(distinct, pool.map(partial(self._build, workshop), distinct), strict=True))
+        return [built[kernel] for kernel in kernels]
+
+    def _build(self, workshop: Workshop, kernel: Kernel) -> Pipeline:
+        if pipeline := self._pipelines.take(kernel, workshop.scope):
+            return pipeline
+        workshop.budget.check_time()
+        with temporary(workshop.scope.device) as scope:
+            buffers = {
+                (0, binding): vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER for binding in range(kernel.binding_count)
+            }
+            shader = Shader(kernel.spirv, subgroup_size=kernel.subgroup_size)
+            pipeline = create_compute_pipeline(scope, create_layout(scope, buffers), shader, workshop.cache)
+            workshop.scope.hold(scope)
+            self._pipelines.add(kernel, scope, pipeline)
+        return pipeline
+
+
+class ProgramStage:
+    def __init__(
+        self,
+        executable: Executable,
+        inputs: Sequence[Resource],
+        outputs: Sequence[Resource],
+        program: Program,
+        weights: Weights,
+        kernels: Kernels,
+    ) -> None:
+        self.executable = executable
+        self.reads = inputs
+        self.writes = outputs
+        self.program = program
+        self.scratch_sizes: Sequence[int] = program.scratch_sizes
+        self.steps: Sequence[Step] = [
+            Step(executable.index, each.name, each.path, each.detail, each.operators, each.grid, each.barrier)
+            for each in program.dispatches
+        ]
+        self._weights = weights
+        self._kernels = kernels
+
+    def build(self, workshop: Workshop) -> None:
+        constants = self.program.constants
+        spans = self._weights.load(workshop.scope, {constant.digest: constant.data for constant in constants})
+        self._constants = [spans[constant.digest] for constant in constants]
+        self.program = replace(self.program, constants=())  # the device has them now
+        self._pipelines = self._kernels.build(workshop, self.program.kernels)
+
+    def launches(self, setting: Setting) -> list[Launch]:
+        spaces = {
+            Space.INPUT: [setting.places[resource] for resource in self.reads],
+            Space.OUTPUT: [setting.places[resource] for resource in self.writes],
+            Space.CONSTANT: list(self._constants),
+            Space.SCRATCH: list(setting.scratch),
+        }
+
+        def span_of(binding: Binding) -> Span:
+            whole = spaces[binding.space][binding.index]
+            assert isinstance(whole, Span)
+            assert binding.offset + binding.size <= whole.size, f"{binding} overruns {whole.size} bytes"
+            return whole.part(binding.offset, binding.size)
+
+        dispatches = self.program.dispatches
+        wanted = [
+            (
+                self._pipelines[each.kernel].layout,
+                {(0, at): span_of(bound) for at, bound in enumerate(each.bindings)},
+            )
+            for each in dispatches
+        ]
+        return [
+            Launch(self._pipelines[each.kernel], sets, each.grid, each.barrier)
+            for each, sets in zip(dispatches, create_descriptor_sets(setting.scope, wanted), strict=True)
+        ]

@@ -1,0 +1,187 @@
+"""The workload's own compute shaders, on either back end.
+
+A driver may crash on a pipeline that breaks Vulkan's rules, so what the shader asks for is checked first.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from vgfserve.gpu.commands import Launch
+from vgfserve.gpu.device import Device
+from vgfserve.gpu.features import missing_feature
+from vgfserve.gpu.pipelines import (
+    Shader,
+    Slot,
+    create_compute_pipeline,
+    create_descriptor_sets,
+    create_layout,
+)
+from vgfserve.runtime._errors import InvalidWorkloadError, UnsupportedError
+from vgfserve.runtime._executables import Executable, ModuleImplementation, specialization_of, spirv_of
+from vgfserve.runtime._options import RobustAccess, Robustness
+from vgfserve.runtime._plan import Step
+from vgfserve.runtime._resources import Resource, ResourceKind, buffer_size
+from vgfserve.runtime._stages import Setting, Shapes, Workshop, check_slots, slots_of
+from vgfserve.spirv.glslang import compile_shader
+from vgfserve.spirv.reflection import ShaderInterface, reflect
+from vgfserve.spirv.tensors import TensorLayout, rewrite_tensors
+from vgfserve.vgf import DescriptorType, Language
+
+
+class ShaderStage:
+    def __init__(
+        self,
+        device: Device,
+        executable: Executable,
+        implementation: ModuleImplementation,
+        shapes: Shapes,
+        *,
+        native_tensors: bool,
+    ) -> None:
+        self.executable = executable
+        self._specialization = specialization_of(implementation)
+        entry_point = executable.module.entry_point
+        if implementation.language is Language.SPIRV:
+            spirv = spirv_of(implementation)
+        else:
+            spirv = compile_shader(
+                implementation.code, implementation.language, entry_point, defines=implementation.defines
+            )
+        interface = reflect(spirv, entry_point)
+        self._slots = _used_slots(executable, interface, native_tensors)
+        written = {(binding.set, binding.binding) for binding in interface.bindings if binding.writes}
+        self.reads: Sequence[Resource] = list(self._slots.values())
+        self.writes: Sequence[Resource] = [self._slots[slot] for slot in sorted(written)]
+        self.scratch_sizes: Sequence[int] = ()
+        self.steps: Sequence[Step] = [
+            Step(
+                executable.index,
+                executable.name,
+                "shader",
+                executable.module.name,
+                (),
+                executable.dispatch,
+                False,
+            )
+        ]
+        if interface.uses_tensors and not native_tensors:
+            layouts = {
+                slot: TensorLayout(shapes[resource] or (1,), resource.dtype, resource.strides)
+                for slot, resource in self._slots.items()
+                if resource.kind is ResourceKind.TENSOR
+            }
+            spirv = rewrite_tensors(spirv, entry_point, layouts)
+            interface = reflect(spirv, entry_point)
+        self._spirv = spirv
+        self._types = {(each.set, each.binding): int(each.descriptor_type) for each in interface.bindings}
+        self._slots = {slot: self._slots[slot] for slot in self._types}
+        _check_device(device, executable, interface, spirv)
+        _check_bindings(device, executable, self._slots, self._types, shapes)
+
+    def build(self, workshop: Workshop) -> None:
+        scope, executable = workshop.scope, self.executable
+        robustness = workshop.options.robustness
+        if "pipelineRobustness" in scope.device.features:
+            robustness = robustness or Robustness(RobustAccess.ROBUST)
+        shader = Shader(
+            self._spirv,
+            executable.module.entry_point,
+            self._specialization,
+            robustness=(int(robustness.buffers), int(robustness.images)) if robustness else None,
+        )
+        layout = create_layout(scope, self._types, range(executable.push_constant_size))
+        self._pipeline = create_compute_pipeline(scope, layout, shader, workshop.cache)
+
+    def launches(self, setting: Setting) -> list[Launch]:
+        contents = {slot: setting.places[resource] for slot, resource in self._slots.items()}
+        [sets] = create_descriptor_sets(setting.scope, [(self._pipeline.layout, contents)])
+        return [Launch(self._pipeline, sets, self.executable.dispatch)]
+
+
+def _used_slots(
+    executable: Executable, interface: ShaderInterface, native_tensors: bool
+) -> dict[Slot, Resource]:
+    declared = slots_of(executable)
+    used = {}
+    for binding in interface.bindings:
+        slot, wanted = (binding.set, binding.binding), binding.descriptor_type
+        usage = f"{executable} uses set {binding.set}, binding {binding.binding}"
+        if slot not in declared:
+            raise InvalidWorkloadError(f"{usage}, where the workload has no resource")
+        if binding.count != 1:
+            raise InvalidWorkloadError(f"{usage} as an array, but the workload has one resource there")
+        resource = used[slot] = declared[slot]
+        # Arm's converter declares tensors for shaders that read buffers; here a tensor is one.
+        as_buffer = wanted is DescriptorType.STORAGE_BUFFER and resource.kind is ResourceKind.TENSOR
+        if wanted is not resource.descriptor_type and not (as_buffer and not native_tensors):
+            raise InvalidWorkloadError(
+                f"{usage} as a {wanted.name}, but {resource.name} is a {resource.descriptor_type.name}"
+            )
+    if interface.push_constant_size > executable.push_constant_size:
+        raise InvalidWorkloadError(
+            f"{executable} reads {interface.push_constant_size} bytes of push constants, "
+            f"but the workload declares {executable.push_constant_size}"
+        )
+    return used
+
+
+def _check_device(device: Device, executable: Executable, interface: ShaderInterface, spirv: bytes) -> None:
+    limits = device.physical.limits
+    grid, largest = list(executable.dispatch), list(limits.maxComputeWorkGroupCount)
+    if min(grid) < 1:
+        raise InvalidWorkloadError(
+            f"{executable} has the dispatch shape {grid}; each number must be at least 1"
+        )
+    if any(count > limit for count, limit in zip(grid, largest, strict=True)):
+        raise UnsupportedError(f"{executable} dispatches {grid} workgroups; the device's limit is {largest}")
+    size, widest = list(interface.local_size), list(limits.maxComputeWorkGroupSize)
+    too_wide = any(not 0 < count <= limit for count, limit in zip(size, widest, strict=False))
+    if too_wide or math.prod(size) > limits.maxComputeWorkGroupInvocations:
+        raise UnsupportedError(
+            f"{executable} has workgroups of {size}; the device's limits are {widest}, "
+            f"and {limits.maxComputeWorkGroupInvocations} invocations in all"
+        )
+    if executable.push_constant_size > limits.maxPushConstantsSize:
+        raise UnsupportedError(
+            f"{executable} has {executable.push_constant_size} bytes of push constants; "
+            f"the device's limit is {limits.maxPushConstantsSize}"
+        )
+    newest = (1, 6) if device.physical.version >= (1, 3) else (1, 5)
+    if (spirv[6], spirv[5]) > newest:
+        raise UnsupportedError(
+            f"{executable} is SPIR-V {spirv[6]}.{spirv[5]}; the device takes up to 1.{newest[1]}"
+        )
+    for capability in sorted(interface.capabilities):
+        if missing := missing_feature(capability, device.features):
+            raise UnsupportedError(f"{executable} needs {missing}, which this context does not have")
+
+
+def _check_bindings(
+    device: Device,
+    executable: Executable,
+    slots: Mapping[Slot, Resource],
+    types: Mapping[Slot, int],
+    shapes: Shapes,
+) -> None:
+    check_slots(device, executable)
+    limits = device.physical.limits
+    allowed: dict[int, int] = {
+        DescriptorType.STORAGE_BUFFER: limits.maxPerStageDescriptorStorageBuffers,
+        DescriptorType.STORAGE_IMAGE: limits.maxPerStageDescriptorStorageImages,
+        DescriptorType.SAMPLED_IMAGE: limits.maxPerStageDescriptorSampledImages,
+        DescriptorType.COMBINED_IMAGE_SAMPLER: limits.maxPerStageDescriptorSamplers,
+    }
+    for kind, count in Counter(types.values()).items():
+        if count > allowed.get(kind, math.inf):
+            name = DescriptorType(kind).name
+            raise UnsupportedError(
+                f"{executable} uses {count} of {name}; the device's limit is {allowed[kind]}"
+            )
+    for slot, resource in slots.items():
+        size = buffer_size(resource, shapes[resource])
+        if types[slot] == DescriptorType.STORAGE_BUFFER and size > limits.maxStorageBufferRange:
+            raise UnsupportedError(
+                f"{executable} binds {resource.name}, which is {size} bytes; "
+                f"the device's limit on one binding is {limits.maxStorageBufferRange}"
+            )

@@ -1,0 +1,220 @@
+"""The hot path: write into mapped memory, submit, wait, read from mapped memory."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from itertools import count
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from vgfserve.gpu.commands import Recorder
+from vgfserve.gpu.device import Queue, Scope
+from vgfserve.gpu.memory import Need, Span, allocate_spans
+from vgfserve.gpu.submission import Part, Stopwatch
+from vgfserve.runtime._errors import InvalidInputError, UnsupportedError, UsageError
+from vgfserve.runtime._execution import Execution
+from vgfserve.runtime._resources import Resource, as_array, describe, padded_strides
+from vgfserve.runtime._wiring import Wiring
+from vgfserve.runtime._workload import PushConstants, Workload, check_names
+
+Copies = Sequence[tuple[Span, Span]]
+
+# Below this, handing over between queues takes longer than the copy that it would hide.
+_COPY_ENGINE_BYTES = 1 << 20
+
+
+class _Job(NamedTuple):
+    push_constants: tuple[tuple[int, bytes], ...] = ()
+    feedback: tuple[tuple[str, str], ...] = ()
+    outputs: frozenset[str] | None = None
+    upload: bool = True
+
+
+class StagedExecution(Execution):
+    """An execution with its own device memory, and host arrays that it copies to and from.
+
+    `inputs` and `outputs` are arrays over mapped memory, each shaped (batch, *shape). Leave them alone while a
+    run is in flight. Rows never affect each other, so unused ones may hold anything.
+    """
+
+    def __init__(
+        self, scope: Scope, workload: Workload, wiring: Wiring, *, clears: bool, profile: bool
+    ) -> None:
+        """Use `Session.stage`."""
+        storage_of = workload._structure.storage_of
+        self._input_storages = {storage_of[resource]: resource for resource in workload.inputs}
+        if len(self._input_storages) < len(workload.inputs):
+            raise UnsupportedError("two inputs share their storage, so they cannot take different arrays")
+        plan = wiring.variant.plan
+        self.batch: int = plan.batch
+        self.device_bytes: int = plan.execution_bytes
+        sides = (*workload.inputs, *workload.outputs)
+        spans = allocate_spans(scope, [Need(wiring.size_of(resource)) for resource in sides], host=True)
+        for span in spans:
+            span.mapped[:] = 0
+        self._uploads = dict(zip(workload.inputs, spans, strict=False))
+        self._downloads = dict(zip(workload.outputs, spans[len(workload.inputs) :], strict=True))
+        self.inputs, self.outputs = _arrays(wiring, self._uploads), _arrays(wiring, self._downloads)
+        scope.defer(self.inputs.clear)
+        scope.defer(self.outputs.clear)
+        self._workload = workload
+        self._clears = clears
+        self._profile = profile
+        self._pushes = any(executable.push_constant_size for executable in workload.executables)
+        self._has_run = False
+        self._stopwatch = Stopwatch(scope, len(plan.steps) + 2 if profile else 2)
+        super().__init__(scope, wiring)
+        if not self._pushes:
+            self._record(_Job())
+
+    @property
+    def gpu_seconds(self) -> float:
+        """The device's time for the last run, without uploads and downloads. 0 if it has no timestamps."""
+        self._check_idle()
+        return sum(self._stopwatch.intervals())
+
+    @property
+    def step_seconds(self) -> tuple[float, ...]:
+        """The device's time for each of `plan.steps` in the last run."""
+        self._check_idle()
+        if not self._profile:
+            raise UsageError("steps are timed only in an execution staged with profile=True")
+        return tuple(self._stopwatch.intervals()[:-1])
+
+    def submit(
+        self,
+        push_constants: PushConstants | None = None,
+        feedback: Mapping[str, str] | None = None,
+        outputs: Collection[str] | None = None,
+        upload: bool = True,
+    ) -> None:
+        """Start a run. Commands are recorded once for each combination of arguments, and then replayed.
+
+        `feedback` maps inputs to the outputs of the previous run that they take, on the device. `outputs`
+        names those to download; the default is all. With `upload` off, inputs stay as they are on the device.
+        """
+        self._check_idle()
+        pushed = self._workload.check_push_constants(push_constants) if self._pushes or push_constants else {}
+        job = _Job(
+            tuple(pushed.items()),
+            tuple(feedback.items()) if feedback else (),
+            None if outputs is None else frozenset(outputs),
+            upload,
+        )
+        if not self._submitter.has(job):
+            self._record(job)
+        if feedback and not self._has_run:
+            raise UsageError("there is no earlier run to take feedback from; give every input the first time")
+        self._submitter.submit(job)
+        self._has_run = True
+
+    def run(
+        self,
+        push_constants: PushConstants | None = None,
+        feedback: Mapping[str, str] | None = None,
+        outputs: Collection[str] | None = None,
+        upload: bool = True,
+        timeout: float | None = None,
+    ) -> None:
+        """`submit`, then `wait`."""
+        self.submit(push_constants, feedback, outputs, upload)
+        self.wait(timeout)
+
+    def _record(self, job: _Job) -> None:
+        device, on_device = self._scope.device, self._wiring.bytes_of
+        check_names(job.outputs or (), self._workload.outputs, "output", complete=False)
+        fed = dict(job.feedback)
+        carried = self._feedback_copies(fed)
+        uploads = [
+            (span, on_device(resource))
+            for resource, span in self._uploads.items()
+            if job.upload and resource.name not in fed
+        ]
+        downloads = [
+            (on_device(resource), span)
+            for resource, span in self._downloads.items()
+            if job.outputs is None or resource.name in job.outputs
+        ]
+        # Large copies go to the copy engines, where they overlap other executions' kernels.
+        before, after = _on_engine(device.upload_queue, uploads), _on_engine(device.download_queue, downloads)
+        main = partial(
+            self._write,
+            dict(job.push_constants),
+            carried if before else [*carried, *uploads],
+            [] if after else downloads,
+        )
+        self._submitter.record(job, [*before, (device.queue, main), *after])
+
+    def _write(
+        self, push_constants: Mapping[int, bytes], uploads: Copies, downloads: Copies, recorder: Recorder
+    ) -> None:
+        # No barrier comes first: the host has waited for this execution's last run, and others share nothing.
+        for source, destination in uploads:
+            recorder.copy(source, destination)
+        recorder.finish_earlier()
+        if self._clears:
+            self._clear(recorder)
+        marks = count(1)
+
+        def mark() -> None:
+            self._stopwatch.mark(recorder, next(marks))
+
+        self._stopwatch.start(recorder)
+        self._wiring.record(recorder, push_constants, after_step=mark if self._profile else None)
+        mark()
+        if downloads:
+            recorder.finish_earlier()
+        self._stopwatch.publish(recorder)
+        _copy_for_host(downloads, recorder)
+
+    def _clear(self, recorder: Recorder) -> None:
+        """Whatever a shader reads but did not write must not be an earlier request's data."""
+        for storage, hub in self._wiring.hubs.items():
+            kept = (
+                self._wiring.size_of(self._input_storages[storage]) if storage in self._input_storages else 0
+            )
+            if size := (hub.size - kept) // 4 * 4:
+                recorder.zero(hub.part(kept, size))
+
+    def _feedback_copies(self, feedback: Mapping[str, str]) -> list[tuple[Span, Span]]:
+        workload, shapes = self._workload, self._wiring.variant.shapes
+        check_names(feedback, workload.inputs, "input", complete=False)
+        check_names(list(feedback.values()), workload.outputs, "output", complete=False)
+        outputs = {resource.name: resource for resource in workload.outputs}
+        copies = []
+        for target in workload.inputs:
+            if target.name in feedback:
+                source = outputs[feedback[target.name]]
+                given, wanted = (describe(each.dtype, shapes[each]) for each in (source, target))
+                if given != wanted or padded_strides(source, shapes[source]) != padded_strides(
+                    target, shapes[target]
+                ):
+                    raise InvalidInputError(
+                        f"output {source.name!r} is {given} and cannot be fed to input {target.name!r}, "
+                        f"which is {wanted}: their types, shapes and strides must be equal"
+                    )
+                sharer = self._input_storages.get(workload._structure.storage_of[source])
+                if sharer is None:
+                    copies.append((self._wiring.bytes_of(source), self._wiring.bytes_of(target)))
+                elif sharer is not target:
+                    raise UnsupportedError(
+                        f"output {source.name!r} shares its storage with input {sharer.name!r}, and can feed no other"
+                    )
+        return copies
+
+
+def _arrays(wiring: Wiring, spans: Mapping[Resource, Span]) -> dict[str, NDArray[Any]]:
+    shapes, batch = wiring.variant.shapes, wiring.variant.plan.batch
+    return {each.name: as_array(span.mapped, each, shapes[each], batch) for each, span in spans.items()}
+
+
+def _on_engine(queue: Queue | None, copies: Copies) -> list[Part]:
+    if queue is None or sum(source.size for source, _ in copies) < _COPY_ENGINE_BYTES:
+        return []
+    return [(queue, partial(_copy_for_host, copies))]
+
+
+def _copy_for_host(copies: Copies, recorder: Recorder) -> None:
+    for source, destination in copies:
+        recorder.copy(source, destination)
+    recorder.show_to_host()

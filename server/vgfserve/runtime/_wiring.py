@@ -1,0 +1,193 @@
+"""The memory of one execution, and the commands that run a variant on it.
+
+Each storage has a *hub*: its bytes, in a buffer. Buffers and linear tensors lie directly on the hub. Images,
+optimal tensors and the caller's objects *mirror* it, and are copied when another member has newer contents.
+So aliases work on any driver, whatever its memory layouts. A lone resource that the caller binds has no hub.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from vgfserve.gpu.api import vk
+from vgfserve.gpu.commands import Recorder
+from vgfserve.gpu.device import Scope
+from vgfserve.gpu.images import Image
+from vgfserve.gpu.memory import Need, Span, allocate_spans
+from vgfserve.gpu.pipelines import Bindable
+from vgfserve.gpu.tensors import Tensor
+from vgfserve.runtime._executables import Executable, ExecutableKind
+from vgfserve.runtime._places import (
+    Mirror,
+    create_place,
+    lay_over,
+    linear_tensor,
+    mirror_of,
+    row_texels,
+    with_sampler,
+)
+from vgfserve.runtime._resources import Resource, ResourceKind, Tiling, buffer_size
+from vgfserve.runtime._stages import Choices, Setting
+from vgfserve.runtime._structure import Storage
+from vgfserve.runtime._variants import Variant
+
+Hook = Callable[[Executable], object]
+
+
+class Wiring:
+    """`bound` has the caller's object for every public resource, or is empty when the hubs stand in for them."""
+
+    def __init__(
+        self, scope: Scope, variant: Variant, choices: Choices, bound: Mapping[Resource, Bindable]
+    ) -> None:
+        self.variant = variant
+        self._scope = scope
+        self._bound = bound
+        self._own_images: list[Image] = []
+        self._mirrors: dict[Resource, Mirror] = {}
+        self.hubs, laid_over = self._create_hubs()
+        apart = self._outputs_over_inputs()
+        places = {
+            member: self._place(member, storage, choices, laid_over.get(member), member in apart)
+            for storage in variant.structure.storages
+            for member in storage.members
+        }
+        # Scratch has buffers of its own, out of reach of a shader's robust but stray accesses.
+        setting = Setting(
+            scope, places, allocate_spans(scope, [Need(size) for size in variant.scratch_sizes])
+        )
+        self._launches = [stage.launches(setting) for stage in variant.stages]
+        self._statistics = setting.statistics
+
+    def statistics(self) -> dict[int, tuple[bytes, ...]]:
+        return {
+            index: tuple(each.mapped.tobytes() for each in held) for index, held in self._statistics.items()
+        }
+
+    def size_of(self, resource: Resource) -> int:
+        return buffer_size(resource, self.variant.shapes[resource], self.variant.plan.batch)
+
+    def bytes_of(self, resource: Resource) -> Span:
+        """The part of its hub that a resource covers."""
+        return self.hubs[self.variant.structure.storage_of[resource]].part(0, self.size_of(resource))
+
+    def record(
+        self,
+        recorder: Recorder,
+        push_constants: Mapping[int, bytes],
+        *,
+        before: Hook | None = None,
+        after: Hook | None = None,
+        after_step: Callable[[], None] | None = None,
+    ) -> None:
+        structure = self.variant.structure
+        tracker = _Tracker(recorder, structure.storage_of, self._mirrors)
+        for image in self._own_images:
+            recorder.make_general(image, vk.VK_IMAGE_LAYOUT_UNDEFINED)
+        for storage, constant in self.variant.constants.items():
+            recorder.finish_earlier()
+            recorder.copy(constant, self.hubs[storage])  # afresh each run, since a shader could write to it
+        tracker.filled.update(self.variant.constants if self._bound else self.hubs)
+        if self._bound:
+            tracker.note_written(structure.inputs)
+        for stage, launches in zip(self.variant.stages, self._launches, strict=True):
+            tracker.refresh((*stage.reads, *stage.writes))
+            recorder.finish_earlier()
+            if before:
+                before(stage.executable)
+            for launch in launches:
+                recorder.launch(launch, push_constants.get(stage.executable.index, b""))
+                if after_step:
+                    after_step()
+            if after:
+                after(stage.executable)
+            tracker.note_written(stage.writes)
+        (tracker.refresh if self._bound else tracker.flush)(structure.outputs)
+
+    def _create_hubs(self) -> tuple[dict[Storage, Span], dict[Resource, Tensor]]:
+        variant = self.variant
+        needs = {}
+        tensors = {}
+        for storage, size in variant.storage_sizes.items():
+            if len(storage.members) == 1 and storage.members[0] in self._bound:
+                continue
+            needs[storage] = Need(size)
+            for member in storage.members:
+                if member.kind is ResourceKind.TENSOR and variant.native_tensors:
+                    tensors[member] = linear_tensor(self._scope, member, variant.shapes[member])
+                    needs[storage] |= tensors[member].need
+                elif texels := row_texels(member, *storage.members):
+                    height, _, channels = member.shape[-3:]
+                    needs[storage] |= Need(height * texels * channels * member.dtype.itemsize)
+        hubs = dict(zip(needs, allocate_spans(self._scope, list(needs.values())), strict=True))
+        storage_of = variant.structure.storage_of
+        return hubs, {
+            member: lay_over(tensor, hubs[storage_of[member]]) for member, tensor in tensors.items()
+        }
+
+    def _outputs_over_inputs(self) -> set[Resource]:
+        """A graph's kernels write while others still read, so it cannot work in place."""
+        storage_of = self.variant.structure.storage_of
+        return {
+            output
+            for stage in self.variant.stages
+            if stage.executable.kind is ExecutableKind.GRAPH
+            for output in stage.writes
+            if any(storage_of[resource] is storage_of[output] for resource in stage.reads)
+        }
+
+    def _place(
+        self, resource: Resource, storage: Storage, choices: Choices, laid_over: Tensor | None, apart: bool
+    ) -> Bindable:
+        place = self._bound.get(resource)
+        if place is None:
+            is_image = resource.kind is ResourceKind.IMAGE
+            tiling = Tiling.OPTIMAL if is_image else choices.tensor_tiling(storage)
+            if not (apart or is_image or (laid_over and tiling is Tiling.OPTIMAL)):
+                return laid_over or self.bytes_of(resource)
+            shape = self.variant.shapes[resource]
+            place, _ = create_place(
+                self._scope, resource, shape, tiling, native_tensors=self.variant.native_tensors
+            )
+            if isinstance(place, Image):
+                self._own_images.append(place)
+        if hub := self.hubs.get(storage):
+            self._mirrors[resource] = mirror_of(place, hub, laid_over, row_texels(resource, *storage.members))
+        return with_sampler(self._scope, resource, place) if isinstance(place, Image) else place
+
+
+class _Tracker:
+    """Knows, while commands are recorded, where each storage's newest contents are."""
+
+    def __init__(
+        self, recorder: Recorder, storage_of: Mapping[Resource, Storage], mirrors: Mapping[Resource, Mirror]
+    ) -> None:
+        self.filled: set[Storage] = set()
+        self._recorder = recorder
+        self._storage_of = storage_of
+        self._mirrors = mirrors
+        self._current: set[Resource] = set()
+        self._ahead_of_hub: dict[Storage, Mirror] = {}
+
+    def note_written(self, resources: Iterable[Resource]) -> None:
+        for resource in resources:
+            storage = self._storage_of[resource]
+            self.filled.add(storage)
+            self._current = self._current.difference(storage.members) | {resource}
+            if resource in self._mirrors:
+                self._ahead_of_hub[storage] = self._mirrors[resource]
+
+    def flush(self, resources: Iterable[Resource]) -> None:
+        """Bring the hubs of these resources up to date."""
+        for resource in resources:
+            if mirror := self._ahead_of_hub.pop(self._storage_of[resource], None):
+                self._recorder.finish_earlier()
+                mirror.store(self._recorder)
+
+    def refresh(self, resources: Iterable[Resource]) -> None:
+        """Bring these resources themselves up to date."""
+        for resource in resources:
+            if resource not in self._current:
+                self.flush([resource])
+                if resource in self._mirrors and self._storage_of[resource] in self.filled:
+                    self._recorder.finish_earlier()
+                    self._mirrors[resource].load(self._recorder)
+                self._current.add(resource)

@@ -1,0 +1,157 @@
+"""A workload's metadata, and the checks of a request against it."""
+
+import mmap
+import os
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Protocol, Self, TypeVar
+
+import numpy as np
+
+from vgfserve import vgf
+from vgfserve.runtime._descriptions import GraphConstant, ResourceDescription, describe_one
+from vgfserve.runtime._errors import InvalidInputError, UsageError, WorkloadError, translating
+from vgfserve.runtime._executables import Executable, ExecutableKind, Module, ModuleImplementation
+from vgfserve.runtime._resources import Resource, Shape, describe, fits
+from vgfserve.runtime._structure import Structure
+
+Payload = bytes | bytearray | memoryview
+PushConstants = Mapping[str, Payload] | Mapping[int, Payload] | Mapping[str | int, Payload]
+Named = TypeVar("Named", Resource, Executable, Module)
+
+
+class Typed(Protocol):
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def shape(self) -> Shape: ...
+
+
+class Workload:
+    """What to run. It touches no device and never changes, so any number of threads and contexts may share it."""
+
+    def __init__(self, structure: Structure) -> None:
+        """Use one of the `from_` methods."""
+        self._structure = structure
+        self.resources: tuple[Resource, ...] = structure.public
+        self.inputs: tuple[Resource, ...] = structure.inputs
+        self.outputs: tuple[Resource, ...] = structure.outputs
+        self.executables: tuple[Executable, ...] = structure.executables
+        self.modules: tuple[Module, ...] = structure.modules
+        self.placeholder_modules = tuple(module for module in self.modules if module.is_placeholder)
+        self.graph_only = all(executable.kind is ExecutableKind.GRAPH for executable in self.executables)
+        self.dynamic = any(-1 in resource.shape for resource in self.inputs)
+
+    @classmethod
+    def from_vgf(cls, source: str | os.PathLike[str] | Payload | mmap.mmap) -> Self:
+        """From a VGF, or an ExecuTorch program that is one VGF. Memory is borrowed, and must not change."""
+        with translating():
+            return cls(Structure(vgf.read_vgf(source)))
+
+    @classmethod
+    def from_compute_shader(
+        cls,
+        module: ModuleImplementation | None,
+        resources: Sequence[ResourceDescription],
+        dispatch: Sequence[int],
+        *,
+        name: str = "shader",
+        entry_point: str = "main",
+        push_constant_ranges: Sequence[vgf.PushConstantRange] = (),
+    ) -> Self:
+        """One dispatch of one shader. With no `module`, it is a placeholder for a session to bind."""
+        entry = vgf.Module(vgf.ModuleKind.COMPUTE, name, entry_point)
+        return cls(describe_one(entry, module, resources, (), dispatch, push_constant_ranges))
+
+    @classmethod
+    def from_data_graph(
+        cls,
+        module: ModuleImplementation | None,
+        resources: Sequence[ResourceDescription],
+        constants: Sequence[GraphConstant] = (),
+        *,
+        name: str = "graph",
+        entry_point: str = "main",
+    ) -> Self:
+        """One graph. With no `module`, a session must bind a module or a binary."""
+        return cls(
+            describe_one(vgf.Module(vgf.ModuleKind.GRAPH, name, entry_point), module, resources, constants)
+        )
+
+    def resource(self, key: Resource | str | int) -> Resource:
+        """A public resource, by name or index."""
+        return _find(self.resources, key, "public resource", UsageError)
+
+    def executable(self, key: Executable | str | int) -> Executable:
+        return _find(self.executables, key, "executable", UsageError)
+
+    def placeholder_module(self, key: Module | str | int) -> Module:
+        """By name, or by position in `placeholder_modules`."""
+        return _find(self.placeholder_modules, key, "placeholder module", InvalidInputError)
+
+    def check_inputs(self, inputs: Mapping[str, Typed]) -> tuple[int | None, dict[str, Shape]]:
+        """The length of the request's extra leading axis, if it has one, and each input's shape without it."""
+        check_names(inputs, self.inputs, "input", complete=True)
+        leading: dict[str, int | None] = {}
+        shapes = {}
+        for resource in self.inputs:
+            given = inputs[resource.name]
+            shape = tuple(given.shape)
+            rows = shape[0] if len(shape) > len(resource.shape) else None
+            own = shape if rows is None else shape[1:]
+            if rows == 0 or not fits(own, resource.shape) or given.dtype.newbyteorder("=") != resource.dtype:
+                raise InvalidInputError(
+                    f"input {resource.name!r} is {describe(given.dtype, shape)}; expected "
+                    f"{describe(resource.dtype, resource.shape)}, or a batch of those along a leading axis"
+                )
+            leading[resource.name], shapes[resource.name] = rows, own
+        if len(set(leading.values())) > 1:
+            found = ", ".join(f"{name!r} has {rows or 'none'}" for name, rows in leading.items())
+            raise InvalidInputError(f"a batch needs a leading axis of one length on every input, but {found}")
+        return next(iter(leading.values()), None), shapes
+
+    def check_push_constants(self, payloads: PushConstants | None) -> dict[int, bytes]:
+        """The payloads by executable index, once every executable has one of the size that it needs."""
+        found: dict[int, bytes] = {}
+        for key, payload in (payloads or {}).items():
+            executable = _find(self.executables, key, "executable", InvalidInputError)
+            if executable.index in found:
+                raise InvalidInputError(f"push constants for {executable} are given twice")
+            found[executable.index] = bytes(payload)
+        for executable in self.executables:
+            check_payload(executable, found.get(executable.index, b""))
+        return {index: payload for index, payload in found.items() if payload}
+
+
+def check_payload(executable: Executable, payload: bytes) -> None:
+    if len(payload) != executable.push_constant_size:
+        raise InvalidInputError(
+            f"{executable} takes {executable.push_constant_size} bytes of push constants, counting from "
+            f"offset 0, but was given {len(payload)}"
+        )
+
+
+def check_names(names: Collection[str], resources: Sequence[Resource], side: str, *, complete: bool) -> None:
+    expected = [resource.name for resource in resources]
+    faults = [f"there is no {side} {name!r}" for name in names if name not in expected]
+    if complete:
+        faults += [f"{side} {name!r} is missing" for name in expected if name not in names]
+    if faults:
+        listed = ", ".join(f"{each.name!r} {describe(each.dtype, each.shape)}" for each in resources)
+        raise InvalidInputError(f"{faults[0]}; expected {listed or 'none'}")
+
+
+def _find(items: Sequence[Named], key: Named | str | int, what: str, error: type[WorkloadError]) -> Named:
+    if isinstance(key, str):
+        matches = [item for item in items if item.name == key]
+    elif isinstance(key, int):
+        matches = list(items[key : key + 1]) if key >= 0 else []
+    elif key in items:
+        return key
+    else:
+        raise UsageError(f"{key.name!r} is not one of this workload's {what}s")
+    if len(matches) > 1:
+        raise error(f"{len(matches)} {what}s are named {key!r}; give an index instead")
+    if not matches:
+        names = ", ".join(repr(item.name) for item in items)
+        raise error(f"there is no {what} {key!r}; the workload has {names or 'none'}")
+    return matches[0]
