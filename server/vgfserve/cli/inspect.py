@@ -7,9 +7,11 @@ import typer
 
 from vgfserve.vgf import read_vgf
 
-from .display import print_json
+from .display import console, print_json
 from .inspect_file import file_as_json, print_file
 from .options import DeviceOption, JsonOption, ModulesOption, parse_modules
+
+_UNWRAPPED = 1000  # a row stays on one line, so that it can be searched for
 
 
 def inspect(
@@ -34,6 +36,7 @@ def inspect(
         from .inspect_plan import make_plan, parse_shapes, print_plan
 
         report["plan"] = make_plan(file, device, batch, parse_shapes(shapes), parse_modules(modules))
+    console.width = _UNWRAPPED
     if as_json:
         print_json(report)
     elif plan:

@@ -178,9 +178,8 @@ def _resource_row(index: int, resource: Resource, endpoint: Endpoint | None) -> 
     if resource.alias_group is not None:
         notes.append(f"alias group {resource.alias_group}")
     if resource.sampler:
-        notes.append(
-            f"{_FILTERS[resource.sampler.mag_filter]} {_ADDRESS_MODES[resource.sampler.address_mode_u]}".lower()
-        )
+        names = _FILTERS[resource.sampler.mag_filter], _ADDRESS_MODES[resource.sampler.address_mode_u]
+        notes.append(f"sampler {', '.join(names).lower()}")
     kind = "" if resource.descriptor_type is None else resource.descriptor_type.name
     return (
         index,
