@@ -68,12 +68,13 @@ class Inference:
             finally:
                 pending.put_nowait(None)
 
-        with self._service.stream_slot():
+        with self._service.stream_slot(on_drain=lambda: pending.put_nowait(None)):
             reader = asyncio.create_task(read())
             try:
                 while (entry := await pending.get()) is not None:
                     await context.write(await _stream_response(*entry, errors_abort=errors_abort))
                     window.release()
+                self._service.check_running()
                 await reader
             finally:
                 _abandon(reader)

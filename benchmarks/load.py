@@ -1,0 +1,280 @@
+"""Measure serving over loopback gRPC on one case folder.
+
+    python benchmarks/load.py CASE [--device gpu] [--json results.json]
+
+A case folder holds model.vgf, input_<i>.npy, expected_<i>.npy and case.json, which names the "inputs" and
+"outputs" and may give "rtol" and "atol". This starts its own servers, checks the outputs on every route
+before timing it, and takes about 40 seconds. Client processes share the machine with the server.
+"""
+
+import argparse
+import asyncio
+import functools
+import json
+import multiprocessing
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from multiprocessing.shared_memory import SharedMemory
+from pathlib import Path
+from typing import Any
+
+import grpc
+import numpy as np
+import uvloop
+
+from vgfclient import Client, Model
+from vgfserve.cli.arrays import load_arrays
+from vgfserve.cli.bench_engine import measure_engine
+from vgfserve.cli.bench_server import Load, in_processes
+from vgfserve.cli.latency import percentiles_ms
+from vgfserve.cli.local_server import local_server
+from vgfserve.cli.remote import Remote
+from vgfserve.rpc.kserve._generated import inference_pb2 as kserve
+from vgfserve.rpc.kserve.tensors import DATATYPES
+from vgfserve.runtime import Context, Workload
+
+NAME = "benchmark"
+KSERVE = "/inference.GRPCInferenceService"
+
+
+@dataclass(frozen=True)
+class Case:
+    file: Path
+    input_files: list[str]
+    inputs: dict[str, np.ndarray]
+    expected: dict[str, np.ndarray]
+    rtol: float
+    atol: float
+
+    @classmethod
+    def load(cls, folder: Path) -> "Case":
+        facts = json.loads((folder / "case.json").read_text())
+        workload = Workload.from_vgf(folder / "model.vgf")
+        inputs = [f"{name}={folder}/input_{i}.npy" for i, name in enumerate(facts["inputs"])]
+        expected = [f"{name}={folder}/expected_{i}.npy" for i, name in enumerate(facts["outputs"])]
+        arrays = load_arrays(inputs, workload.inputs), load_arrays(expected, workload.outputs)
+        return cls(folder / "model.vgf", inputs, *arrays, facts.get("rtol", 0), facts.get("atol", 0))
+
+    def batch(self, rows: int) -> dict[str, np.ndarray]:
+        return {name: np.stack([array] * rows) for name, array in self.inputs.items()}
+
+    def check(self, outputs: dict[str, np.ndarray]) -> None:
+        """Every row of a batch is compared."""
+        for name, expected in self.expected.items():
+            got = outputs[name].astype(np.float64)
+            if not np.allclose(got, expected.astype(np.float64), self.rtol, self.atol, equal_nan=True):
+                raise RuntimeError(f"output {name!r} is wrong")
+
+
+def first_answer(client: Client, case: Case) -> tuple[Model, float]:
+    start = time.perf_counter()
+    model = client.upload(case.file, NAME)
+    outputs = client.run(model, case.inputs)
+    seconds = time.perf_counter() - start
+    case.check(outputs)
+    return model, round(seconds, 3)
+
+
+def one_client(client: Client, case: Case, seconds: float) -> dict[str, Any]:
+    """The blocking client, one `run` after another."""
+    latencies, in_server = [], []
+    counted_from = time.perf_counter() + seconds / 5
+    while (start := time.perf_counter()) < counted_from + seconds or not latencies:
+        outputs = client.run(NAME, case.inputs)
+        if start >= counted_from:
+            latencies.append(time.perf_counter() - start)
+            in_server.append(outputs.timings.total_seconds)
+    case.check(outputs)
+    return {"latency_ms": percentiles_ms(latencies), "in_server_ms": percentiles_ms(in_server)}
+
+
+async def stream_load(address: str, method: str, messages: list[bytes], seconds: float) -> tuple[float, set]:
+    """Keep each message in flight on one stream. Returns the responses a second, and all distinct ones."""
+    async with grpc.aio.insecure_channel(address) as channel:
+        call = channel.stream_stream(method)()
+        answered: asyncio.Queue[bytes] = asyncio.Queue()
+        for message in messages:
+            answered.put_nowait(message)
+
+        async def write() -> None:
+            while True:
+                await call.write(await answered.get())
+
+        writer = asyncio.create_task(write())
+        counted_from, count, total, responses = time.perf_counter() + seconds / 5, 0, 0, set()
+        while time.perf_counter() < counted_from + seconds or total < len(messages):
+            responses.add(await call.read())
+            answered.put_nowait(messages[total % len(messages)])
+            total += 1
+            count += counted_from <= time.perf_counter() < counted_from + seconds
+        writer.cancel()
+        call.cancel()
+    return count / seconds, responses
+
+
+def serve_echo(port: Any, reply: bytes) -> None:
+    async def answer(requests: Any, context: Any) -> None:
+        while await context.read() is not grpc.aio.EOF:
+            await context.write(reply)
+
+    async def serve() -> None:
+        server = grpc.aio.server(options=[("grpc.max_receive_message_length", -1)])
+        methods = {"Echo": grpc.stream_stream_rpc_method_handler(answer)}
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("echo", methods)])
+        bound = server.add_insecure_port("127.0.0.1:0")
+        await server.start()
+        port.put(bound)
+        await server.wait_for_termination(timeout=300)
+
+    uvloop.run(serve())
+
+
+def echo(case: Case, processes: int, in_flight: int, seconds: float) -> dict[str, Any]:
+    """The transport's ceiling: a server that answers a request's bytes with a response's, unparsed."""
+    request, reply = (bytes(sum(a.nbytes for a in side.values())) for side in (case.inputs, case.expected))
+    context = multiprocessing.get_context("spawn")
+    port = context.Queue()
+    server = context.Process(target=serve_echo, args=(port, reply), daemon=True)
+    server.start()
+    try:
+        address = f"127.0.0.1:{port.get(timeout=60)}"
+        work = functools.partial(stream_load, address, "/echo/Echo", seconds=seconds)
+        results = in_processes(work, [[request] * in_flight] * processes)
+    finally:
+        server.kill()
+        server.join()
+    return {"requests_per_second": round(sum(rate for rate, _ in results), 1)}
+
+
+def place(tensors: Any, arrays: dict[str, np.ndarray], region: str, offset: int) -> dict[str, int]:
+    """Add a tensor for each array, laid out in the region from `offset`. Returns where each starts."""
+    offsets = {}
+    for name, array in arrays.items():
+        parameters = tensors.add(name=name).parameters
+        parameters["shared_memory_region"].string_param = region
+        parameters["shared_memory_offset"].int64_param = offsets[name] = offset
+        parameters["shared_memory_byte_size"].int64_param = array.nbytes
+        offset += array.nbytes
+    return offsets
+
+
+@contextmanager
+def registered_memory(address: str, size: int) -> Iterator[SharedMemory]:
+    memory = SharedMemory(create=True, size=size)
+    try:
+        with grpc.insecure_channel(address) as channel:
+            request = kserve.SystemSharedMemoryRegisterRequest(
+                name=memory.name, key=memory.name, byte_size=size
+            )
+            channel.unary_unary(f"{KSERVE}/SystemSharedMemoryRegister")(request.SerializeToString())
+        yield memory
+    finally:
+        memory.close()
+        memory.unlink()
+
+
+def shared_memory(address: str, case: Case, rows: int, in_flight: int, seconds: float) -> dict[str, Any]:
+    """KServe streaming, each request in flight with its own part of the region. Inputs are written once."""
+    inputs = case.batch(rows)
+    outputs = {name: np.stack([array] * rows) for name, array in case.expected.items()}
+    input_bytes, output_bytes = (sum(a.nbytes for a in side.values()) for side in (inputs, outputs))
+    with registered_memory(address, (input_bytes + output_bytes) * in_flight) as memory:
+        messages, results = [], []
+        for start in range(0, memory.size, input_bytes + output_bytes):
+            request = kserve.ModelInferRequest(model_name=NAME)
+            offsets = place(request.inputs, inputs, memory.name, start)
+            for tensor, array in zip(request.inputs, inputs.values(), strict=True):
+                tensor.datatype, tensor.shape[:] = DATATYPES[array.dtype], array.shape
+                np.ndarray(array.shape, array.dtype, memory.buf, offsets[tensor.name])[...] = array
+            results.append(place(request.outputs, outputs, memory.name, start + input_bytes))
+            messages.append(request.SerializeToString())
+        rate, responses = uvloop.run(stream_load(address, f"{KSERVE}/ModelStreamInfer", messages, seconds))
+        for response in map(kserve.ModelStreamInferResponse.FromString, responses):
+            if response.error_message:
+                raise RuntimeError(response.error_message)
+        written = bytes(memory.buf)
+    for offsets in results:
+        case.check(
+            {name: np.ndarray(a.shape, a.dtype, written, offsets[name]) for name, a in outputs.items()}
+        )
+    return {"batch": rows, "in_flight": in_flight, "rows_per_second": round(rate * rows, 1)}
+
+
+def measure(
+    folder: Path,
+    device: str = "auto",
+    seconds: float = 3,
+    processes: int = 8,
+    in_flight: int = 8,
+    rows: int = 16,
+) -> dict[str, Any]:
+    """Every serving figure, as JSON data."""
+    case = Case.load(folder)
+    report: dict[str, Any] = {"case": folder.name, "cores": len(os.sched_getaffinity(0))}
+    with tempfile.TemporaryDirectory() as scratch:
+        options = ("--device", device, "--cache-dir", f"{scratch}/cache", "--shared-memory")
+        # Drivers keep shader caches of their own, which would make the cold start a warm one.
+        cold = {"__GL_SHADER_DISK_CACHE_PATH": scratch, "MESA_SHADER_CACHE_DIR": scratch}
+
+        def load(inputs: dict[str, np.ndarray], batch: int, depth: int) -> dict[str, Any]:
+            case.check(client.run(NAME, inputs))
+            plan = Load(Remote(address), NAME, inputs, {}, batch, processes, depth, seconds, seconds / 3)
+            return plan.measure(processes)
+
+        with local_server(*options, environment=cold) as address, Client(address) as client:
+            report["device"] = client.server_info().device.name
+            report["first_answer_cold_seconds"] = first_answer(client, case)[1]
+            report["one_client"] = one_client(client, case, seconds)
+            report["streaming"] = load(case.inputs, 1, in_flight)
+            report["client_batches"] = load(case.batch(rows), rows, 2)
+            report["shared_memory"] = shared_memory(address, case, 2 * rows, in_flight, seconds)
+        with local_server(*options, environment=cold) as address, Client(address) as client:
+            report["first_answer_warm_seconds"] = first_answer(client, case)[1]
+        with Context.create(device, cache_dir=f"{scratch}/cache") as context:
+            timed = measure_engine(
+                context, case.file, case.input_files, {}, {}, batch=1, duration=1, profile=False
+            )
+    report["engine_ms"] = timed["engine_ms"]
+    report["echo"] = echo(case, processes, in_flight, seconds)
+    return report
+
+
+def summary(report: dict[str, Any]) -> str:
+    median, engine = report["one_client"]["latency_ms"]["p50"], report["engine_ms"]["p50"]
+    streaming, ceiling = (report[key]["requests_per_second"] for key in ("streaming", "echo"))
+    batches, shared = report["client_batches"], report["shared_memory"]
+    cold, warm = report["first_answer_cold_seconds"], report["first_answer_warm_seconds"]
+    lines = {
+        "One client, median": f"{median:.3f} ms, {median - engine:.3f} ms over the engine's {engine:.3f} ms",
+        f"{report['streaming']['processes']} streaming processes": f"{streaming:,.0f} requests/s, "
+        f"{streaming / ceiling:.0%} of an echo server's {ceiling:,.0f}",
+        f"Client batches of {batches['batch']}": f"{batches['rows_per_second']:,.0f} rows/s",
+        f"Shared memory, batches of {shared['batch']}": f"{shared['rows_per_second']:,.0f} rows/s",
+        "Upload to first answer": f"{cold:.2f} s cold, {warm:.2f} s with a warm disk cache",
+    }
+    heading = f"{report['case']} on {report['device']}, {report['cores']} cores"
+    return "\n".join([heading, *(f"  {label:<32}{value}" for label, value in lines.items())])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("case", type=Path)
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--seconds", type=float, default=3, help="for each measurement")
+    parser.add_argument("--processes", type=int, default=8, help="client processes")
+    parser.add_argument("--in-flight", type=int, default=8, help="requests outstanding on each stream")
+    parser.add_argument("--rows", type=int, default=16, help="in a client batch; twice that in shared memory")
+    parser.add_argument("--json", type=Path, help="write every figure here")
+    args = parser.parse_args()
+    report = measure(args.case, args.device, args.seconds, args.processes, args.in_flight, args.rows)
+    if args.json:
+        args.json.write_text(json.dumps(report, indent=2))
+    print(summary(report))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,129 @@
+"""upload, models, delete, run, bench and demo."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.support import toys
+from tests.support.server import running_server
+from vgfserve.cli import main
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with running_server(tmp_path_factory.mktemp("commands")) as server:
+        yield server
+
+
+@pytest.fixture
+def cli(server, tmp_path, monkeypatch, capsys):
+    """Runs a command line in this process, and returns its output, or the message that it failed with."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "pair.vgf").write_bytes(toys.sum_and_difference())
+    np.save("a.npy", np.int32([5, 6, 7, 8]))
+    np.save("b.npy", np.int32([1, 1, 1, 1]))
+
+    def run(line, *, fails=False, remote=True):
+        monkeypatch.setattr(sys, "argv", ["vgf-serve", *line.split()])
+        monkeypatch.setenv("VGF_SERVER", server.address if remote else "")
+        with pytest.raises(SystemExit) as caught:
+            main()
+        output = capsys.readouterr().out
+        assert bool(caught.value.code) == fails, caught.value.code
+        if fails:
+            return caught.value.code
+        return json.loads(output) if "--json" in line else output
+
+    return run
+
+
+def test_upload_list_and_delete(cli, tmp_path):
+    (tmp_path / "[bold].vgf").write_bytes(toys.absolute((11,)))
+    first = cli("upload [bold].vgf --json")
+    assert (first["name"], first["version"], first["sent_bytes"]) == ("[bold]", 1, first["size_bytes"])
+    assert first["inputs"] == [{"name": "input_0", "dtype": "int32", "shape": [11], "quantization": None}]
+    assert "none were sent" in cli("upload [bold].vgf --name other")
+    assert "[bold]:1" in cli("models")
+    assert first["digest"] in cli("models other")
+    cli("delete other")
+    assert "other" not in [model["name"] for model in cli("models --json")]
+
+
+def test_run_shows_and_saves_outputs(cli):
+    assert "6 7 8 9" in cli("run pair.vgf a.npy b.npy")
+    assert cli("run pair.vgf a.npy input_0=b.npy --json")["outputs"]["output_1"]["values"] == [-4, -5, -6, -7]
+    cli("run pair.vgf a.npy b.npy -o both.npz")
+    assert {name: array[0] for name, array in np.load("both.npz").items()} == {"output_0": 6, "output_1": 4}
+    cli("run pair.vgf a.npy b.npy --only output_1 -o one.npy")
+    assert np.load("one.npy").tolist() == [4, 5, 6, 7]
+
+
+def test_run_binds_modules_and_pushes_constants(cli, tmp_path):
+    (tmp_path / "scale.vgf").write_bytes(toys.scale_placeholder())
+    (tmp_path / "scale.comp").write_bytes(toys.SCALE_SHADER)
+    np.save("x.npy", np.float32([1, 2, np.inf, np.nan]))
+    result = cli("run scale.vgf x.npy --module scale=scale.comp --push-constants scale=00000040 --json")
+    assert result["outputs"]["y"]["values"] == [2, 4, "inf", "nan"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("upload missing.vgf", "missing.vgf: No such file"),
+        ("upload a.npy", "not a VGF"),
+        ("models nothing", "NOT_FOUND"),
+        ("run pair.vgf a.npy", "input_1"),
+        ("run pair.vgf a.npy b.npy -o out.npy", "--only"),
+        ("run pair.vgf a.npy b.npy --push-constants 0=xyz", "hexadecimal"),
+        ("models --tls-cert a.npy", "go together"),
+        ("bench pair.vgf --profile", "not for a server"),
+    ],
+)
+def test_a_mistake_is_one_line(cli, line, message):
+    error = cli(line, fails=True)
+    assert message in error
+    assert "\n" not in error
+
+
+def test_a_missing_server_is_named(cli):
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{bound.getsockname()[1]}"
+        assert f"no server is available at {address}" in cli(f"models --server {address}", fails=True)
+
+
+def test_bench_times_a_file(cli):
+    report = cli("bench pair.vgf --batch 4 --duration 0.05 --profile --json", remote=False)
+    assert report["batch"] == 4
+    assert report["dispatches"] == len(report["kernels"]) == sum(report["paths"].values()) > 0
+    assert 0 < report["engine_ms"]["min"] <= report["engine_ms"]["p50"] <= report["engine_ms"]["max"]
+    assert "Submit to fence" in cli("bench pair.vgf a.npy b.npy --duration 0.05 --profile", remote=False)
+
+
+def test_bench_loads_a_server(cli):
+    report = cli("bench pair.vgf --batch 2 --concurrency 3 --in-flight 2 --processes 2 --duration 1 --json")
+    assert (report["processes"], report["errors"]) == (2, {})
+    assert report["rows_per_second"] == 2 * report["requests"] > 0
+    assert "none failed" in cli("bench pair.vgf --duration 0.5")
+
+
+def test_client_commands_do_not_import_vulkan(server):
+    command = [sys.executable, "-X", "importtime", "-m", "vgfserve.cli"]
+    for arguments in (["--help"], ["models", "--server", server.address]):
+        result = subprocess.run([*command, *arguments], capture_output=True, text=True, check=True)
+        imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+        assert "typer" in imported
+        assert "vulkan" not in imported
+
+
+def test_the_demo_is_exact_whatever_the_terminal_and_settings(tmp_path):
+    environment = os.environ | {"PYTHONIOENCODING": "ascii", "VGF_SERVE_UPLOADS": "none"}
+    command = [sys.executable, "-m", "vgfserve.cli", "demo"]
+    output = subprocess.check_output(command, text=True, cwd=tmp_path, env=environment)
+    assert "100 of 100 results equal" in output
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,75 @@
+"""What is particular to the asyncio client, against a real server."""
+
+import asyncio
+import itertools
+
+import grpc
+import pytest
+
+from tests.support import toys
+from tests.support.toys import negatives
+from vgfclient import AsyncClient, VgfError
+
+
+@pytest.fixture
+def with_client(server):
+    async def connected(scenario):
+        async with AsyncClient(server.address) as client:
+            return await scenario(client)
+
+    return lambda scenario: asyncio.run(connected(scenario))
+
+
+def test_the_registry_calls(with_client):
+    async def scenario(client):
+        model = await client.upload(toys.absolute((9,)), name="async")
+        assert await client.get_model("async") == model
+        assert model in await client.list_models()
+        assert await client.list_broken_models() == []
+        assert (await client.server_info()).backend == "compute"
+        await client.delete_model(model)
+        with pytest.raises(VgfError) as caught:
+            await client.run("async", {})
+        assert caught.value.code is grpc.StatusCode.NOT_FOUND
+
+    with_client(scenario)
+
+
+def test_tasks_get_their_own_answers_even_after_a_cancellation(with_client):
+    async def scenario(client):
+        await client.run("abs", negatives(1))
+        abandoned = asyncio.create_task(client.run("abs", negatives(999)))
+        await asyncio.sleep(0)
+        abandoned.cancel()
+        return await asyncio.gather(*(client.run("abs", negatives(i)) for i in range(40)))
+
+    assert [outputs["output_0"][0] for outputs in with_client(scenario)] == list(range(40))
+
+
+def test_an_asynchronous_input_may_wait_for_an_earlier_output(with_client):
+    async def scenario(client):
+        results = asyncio.Queue()
+
+        async def inputs():
+            yield negatives(1)
+            for _ in range(5):
+                yield negatives(2 * await results.get())
+
+        async for outputs in client.stream("abs", inputs()):
+            results.put_nowait(outputs["output_0"][0])
+        return results.get_nowait()
+
+    assert with_client(scenario) == 32
+
+
+def test_leaving_early_leaves_no_task(with_client):
+    async def scenario(client):
+        for _ in range(20):
+            async for _ in client.stream("abs", itertools.repeat(negatives(1))):
+                break
+        async with asyncio.timeout(20):
+            while len(asyncio.all_tasks()) > 1:
+                await asyncio.sleep(0.01)
+        return await client.run("abs", negatives(3))
+
+    assert with_client(scenario)["output_0"][0] == 3
