@@ -4,7 +4,7 @@
 
 A case folder holds model.vgf, input_<i>.npy, expected_<i>.npy and case.json, which names the "inputs" and
 "outputs" and may give "rtol" and "atol". This starts its own servers, checks the outputs on every route
-before timing it, and takes about 40 seconds. Client processes share the machine with the server.
+before timing it, and takes under a minute. Client processes share the machine with the server.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import multiprocessing
 import os
 import tempfile
 import time
+import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -31,7 +32,7 @@ from vgfserve.cli.arrays import load_arrays
 from vgfserve.cli.bench_engine import measure_engine
 from vgfserve.cli.bench_server import Load, in_processes
 from vgfserve.cli.latency import percentiles_ms
-from vgfserve.cli.local_server import local_server
+from vgfserve.cli.local_server import free_port, local_server
 from vgfserve.cli.remote import Remote
 from vgfserve.rpc.kserve._generated import inference_pb2 as kserve
 from vgfserve.rpc.kserve.tensors import DATATYPES
@@ -77,6 +78,21 @@ def first_answer(client: Client, case: Case) -> tuple[Model, float]:
     seconds = time.perf_counter() - start
     case.check(outputs)
     return model, round(seconds, 3)
+
+
+def settle(client: Client, case: Case, metrics_address: str, quiet_seconds: float) -> float:
+    """Send batches until the server stops building further batch sizes. Returns how long it built for."""
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    start = changed = time.perf_counter()
+    builds = None
+    while time.perf_counter() < changed + quiet_seconds:
+        client.run(NAME, case.batch(4))
+        with direct.open(f"http://{metrics_address}/metrics") as response:
+            count = [line for line in response if line.startswith(b"vgf_compile_seconds_count")]
+        if count != builds:
+            builds, changed = count, time.perf_counter()
+        time.sleep(0.05)
+    return round(changed - start, 1)
 
 
 def one_client(client: Client, case: Case, seconds: float) -> dict[str, Any]:
@@ -216,7 +232,8 @@ def measure(
     case = Case.load(folder)
     report: dict[str, Any] = {"case": folder.name, "cores": len(os.sched_getaffinity(0))}
     with tempfile.TemporaryDirectory() as scratch:
-        options = ("--device", device, "--cache-dir", f"{scratch}/cache", "--shared-memory")
+        metrics = f"127.0.0.1:{free_port()}"
+        options = ["--device", device, "--cache-dir", f"{scratch}/cache", "--shared-memory"]
         # Drivers keep shader caches of their own, which would make the cold start a warm one.
         cold = {"__GL_SHADER_DISK_CACHE_PATH": scratch, "MESA_SHADER_CACHE_DIR": scratch}
 
@@ -225,9 +242,13 @@ def measure(
             plan = Load(Remote(address), NAME, inputs, {}, batch, processes, depth, seconds, seconds / 3)
             return plan.measure(processes)
 
-        with local_server(*options, environment=cold) as address, Client(address) as client:
+        with (
+            local_server(*options, "--metrics-listen", metrics, environment=cold) as address,
+            Client(address) as client,
+        ):
             report["device"] = client.server_info().device.name
             report["first_answer_cold_seconds"] = first_answer(client, case)[1]
+            report["batch_sizes_ready_seconds"] = settle(client, case, metrics, seconds)
             report["one_client"] = one_client(client, case, seconds)
             report["streaming"] = load(case.inputs, 1, in_flight)
             report["client_batches"] = load(case.batch(rows), rows, 2)

@@ -16,7 +16,7 @@ _START_SECONDS = 120
 _STOP_SECONDS = 10
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])
 
@@ -36,7 +36,7 @@ def _wait_until_listening(process: subprocess.Popen[bytes], port: int, log: Path
 def local_server(*options: str, environment: Mapping[str, str] | None = None) -> Iterator[str]:
     """Yields its address. It has an empty store and cache, and ignores the user's VGF_SERVE_* settings."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("VGF_SERVE_")}
-    port = _free_port()
+    port = free_port()
     address = f"127.0.0.1:{port}"
     with tempfile.TemporaryDirectory() as scratch:
         command = [sys.executable, "-P", "-m", "vgfserve.cli", "serve", "--listen", address]
