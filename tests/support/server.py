@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -93,6 +94,7 @@ def running_server(folder, *arguments, prelude="", environment=None):
     try:
         server.wait_until_listening()
         yield server
+        assert not re.search("VUID-|SYNC-HAZARD", server.log()), "the validation layer reported a fault"
     finally:
         server.kill()
         print(server.log()[-8000:])  # pytest shows it if the test fails

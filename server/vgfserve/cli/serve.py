@@ -1,5 +1,6 @@
 """`vgf-serve serve`."""
 
+import ctypes
 import gc
 import logging
 import os
@@ -16,6 +17,7 @@ from .errors import CommandError
 log = logging.getLogger(__name__)
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", re.IGNORECASE)
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 _TOKEN = re.compile(r"[!-~]+")  # what a header can carry
 
 
@@ -211,5 +213,9 @@ def _tune_process() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # The event loop gives up the GIL many times a request; a compiling thread then keeps it this long.
     sys.setswitchinterval(0.0005)
+    # By default glibc returns each large buffer to the kernel, and page faults then double the cost of a copy.
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+    libc.mallopt(_M_TRIM_THRESHOLD, 128 << 20)
     # Full collections then skip the many objects that importing made.
     gc.freeze()

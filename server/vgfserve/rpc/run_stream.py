@@ -34,8 +34,8 @@ from vgfserve.serving.state import State
 _WINDOW_REQUESTS = 128
 _WINDOW_BYTES = 64 << 20
 _MAX_UNCOUNTED_BYTES = 4096
-_EOF = grpc.aio.EOF  # type: ignore[attr-defined]
-_REFUSALS = (ServingError, WorkloadError, DecodeError)
+_EOF = grpc.aio.EOF
+_REFUSALS = (ServingError, WorkloadError)
 
 
 class RunStream:
@@ -158,8 +158,9 @@ class RunStream:
             data: Data = first
             if more:
                 self._quota.take(layout.input_bytes)
+                more = False
                 try:
-                    more, data = False, await self._read_rest(first, layout.input_bytes)
+                    data = await self._read_rest(first, layout.input_bytes)
                 finally:
                     self._quota.used -= layout.input_bytes
             request.data = _split(data, layout)
@@ -264,7 +265,10 @@ class RunStream:
 
 
 def _parse(raw: bytes) -> tuple[pb.RunWorkloadRequest, memoryview]:
-    message, data = _wire.parse(pb.RunWorkloadRequest, raw)
+    try:
+        message, data = _wire.parse(pb.RunWorkloadRequest, raw)
+    except DecodeError:
+        raise InvalidRequestError("the message is not a RunWorkloadRequest") from None
     # The view keeps the whole message alive, though only the data counts against the quota.
     return message, data if len(raw) - len(data) < _MAX_UNCOUNTED_BYTES else memoryview(bytes(data))
 

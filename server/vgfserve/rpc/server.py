@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 EXIT_DEVICE_FAULT = 3
 LIVENESS = "liveness"  # a health service that is SERVING from the start, before the models have loaded
-_FAULT_NOTICE_SECONDS = 3.0  # how long health says NOT_SERVING before the process exits
+_FAULT_NOTICE_SECONDS = 2.0  # how long health says NOT_SERVING before the process exits
 _LAST_ANSWERS_SECONDS = 1.0
 
 
@@ -99,6 +99,7 @@ def _options(settings: Settings) -> list[tuple[str, int]]:
     largest = max(settings.max_tensor_bytes, settings.max_model_bytes) + 4 * MIB
     return [
         ("grpc.max_receive_message_length", min(largest, 2**31 - 1)),
+        ("grpc.http2.max_frame_size", 4 * MIB),
         ("grpc.so_reuseport", 0),  # or a second server would silently share the port
         # A client that vanishes must give back its streams and their state.
         ("grpc.keepalive_time_ms", 60_000),

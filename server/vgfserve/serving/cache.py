@@ -37,7 +37,7 @@ class Cache:
         """`loaded` hears of each slot that a lane gains, and of each lane that fails to load."""
         default = 2 * GIB if context.info.is_cpu else context.info.memory_bytes * 3 // 4
         self.limit = default if settings.cache_bytes is None else settings.cache_bytes
-        self.entries: dict[str, Entry] = {}
+        self.entries: dict[object, Entry] = {}  # by digest
         self.crowded = False  # whether `trim` has work left, for when something becomes idle
         self._context = context
         self._store = store
@@ -57,6 +57,11 @@ class Cache:
     def lane(self, content: Content, shapes: Shapes, key: object, *, rehearse: bool = False) -> Lane:
         """A new lane starts loading. The caller must queue on it or hold it at once."""
         entry = self.entries.get(content.digest)
+        if entry and entry.content.damaged and not content.damaged:
+            # The file was uploaded again. What was built from the damaged one only finishes its requests.
+            entry.key, entry.retired, self.crowded = entry, True, True
+            self.entries[entry] = self.entries.pop(content.digest)
+            entry = None
         if entry and (lane := entry.lanes.get(key)):
             self._metrics.cache_hits += 1
             return lane
@@ -218,7 +223,7 @@ class Cache:
             lane.slots.clear()
             lane.free.clear()
         if not entry.lanes:
-            del self.entries[entry.content.digest]
+            del self.entries[entry.key]
             self._closer.submit(entry.compiled.close)
 
 

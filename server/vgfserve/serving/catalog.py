@@ -18,7 +18,7 @@ from vgfserve.serving.references import Reference, check_name, parse_reference
 from vgfserve.serving.registry import Registry
 from vgfserve.serving.scheduler import Scheduler
 from vgfserve.serving.settings import MIB, Settings, Uploads
-from vgfserve.serving.store import Record, Store
+from vgfserve.serving.store import Store
 from vgfserve.serving.upload import File, Upload
 
 log = logging.getLogger(__name__)
@@ -99,10 +99,9 @@ class Catalog:
         return models, broken
 
     async def _store_and_name(self, upload: Upload, content: Content, name: str, version: int) -> Model:
-        record = await self._keep(upload, content, name, version)
+        model = await self._keep(upload, content, name, version)
         self.registry.unloaded.discard(name)
         self.registry.forget(name)
-        model = Model(record, content, self._metrics)
         log.info("model stored", extra={"model": str(model), "digest": model.digest, "bytes": model.size})
         return model
 
@@ -116,18 +115,22 @@ class Catalog:
                 await upload.write(data)
             return (await self._keep(upload, await upload.open(), name, None)).digest
 
-    async def _keep(self, upload: Upload, content: Content, name: str, version: int | None) -> Record:
+    async def _keep(self, upload: Upload, content: Content, name: str, version: int | None) -> Model:
         """Stores and warms a model that is to serve as `name`. Version None leaves it unnamed."""
+        for spec in (*content.inputs, *content.outputs):
+            self._settings.check_tensor(spec.name, spec.static_bytes)
         reference, is_new = Reference(digest=content.digest), False
         try:
             with self._store.pinned(content.digest):
                 await asyncio.to_thread(self._quarantine.check, content.digest, content.has_shaders)
                 is_new = await upload.commit(content)
-                self.registry.remember(content)
+                content = await self.registry.adopt(content)
                 await self._warm(content, name)
                 if name and version is not None:
-                    return await asyncio.to_thread(self._store.publish, content.digest, name, version)
-                return await asyncio.to_thread(self._store.find, reference)
+                    record = await asyncio.to_thread(self._store.publish, content.digest, name, version)
+                else:
+                    record = await asyncio.to_thread(self._store.find, reference)
+                return Model(record, content, self._metrics)
         except Exception:
             if is_new and not self._store.is_pinned(content.digest):
                 self._scheduler.cache.retire(content.digest)

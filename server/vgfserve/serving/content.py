@@ -39,6 +39,11 @@ class TensorSpec(NamedTuple):
     scale: float | None
     zero_point: int | None
 
+    @property
+    def static_bytes(self) -> int:
+        """0 if the shape is dynamic."""
+        return 0 if -1 in self.shape else math.prod(self.shape) * self.dtype.itemsize
+
 
 @dataclass(frozen=True, slots=True)
 class Layout:
@@ -156,11 +161,7 @@ class Content:
                 f"there is no output {unknown[0][:80]!r}; expected any of {list(known)}"
             )
         wanted = tuple(dict.fromkeys(outputs or known))
-        output_sizes = {
-            spec.name: rows * math.prod(spec.shape) * spec.dtype.itemsize
-            for spec in map(known.__getitem__, wanted)
-            if -1 not in spec.shape
-        }
+        output_sizes = {name: rows * known[name].static_bytes for name in wanted}
         input_sizes = {name: array.nbytes for name, array in list(arrays.items())[:sent]}
         for name, size in (*input_sizes.items(), *output_sizes.items()):
             settings.check_tensor(name, size)

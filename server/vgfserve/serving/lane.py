@@ -75,6 +75,7 @@ class Entry:
     def __init__(self, content: Content, compiled: CompiledExecution) -> None:
         self.content = content
         self.compiled = compiled
+        self.key: object = content.digest
         self.lanes: dict[object, Lane] = {}  # by input shapes; a stateful stream's by the stream
         self.bytes = 0
         self.retired = False  # no longer wanted: freed as soon as it is idle

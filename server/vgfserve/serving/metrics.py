@@ -72,7 +72,7 @@ class Metrics:
         return self.series.get(label) or self.series[OTHER]
 
     def usage_for(self, key: object) -> Usage:
-        usage = self._usages[key] = self._usages.pop(key, None) or Usage()
+        usage = self._usages[key] = self._usages.pop(key, Usage())
         if len(self._usages) > _MAX_USAGES:
             del self._usages[next(iter(self._usages))]
         return usage

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 from vgfserve.runtime import WorkloadError
 from vgfserve.serving.content import Content
-from vgfserve.serving.errors import NotFoundError, ServingError, UnloadedError
+from vgfserve.serving.errors import DamagedError, NotFoundError, ServingError, UnloadedError
 from vgfserve.serving.metrics import Metrics
 from vgfserve.serving.model import Model
 from vgfserve.serving.references import Reference, parse_reference
@@ -51,12 +51,19 @@ class Registry:
     async def open(self, record: Record) -> Model:
         content = self._contents.get(record.digest)
         if content is None or content.damaged:
-            content = await asyncio.to_thread(self._read, record.digest)
-            self.remember(content)
+            content = self._contents[record.digest] = await asyncio.to_thread(self._read, record.digest)
         return Model(record, content, self._metrics)
 
-    def remember(self, content: Content) -> None:
+    async def adopt(self, content: Content) -> Content:
+        """For a model that was just uploaded: the copy that is open already, unless that is damaged."""
+        if known := self._contents.get(content.digest):
+            try:
+                await asyncio.to_thread(known.verify)
+                return known
+            except DamagedError:
+                self.forget(digests=[content.digest])
         self._contents[content.digest] = content
+        return content
 
     def forget(self, name: str = "", digests: Iterable[str] = ()) -> None:
         """Call after changing what a name or some digests mean."""

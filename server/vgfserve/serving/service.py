@@ -195,10 +195,9 @@ class Service:
         await self.catalog.registry.refresh()
         # Another replica's device may have hung on a model that is loaded here.
         suspects = await asyncio.to_thread(self._quarantine.suspects)
-        for digest in suspects & cache.entries.keys():
-            entry = cache.entries.get(digest)
-            if entry and await asyncio.to_thread(self._quarantine.holds, digest, entry.content.has_shaders):
-                cache.retire(digest)
+        for content in [entry.content for digest, entry in cache.entries.items() if digest in suspects]:
+            if await asyncio.to_thread(self._quarantine.holds, content.digest, content.has_shaders):
+                cache.retire(content.digest)
         cache.trim()
         await asyncio.to_thread(cache.end_idle_child)
         await asyncio.to_thread(self.scheduler.child.end_if_idle)

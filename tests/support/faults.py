@@ -1,0 +1,89 @@
+"""Device faults that a test switches on inside a running server, by making files in a folder."""
+
+import os
+import signal
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class Faults:
+    """The test's side. Start the server with `prelude`."""
+
+    def __init__(self, folder):
+        self.folder = folder / "faults"
+        self.folder.mkdir(parents=True)
+        self.prelude = f"import runpy; runpy.run_path({__file__!r})['plant']({str(self.folder)!r})"
+
+    def set(self, name):
+        (self.folder / name).touch()
+
+    def is_set(self, name):
+        return (self.folder / name).exists()
+
+    @contextmanager
+    def during(self, name):
+        self.set(name)
+        try:
+            yield
+        finally:
+            (self.folder / name).unlink()
+
+    def count(self, name):
+        """Of "submits" or "held-builds" so far."""
+        return (self.folder / name).stat().st_size if self.is_set(name) else 0
+
+
+def plant(folder):
+    """The server's side."""
+    from vgfserve import runtime
+
+    folder = Path(folder)
+    submit, wait, stage = runtime.StagedExecution.submit, runtime.StagedExecution.wait, runtime.Session.stage
+
+    def note(name):
+        with (folder / name).open("ab") as file:
+            file.write(b"x")
+
+    def hold(name):
+        while (folder / name).exists():
+            time.sleep(0.005)
+
+    def faulty_submit(self, *arguments, **options):
+        if (folder / "lose-on-submit").exists():
+            raise runtime.DeviceLostError("VK_ERROR_DEVICE_LOST")
+        note("submits")
+        submit(self, *arguments, **options)
+
+    def faulty_wait(self, timeout=None):
+        hold("slow-device")
+        if (folder / "lose-on-wait").exists():
+            raise runtime.DeviceLostError("VK_ERROR_DEVICE_LOST")
+        wait(self, timeout)
+
+    def faulty_stage(self, batch=1, **options):
+        if (folder / "no-memory-once").exists() or (folder / "no-memory").exists():
+            (folder / "no-memory-once").unlink(missing_ok=True)
+            raise runtime.OutOfDeviceMemoryError("the device is out of memory")
+        name = "slow-batch-build" if batch > 1 else "slow-build"
+        if (folder / name).exists():
+            note("held-builds")
+            hold(name)
+        return stage(self, batch=batch, **options)
+
+    runtime.StagedExecution.submit = faulty_submit
+    runtime.StagedExecution.wait = faulty_wait
+    runtime.Session.stage = faulty_stage
+
+
+def glslang_that_kills_its_parent(folder):
+    """An environment in which building a shader ends like a crash inside a driver, or else never ends."""
+    folder.mkdir()
+    script = f"""#!/bin/sh
+if [ -e {folder}/stall ]; then while kill -0 $PPID 2>/dev/null; do sleep 0.1; done; exit 1; fi
+kill -{signal.SIGSEGV.value} $PPID
+"""
+    for name in ("glslang", "glslangValidator"):
+        (folder / name).write_text(script)
+        (folder / name).chmod(0o755)
+    return {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
