@@ -9,8 +9,7 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from vgfserve.compiler import Program
-from vgfserve.compiler.program import Space
+from vgfserve.compiler import Program, Space
 from vgfserve.runtime import CompiledExecution, Context, ModuleImplementation, Workload
 
 from .display import console, print_facts, print_table
