@@ -1,0 +1,40 @@
+# From the repository's root: docker build -f deploy/Dockerfile -t vgf-serve .
+FROM debian:13-slim
+
+# Mesa has the AMD and Intel drivers. NVIDIA's is mounted from the host, and needs EGL, GLX and Xext to load,
+# even with no display. Debian removes superseded versions, so pinned ones would soon fail to install.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends \
+        ca-certificates glslang-tools libegl1 libgl1 libgles2 libglvnd0 libglx0 libvulkan1 libxext6 \
+        mesa-vulkan-drivers python3-venv \
+    && rm -rf /var/lib/apt/lists/*
+
+COPY . /tmp/source
+RUN python3 -m venv /opt/vgf-serve \
+    && /opt/vgf-serve/bin/pip install --no-cache-dir /tmp/source \
+    && rm -rf /tmp/source \
+    && useradd --uid 10001 --user-group --home-dir /var/cache/vgf-serve --shell /usr/sbin/nologin vgf \
+    && install -d -o vgf -g vgf /var/lib/vgf-serve /var/cache/vgf-serve
+
+# Without `graphics`, NVIDIA's toolkit mounts no Vulkan driver.
+# `gpu` makes a missing GPU an error, where Mesa's lavapipe would quietly serve from the CPU.
+ENV PATH=/opt/vgf-serve/bin:$PATH \
+    NVIDIA_DRIVER_CAPABILITIES=graphics,compute,utility \
+    VGF_SERVE_DEVICE=gpu \
+    VGF_SERVE_LISTEN=0.0.0.0:50051 \
+    VGF_SERVE_METRICS_LISTEN=0.0.0.0:9464 \
+    VGF_SERVE_STORE=/var/lib/vgf-serve \
+    VGF_SERVE_CACHE_DIR=/var/cache/vgf-serve/kernels \
+    VGF_SERVE_LOG_FORMAT=json \
+    XDG_CACHE_HOME=/var/cache/vgf-serve
+
+USER 10001:10001
+VOLUME ["/var/lib/vgf-serve", "/var/cache/vgf-serve"]
+EXPOSE 50051 9464
+
+# Through the metrics port, which needs no token or certificate.
+HEALTHCHECK --interval=15s --start-period=60s CMD ["python", "-c", \
+    "import urllib.request as web; assert b'vgf_ready 1' in web.urlopen('http://127.0.0.1:9464/metrics').read()"]
+ENTRYPOINT ["vgf-serve"]
+CMD ["serve"]

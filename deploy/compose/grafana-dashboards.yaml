@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: vgf-serve
+    options:
+      path: /etc/grafana/dashboards

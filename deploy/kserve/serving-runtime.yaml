@@ -1,0 +1,42 @@
+apiVersion: serving.kserve.io/v1alpha1
+kind: ServingRuntime
+metadata:
+  name: vgf-serve
+spec:
+  annotations:
+    prometheus.kserve.io/port: "9464"
+    prometheus.kserve.io/path: /metrics
+  supportedModelFormats:
+    - name: vgf
+      autoSelect: true
+  protocolVersions: [v2, grpc-v2]
+  containers:
+    - name: kserve-container
+      image: vgf-serve:0.1.0 # where you pushed it
+      args:
+        - serve
+        - --device=gpu
+        - --listen=0.0.0.0:9000
+        - --models=/mnt/models
+        - --uploads=none
+        - --allow-unauthenticated # KServe's gateway or mesh controls access
+      ports:
+        - name: h2c
+          containerPort: 9000
+          protocol: TCP
+      readinessProbe:
+        grpc:
+          port: 9000
+      resources:
+        requests:
+          cpu: "2"
+          memory: 4Gi
+        limits:
+          cpu: "4"
+          memory: 12Gi
+          nvidia.com/gpu: "1"
+      securityContext:
+        runAsNonRoot: true
+        allowPrivilegeEscalation: false
+        capabilities:
+          drop: [ALL]

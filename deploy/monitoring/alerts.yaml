@@ -1,0 +1,74 @@
+groups:
+  - name: vgf-serve
+    rules:
+      - alert: VgfServeDown
+        expr: up{job="vgf-serve"} == 0 or absent(up{job="vgf-serve"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: A replica does not answer. If it cannot start, its log says why.
+
+      - alert: VgfServeNotReady
+        expr: vgf_ready == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A replica has been loading models or draining for ten minutes.
+
+      - alert: VgfServeDeviceLost
+        expr: max_over_time(vgf_device_lost[15m]) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: A device was lost or hung, so the replica exited. Its log names the model.
+
+      - alert: VgfServeRestarting
+        expr: changes(vgf_process_start_time_seconds[15m]) >= 3
+        labels: {severity: critical}
+        annotations:
+          summary: A replica has restarted three times in fifteen minutes.
+
+      - alert: VgfServeOnCpu
+        expr: max by (instance) (vgf_device_info{type="cpu"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A replica runs on a CPU device. Run `vgf-serve doctor` there.
+
+      - alert: VgfServeErrors
+        expr: >-
+          sum by (model) (rate(vgf_requests_total{status=~"INTERNAL|UNAVAILABLE|DATA_LOSS"}[5m]))
+          / sum by (model) (rate(vgf_requests_total[5m])) > 0.01
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Over 1% of a model's requests fail through no fault of the client.
+
+      - alert: VgfServeOverloaded
+        expr: >-
+          sum by (instance) (rate(vgf_requests_total{status=~"RESOURCE_EXHAUSTED|DEADLINE_EXCEEDED"}[5m]))
+          / sum by (instance) (rate(vgf_requests_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 5% of requests meet a limit or expire. Add replicas, or raise the limit that the error names.
+
+      - alert: VgfServeSlowQueue
+        expr: histogram_quantile(0.99, sum by (model, le) (rate(vgf_queue_seconds_bucket[5m]))) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: One request in a hundred waits over a second for the device.
+
+      - alert: VgfServeCacheThrashing
+        expr: rate(vgf_cache_evictions_total[10m]) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The models in use do not fit on the device together. Raise --cache-bytes, or spread them over more servers.
+
+      - alert: VgfServeBrokenModel
+        expr: vgf_broken_models > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A file in the model folder cannot be served. The log says which and why.

@@ -1,0 +1,130 @@
+# For `promtool test rules`. In each test, `a` must raise the alert and `b` must not.
+rule_files: [../../deploy/monitoring/alerts.yaml]
+
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="vgf-serve", instance="a"}', values: 1 0x20}
+      - {series: 'up{job="vgf-serve", instance="b"}', values: 1x21}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: VgfServeDown
+        exp_alerts:
+          - exp_labels: {job: vgf-serve, instance: a, severity: critical}
+            exp_annotations:
+              summary: A replica does not answer. If it cannot start, its log says why.
+
+  - interval: 1m
+    input_series:
+      - {series: 'vgf_ready{instance="a"}', values: 0x21}
+      - {series: 'vgf_ready{instance="b"}', values: 0x8 1x12}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: VgfServeNotReady
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: A replica has been loading models or draining for ten minutes.
+
+  - interval: 1m
+    input_series:
+      - {series: 'vgf_device_lost{instance="a"}', values: 0x10 1 0x9}
+      - {series: 'vgf_device_lost{instance="b"}', values: 0x21}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: VgfServeDeviceLost
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical}
+            exp_annotations:
+              summary: A device was lost or hung, so the replica exited. Its log names the model.
+
+  - interval: 1m
+    input_series:
+      - {series: 'vgf_process_start_time_seconds{instance="a"}', values: 1x9 2 3 4x9}
+      - {series: 'vgf_process_start_time_seconds{instance="b"}', values: 1x10 2x10}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: VgfServeRestarting
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical}
+            exp_annotations:
+              summary: A replica has restarted three times in fifteen minutes.
+
+  - interval: 1m
+    input_series:
+      - {series: 'vgf_device_info{instance="a", type="cpu"}', values: 1x21}
+      - {series: 'vgf_device_info{instance="b", type="discrete"}', values: 1x21}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: VgfServeOnCpu
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: A replica runs on a CPU device. Run `vgf-serve doctor` there.
+
+  - interval: 1m
+    input_series:
+      - {series: 'vgf_requests_total{model="a", status="OK"}', values: 0+100x21}
+      - {series: 'vgf_requests_total{model="a", status="INTERNAL"}', values: 0+5x21}
+      - {series: 'vgf_requests_total{model="b", status="INVALID_ARGUMENT"}', values: 0+50x21}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: VgfServeErrors
+        exp_alerts:
+          - exp_labels: {model: a, severity: critical}
+            exp_annotations:
+              summary: Over 1% of a model's requests fail through no fault of the client.
+
+  - interval: 1m
+    input_series:
+      - {series: 'vgf_requests_total{instance="a", status="OK"}', values: 0+100x21}
+      - {series: 'vgf_requests_total{instance="a", status="RESOURCE_EXHAUSTED"}', values: 0+10x21}
+      - {series: 'vgf_requests_total{instance="b", status="OK"}', values: 0+100x21}
+      - {series: 'vgf_requests_total{instance="b", status="RESOURCE_EXHAUSTED"}', values: 0+1x21}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: VgfServeOverloaded
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: Over 5% of requests meet a limit or expire. Add replicas, or raise the limit that the error names.
+
+  - interval: 1m
+    input_series:
+      - {series: 'vgf_queue_seconds_bucket{model="a", le="1.0"}', values: 0+50x21}
+      - {series: 'vgf_queue_seconds_bucket{model="a", le="2.5"}', values: 0+100x21}
+      - {series: 'vgf_queue_seconds_bucket{model="a", le="+Inf"}', values: 0+100x21}
+      - {series: 'vgf_queue_seconds_bucket{model="b", le="1.0"}', values: 0+100x21}
+      - {series: 'vgf_queue_seconds_bucket{model="b", le="2.5"}', values: 0+100x21}
+      - {series: 'vgf_queue_seconds_bucket{model="b", le="+Inf"}', values: 0+100x21}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: VgfServeSlowQueue
+        exp_alerts:
+          - exp_labels: {model: a, severity: warning}
+            exp_annotations:
+              summary: One request in a hundred waits over a second for the device.
+
+  - interval: 1m
+    input_series:
+      - {series: 'vgf_cache_evictions_total{instance="a"}', values: 0+30x21}
+      - {series: 'vgf_cache_evictions_total{instance="b"}', values: 0+1x21}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: VgfServeCacheThrashing
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: The models in use do not fit on the device together. Raise --cache-bytes, or spread them over more servers.
+
+  - interval: 1m
+    input_series:
+      - {series: 'vgf_broken_models{instance="a"}', values: 1x21}
+      - {series: 'vgf_broken_models{instance="b"}', values: 0x21}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: VgfServeBrokenModel
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: A file in the model folder cannot be served. The log says which and why.
