@@ -15,7 +15,7 @@ from ._types import BrokenModel, Model, Outputs, ServerInfo
 
 
 class AsyncClient:
-    """`Client` for asyncio, with the same methods. Create it in the event loop that uses it."""
+    """`Client` for asyncio, with the same methods. It belongs to the event loop that first uses it."""
 
     def __init__(
         self,

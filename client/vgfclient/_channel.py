@@ -5,6 +5,7 @@ import os
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -69,13 +70,21 @@ class Connection:
     """A channel of `api`, which is `grpc` or `grpc.aio`, and the service's methods on it."""
 
     def __init__(self, api: Any, address: str | Sequence[str], tls: Tls | None, token: str | None) -> None:
+        token = (token or "").strip()
+        if not (token.isascii() and token.isprintable()):
+            raise VgfError(grpc.StatusCode.UNAUTHENTICATED, "a token is one line of printable ASCII")
+        self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
         if tls is None:
-            self.channel = api.insecure_channel(_target(address), _OPTIONS)
+            self._open = partial(api.insecure_channel, _target(address), _OPTIONS)
         else:
             credentials = grpc.ssl_channel_credentials(_read(tls.ca), _read(tls.key), _read(tls.certificate))
             name = [("grpc.ssl_target_name_override", tls.server_name)] if tls.server_name else []
-            self.channel = api.secure_channel(_target(address), credentials, [*_OPTIONS, *name])
-        self._metadata = (("authorization", f"Bearer {token.strip()}"),) if token else ()
+            self._open = partial(api.secure_channel, _target(address), credentials, [*_OPTIONS, *name])
+
+    @cached_property
+    def channel(self) -> Any:
+        """Made at first use, since an asyncio channel belongs to the event loop that it is made in."""
+        return self._open()
 
     def call(self, method: str, request: Any, timeout: float | None) -> Any:
         response = getattr(pb, f"{method}Response")

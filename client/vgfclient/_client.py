@@ -32,8 +32,9 @@ class Client:
         timeout: float | None = None,
         reconnect_timeout: float = 5.0,
     ) -> None:
-        self._connection = Connection(grpc, address, tls, token)
-        self._core = Core(BlockingTransport(self._connection), timeout, reconnect_timeout)
+        connection = Connection(grpc, address, tls, token)
+        self._channel = connection.channel  # made now, before threads could race to make it
+        self._core = Core(BlockingTransport(connection), timeout, reconnect_timeout)
         # Each idle stream has a thread, which would outlive a client that is dropped without `close`.
         weakref.finalize(self, self._core.pool.clear)
 
@@ -46,7 +47,7 @@ class Client:
     def close(self) -> None:
         """Calls that are under way fail with CANCELLED."""
         self._core.close()
-        self._connection.channel.close()
+        self._channel.close()
 
     def upload(
         self,

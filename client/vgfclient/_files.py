@@ -42,12 +42,15 @@ class ModelFiles:
         self, name: str, wanted: Collection[str], progress: Progress | None
     ) -> Iterator[bytes]:
         files, attached = self.attach(wanted)
-        sent, total = 0, sum(map(len, attached))
-        for message in _wire.serialize(pb.UploadModelRequest(name=name, files=files), attached):
-            yield message
-            sent = min(sent + _wire.CHUNK_BYTES, total)
-            if progress and total:
-                progress(sent, total)
+        messages = _wire.serialize(pb.UploadModelRequest(name=name, files=files), attached)
+        total = sum(map(len, attached))
+        return _reporting(messages, total, progress) if progress and total else messages
+
+
+def _reporting(messages: Iterator[bytes], total: int, progress: Progress) -> Iterator[bytes]:
+    for count, message in enumerate(messages, 1):
+        yield message
+        progress(min(count * _wire.CHUNK_BYTES, total), total)
 
 
 class InlineModel:

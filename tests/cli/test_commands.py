@@ -80,6 +80,8 @@ def test_run_binds_modules_and_pushes_constants(cli, tmp_path):
         ("run pair.vgf a.npy", "input_1"),
         ("run pair.vgf a.npy b.npy -o out.npy", "--only"),
         ("run pair.vgf a.npy b.npy --push-constants 0=xyz", "hexadecimal"),
+        ("models --token clé", "printable ASCII"),
+        ("upload pair.vgf --name \udcff", "as utf-8"),
         ("models --tls-cert a.npy", "go together"),
         ("bench pair.vgf --profile", "not for a server"),
     ],

@@ -13,8 +13,10 @@ from vgfclient import AsyncClient, VgfError
 
 @pytest.fixture
 def with_client(server):
+    client = AsyncClient(server.address)  # before there is an event loop
+
     async def connected(scenario):
-        async with AsyncClient(server.address) as client:
+        async with client:
             return await scenario(client)
 
     return lambda scenario: asyncio.run(connected(scenario))

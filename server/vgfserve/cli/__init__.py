@@ -1,6 +1,7 @@
 """Internal: the `vgf-serve` command. Each subcommand is the function of the same name in its own module."""
 
 import importlib
+import os
 import sys
 from typing import Annotated
 
@@ -28,6 +29,7 @@ def _root(
 
 
 def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # gRPC would note each failed handshake on stderr
     app = typer.Typer(
         callback=_root,
         no_args_is_help=True,

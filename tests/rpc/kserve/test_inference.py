@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import queue
 
 import grpc
@@ -11,6 +12,7 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from tests.support import toys
+from tests.support.server import wait_until
 from vgfclient import Client
 
 X = np.int32([-3, 1, -4, 2])
@@ -75,6 +77,21 @@ def test_a_stream_can_ask_for_errors_as_a_status(stub):
     assert caught.value.code() is grpc.StatusCode.NOT_FOUND
 
 
+def test_unread_responses_are_bounded_and_given_back(server):
+    with Client(server.address) as ours:
+        digest = ours.upload(toys.absolute((1 << 16,))).digest
+    request = request_with([bytes(1 << 18)], shape=[1 << 16])
+    request.model_name = digest
+    with grpc.insecure_channel(server.address, [("grpc.http2.bdp_probe", 0)]) as channel:
+        call = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelStreamInfer(itertools.repeat(request))
+        wait_until(
+            lambda: server.metric("vgf_queued_bytes") >= 30 << 18 and not server.metric("vgf_queue_depth")
+        )
+        assert server.metric("vgf_queued_bytes") < 70 << 18
+        call.cancel()
+    wait_until(lambda: server.metric("vgf_queued_bytes") == server.metric("vgf_streams") == 0)
+
+
 def request_with(raw=(), **fields):
     tensor = {"name": "input_0", "datatype": "INT32", "shape": [4]} | fields
     return service_pb2.ModelInferRequest(model_name="abs", inputs=[tensor], raw_input_contents=raw)
@@ -119,7 +136,8 @@ def test_push_constants_are_a_parameter(server, client):
     with Client(server.address) as ours:
         ours.upload(toys.scale_placeholder(), name="scale", modules={"scale": toys.SCALE_SHADER})
     x = inputs(x=X.astype(np.float32))
-    result = client.infer("scale", x, parameters={"push_constants:scale": np.float32(2).tobytes().hex()})
-    assert result.as_numpy("y").tolist() == (2 * X).tolist()
+    for key in ("push_constants:scale",):
+        result = client.infer("scale", x, parameters={key: np.float32(2).tobytes().hex()})
+        assert result.as_numpy("y").tolist() == (2 * X).tolist()
     with pytest.raises(InferenceServerException, match="hexadecimal"):
         client.infer("scale", x, parameters={"push_constants:scale": "two"})

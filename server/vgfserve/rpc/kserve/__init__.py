@@ -21,15 +21,15 @@ def add_kserve(server: grpc.aio.Server, service: Service, *, shared_memory: bool
     regions = SharedMemory(enabled=shared_memory)
     parts = (Metadata(service, shared_memory), Inference(service, regions), Repository(service), regions)
     description = pb.DESCRIPTOR.services_by_name["GRPCInferenceService"]
-    handlers = {}
+    handlers: dict[str, Any] = {}
     for method in description.methods:
         (behaviour,) = (getattr(part, method.name) for part in parts if hasattr(part, method.name))
         request, response = getattr(pb, method.input_type.name), getattr(pb, method.output_type.name)
-        handler: Any = (
-            grpc.stream_stream_rpc_method_handler
-            if method.client_streaming
-            else grpc.unary_unary_rpc_method_handler
-        )
-        handlers[method.name] = handler(behaviour, request.FromString, response.SerializeToString)
+        if method.server_streaming:
+            handlers[method.name] = grpc.stream_stream_rpc_method_handler(behaviour, request.FromString)
+        else:
+            handlers[method.name] = grpc.unary_unary_rpc_method_handler(
+                behaviour, request.FromString, response.SerializeToString
+            )
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(description.full_name, handlers)])
     return str(description.full_name)

@@ -5,20 +5,18 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
-import grpc
-
-from vgfserve.rpc.status import reports_errors, status_of
+from vgfserve.rpc.status import reports_errors
 from vgfserve.serving import InvalidRequestError, Model, Service, Tensor
 
 from ._generated import inference_pb2 as pb
 from .lookup import find_model, name_of
 from .shared_memory import SharedMemory, Span, integer
+from .stream import InferStream
 from .tensors import DATATYPES, classify, input_dtype, typed_contents
 
 _T = TypeVar("_T")
 
 _PUSH_CONSTANTS = "push_constants:"
-_STREAM_WINDOW = 64  # requests read ahead of the responses written
 _THREAD_BYTES = 256 << 10  # below this, a copy takes less time than handing it to a thread
 
 
@@ -47,7 +45,7 @@ class Inference:
     def __init__(self, service: Service, shared_memory: SharedMemory) -> None:
         self._service = service
         self._shared_memory = shared_memory
-        # Few threads, since they take memory before the service has admitted the request.
+        # Not asyncio's own threads, where a copy could wait behind an upload.
         self._workers = ThreadPoolExecutor(4, "kserve")
 
     @reports_errors
@@ -56,31 +54,7 @@ class Inference:
 
     @reports_errors
     async def ModelStreamInfer(self, requests: Any, context: Any) -> None:
-        """Answers in order. A failed request leaves the stream open, unless the client asks otherwise."""
-        errors_abort = ("triton_grpc_error", "true") in tuple(context.invocation_metadata())
-        pending: asyncio.Queue[tuple[str, asyncio.Task[pb.ModelInferResponse]] | None] = asyncio.Queue()
-        window = asyncio.Semaphore(_STREAM_WINDOW)
-
-        async def read() -> None:
-            try:
-                while await window.acquire() and (request := await context.read()) is not grpc.aio.EOF:
-                    pending.put_nowait((request.id, asyncio.create_task(self._infer(request))))
-            finally:
-                pending.put_nowait(None)
-
-        with self._service.stream_slot(on_drain=lambda: pending.put_nowait(None)):
-            reader = asyncio.create_task(read())
-            try:
-                while (entry := await pending.get()) is not None:
-                    await context.write(await _stream_response(*entry, errors_abort=errors_abort))
-                    window.release()
-                self._service.check_running()
-                await reader
-            finally:
-                _abandon(reader)
-                while not pending.empty():
-                    if entry := pending.get_nowait():
-                        _abandon(entry[1])
+        await InferStream(self._service, self._infer, context).serve()
 
     async def _infer(self, request: pb.ModelInferRequest) -> pb.ModelInferResponse:
         model = None
@@ -127,8 +101,7 @@ class Inference:
             dtype = input_dtype(model, tensor)
             data: bytes | memoryview
             if span:
-                self._service.settings.check_tensor(tensor.name, span.size)
-                data = await self._work(span.size, span.read)
+                data = await self._read_span(tensor.name, span)
             elif not raw:
                 data = await self._work(tensor.ByteSize(), typed_contents, tensor)
             elif tensor.contents.ListFields():
@@ -137,6 +110,16 @@ class Inference:
                 data = next(contents)
             tensors.append(Tensor(tensor.name, dtype, tuple(tensor.shape), data))
         return tensors
+
+    async def _read_span(self, name: str, span: Span) -> memoryview:
+        """A small request can name a large span, so the limits come before the memory is taken."""
+        self._service.settings.check_tensor(name, span.size)
+        quota = self._service.scheduler.quota
+        quota.take(span.size)
+        try:
+            return await self._work(span.size, span.read)
+        finally:
+            quota.used -= span.size
 
     async def _deliver(
         self, model: Model, output: Tensor, delivery: _Delivery, response: pb.ModelInferResponse
@@ -159,24 +142,3 @@ class Inference:
         if size < _THREAD_BYTES:
             return function(*arguments)
         return await asyncio.get_running_loop().run_in_executor(self._workers, function, *arguments)
-
-
-async def _stream_response(
-    request_id: str, answer: asyncio.Task[pb.ModelInferResponse], *, errors_abort: bool
-) -> pb.ModelStreamInferResponse:
-    try:
-        response = pb.ModelStreamInferResponse(infer_response=await answer)
-    except Exception as error:
-        if errors_abort:
-            raise
-        # tritonclient's stream callback is given only the text, so that names the request too.
-        label = f"request {request_id}: " if request_id else ""
-        response = pb.ModelStreamInferResponse(error_message=label + status_of(error)[1])
-        response.infer_response.id = request_id
-    response.infer_response.parameters["triton_final_response"].bool_param = True
-    return response
-
-
-def _abandon(task: asyncio.Task[Any]) -> None:
-    if not task.cancel() and not task.cancelled():
-        task.exception()  # asyncio would log it as never retrieved
