@@ -154,7 +154,8 @@ def test_invocations_communicate_under_the_vulkan_memory_model(run):
         void main() {
             uint id = gl_LocalInvocationID.x, value;
             tensorWriteARM(y, uint[](0, id), id * id);
-            controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup, gl_StorageSemanticsImage, gl_SemanticsAcquireRelease);
+            const int scope = gl_ScopeWorkgroup;
+            controlBarrier(scope, scope, gl_StorageSemanticsImage, gl_SemanticsAcquireRelease);
             tensorReadARM(y, uint[](0, 31 - id), value);
             tensorWriteARM(y, uint[](1, id), value);
         }""")

@@ -77,10 +77,10 @@ def struct(name: str, /, **fields: Any) -> Struct:
     """
     ffi = ffi_for(name)
     pointer = ffi.new(f"{name}*")
-    layout, structure_type = _describe(name)
-    if structure_type is not None:
-        pointer.sType = structure_type
-    referents = [fields]
+    layout = _describe(name)
+    if "sType" in layout:
+        pointer.sType = structure_type(name)
+    referents: list[object] = [fields]
     for field, value in fields.items():
         if value is None:
             continue
@@ -95,6 +95,10 @@ def struct(name: str, /, **fields: Any) -> Struct:
         else:
             setattr(pointer, field, _by_value(ffi, ctype, value))
     return _keeping(ffi, pointer, referents)
+
+
+def structure_type(name: str) -> int | None:
+    return arm.STRUCTURE_TYPES.get(name) or _structure_types().get(name.removeprefix("Vk").upper())
 
 
 def array(item: str, values: Sequence[Any]) -> Any:
@@ -151,16 +155,14 @@ def _chain(head: Struct, links: Sequence[Struct]) -> None:
 
 
 @cache
-def _describe(name: str) -> tuple[dict[str, tuple[Any, str | None]], int | None]:
-    """Each field's type and the count that precedes it, and the struct's sType."""
+def _describe(name: str) -> dict[str, tuple[Any, str | None]]:
+    """Each field's type, and the count that precedes it."""
     layout = {}
     previous = ""
     for field, description in ffi_for(name).typeof(name).fields:
         layout[field] = (description.type, previous if previous.endswith("Count") else None)
         previous = field
-    if "sType" not in layout:
-        return layout, None
-    return layout, arm.STRUCTURE_TYPES.get(name) or _structure_types()[name.removeprefix("Vk").upper()]
+    return layout
 
 
 @cache

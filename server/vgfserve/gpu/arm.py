@@ -14,7 +14,7 @@ CONSTANTS = {
 }
 
 # Each struct's sType, and its members after sType and pNext. Handles and other structs are plain pointers.
-_CHAINED = {
+_CHAINED: dict[str, tuple[int | None, str]] = {
     "VkTensorDescriptionARM": (
         1000460006,
         "int32_t tiling, format; uint32_t dimensionCount; int64_t *pDimensions, *pStrides; uint64_t usage;",
@@ -79,6 +79,17 @@ _CHAINED = {
     "VkPhysicalDeviceDataGraphNeuralAcceleratorStatisticsFeaturesARM": (
         1000676002,
         "uint32_t dataGraphNeuralAcceleratorStatistics;",
+    ),
+    # Khronos has not published the numbers of VK_ARM_data_graph_binaries. Its structs are used only once the
+    # `vulkan` package has them.
+    "VkPhysicalDeviceDataGraphBinariesFeaturesARM": (None, "uint32_t dataGraphBinaries;"),
+    "VkPhysicalDeviceDataGraphBinariesPropertiesARM": (
+        None,
+        "uint64_t dataGraphPipelineBinaryDataAlignment;",
+    ),
+    "VkDataGraphPipelineBinaryCreateInfoARM": (
+        None,
+        "uint32_t applicationBacked; size_t dataSize; void *pData;",
     ),
 }
 STRUCTURE_TYPES = {name: structure_type for name, (structure_type, _) in _CHAINED.items()}

@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 from vgfserve.gpu.api import Handle, Struct, enumerate_all, query, struct, vk
 from vgfserve.gpu.device import Scope
 from vgfserve.gpu.memory import Memory, Need
@@ -46,6 +49,34 @@ def create_graph_pipeline(
     )
     with pipeline_cache(scope.device, cache, graph) as cache_handle:
         return _create(scope, layout, [source], resources, cache_handle, statistics)
+
+
+def create_binary_pipeline(
+    scope: Scope,
+    layout: Layout,
+    binary: bytes | memoryview,
+    selector: bytes,
+    *,
+    borrowed: bool,
+    statistics: bool,
+) -> Pipeline:
+    """If the binary is `borrowed`, the driver may read it for as long as the pipeline lives."""
+    properties = scope.device.physical.more_properties("VkPhysicalDeviceDataGraphBinariesPropertiesARM")
+    data = _aligned(binary, properties.dataGraphPipelineBinaryDataAlignment)
+    if borrowed:
+        scope.defer(lambda: data)  # a reference, dropped after the pipeline is destroyed
+    chain = [
+        struct(
+            "VkDataGraphPipelineBinaryCreateInfoARM",
+            applicationBacked=borrowed,
+            dataSize=data.size,
+            pData=data,
+        )
+    ]
+    if selector:
+        name = "VkDataGraphPipelineIdentifierCreateInfoARM"
+        chain.append(struct(name, identifierSize=len(selector), pIdentifier=selector))
+    return _create(scope, layout, chain, [], vk.NULL, statistics)
 
 
 def create_graph_session(
@@ -105,6 +136,17 @@ def _create(
     created = vk.ffi.new("VkPipeline*")
     scope.device.call("vkCreateDataGraphPipelinesARM", vk.NULL, cache, 1, description, vk.NULL, created)
     return Pipeline(scope.own("Pipeline", created[0]), layout, vk.VK_PIPELINE_BIND_POINT_DATA_GRAPH_ARM)
+
+
+def _aligned(binary: bytes | memoryview, alignment: int) -> NDArray[np.uint8]:
+    """The same bytes if their address will do, and otherwise a copy."""
+    data = np.frombuffer(binary, np.uint8)
+    if data.ctypes.data % alignment == 0:
+        return data
+    spare = np.empty(data.size + alignment, np.uint8)
+    copy = spare[-spare.ctypes.data % alignment :][: data.size]
+    copy[:] = data
+    return copy
 
 
 def _constant(constant: GraphConstant) -> Struct:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from vgfserve.gpu.api import Handle, Struct, query, struct, vk
+from vgfserve.gpu.api import Handle, Struct, query, struct, structure_type, vk
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,8 @@ _CORE = _Group(
     "VkPhysicalDeviceFeatures",
     None,
     "robustBufferAccess shaderInt16 shaderInt64 shaderFloat64 shaderImageGatherExtended "
-    "shaderStorageImageExtendedFormats shaderStorageImageReadWithoutFormat shaderStorageImageWriteWithoutFormat",
+    "shaderStorageImageExtendedFormats shaderStorageImageReadWithoutFormat "
+    "shaderStorageImageWriteWithoutFormat",
 )
 _GROUPS = (
     _Group(
@@ -29,7 +30,8 @@ _GROUPS = (
     _Group(
         "VkPhysicalDeviceVulkan12Features",
         None,
-        "storageBuffer8BitAccess uniformAndStorageBuffer8BitAccess storagePushConstant8 shaderFloat16 shaderInt8 "
+        "storageBuffer8BitAccess uniformAndStorageBuffer8BitAccess storagePushConstant8 "
+        "shaderFloat16 shaderInt8 "
         "shaderBufferInt64Atomics shaderSharedInt64Atomics scalarBlockLayout uniformBufferStandardLayout "
         "samplerMirrorClampToEdge shaderSubgroupExtendedTypes vulkanMemoryModel vulkanMemoryModelDeviceScope",
     ),
@@ -71,6 +73,7 @@ _DATA_GRAPH_GROUPS = (
         "VK_ARM_data_graph_neural_accelerator_statistics",
         "dataGraphNeuralAcceleratorStatistics",
     ),
+    _Group("VkPhysicalDeviceDataGraphBinariesFeaturesARM", "VK_ARM_data_graph_binaries", "dataGraphBinaries"),
 )
 # Extensions that VK_ARM_data_graph depends on, and that have no feature of use here.
 _DATA_GRAPH_EXTENSIONS = (
@@ -84,7 +87,7 @@ def supported_features(physical: Handle, extensions: Collection[str], *, data_gr
     groups = [
         group
         for group in _GROUPS + (_DATA_GRAPH_GROUPS if data_graph else ())
-        if group.extension is None or group.extension in extensions
+        if group.extension in (None, *extensions) and structure_type(group.struct)
     ]
     chain = [struct(group.struct) for group in groups]
     core = query(vk.vkGetPhysicalDeviceFeatures2, "VkPhysicalDeviceFeatures2", physical, chain=chain)

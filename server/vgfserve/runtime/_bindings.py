@@ -13,7 +13,7 @@ from vgfserve.runtime._workload import Payload, Workload, check_payload
 
 @dataclass(frozen=True)
 class BufferBinding:
-    """The caller's VkBuffer, from `offset` on. `size` is how many bytes follow, where the caller wants it checked."""
+    """The caller's VkBuffer, from `offset` on. `size`, the bytes that follow, is checked if given."""
 
     buffer: Handle
     offset: int = 0
@@ -47,7 +47,7 @@ Bound = Allocation | BufferBinding | TensorBinding | ImageBinding
 
 
 class BindingSet:
-    """Binding a resource again replaces it. The caller's own objects must stay valid until work on them is done."""
+    """Binding again replaces. The caller's own objects must stay valid until the work on them is done."""
 
     def __init__(self, context: Context, workload: Workload, owner: object) -> None:
         """Use `Session.create_binding_set`."""

@@ -146,7 +146,8 @@ class CompiledExecution(Closable):
         modules_differ = any(own.modules.get(module) != code for module, code in choices.modules.items())
         if modules_differ or any(own.binaries.get(graph) != code for graph, code in choices.binaries.items()):
             raise UsageError(
-                "the shared pipelines were built from other modules or binaries; use another CompiledExecution"
+                "the shared pipelines were built from other modules or binaries; "
+                "use another CompiledExecution"
             )
         for storage, tiling in own.tilings.items():
             if choices.tiling(storage) is not tiling:
@@ -182,7 +183,8 @@ def _check_options(context: Context, options: SessionOptions) -> None:
     for feature, option in needed.items():
         if option is not None and feature not in context.features:
             raise UnsupportedError(
-                f"these options need the Vulkan feature {feature}, which is not enabled on {context.info.name}"
+                f"these options need the Vulkan feature {feature}, "
+                f"which is not enabled on {context.info.name}"
             )
     if options.neural_statistics is not None and context.backend != "data-graph":
         raise UnsupportedError("neural statistics need the data-graph back end")

@@ -171,7 +171,7 @@ class Context(ContextManaged):
         return self._allocate(resource, ResourceKind.IMAGE, tiling, None)
 
     def abandon(self) -> None:
-        """Give up on work that does not end: calls now raise DeviceLostError, and closing neither waits nor frees."""
+        """Give up on endless work: calls now raise DeviceLostError, and closing neither waits nor frees."""
         self._device.abandon()
 
     def close(self) -> None:

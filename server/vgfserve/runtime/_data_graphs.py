@@ -3,12 +3,18 @@
 from collections.abc import Sequence
 
 from vgfserve.gpu.commands import Launch
-from vgfserve.gpu.data_graph import GraphConstant, create_graph_pipeline, create_graph_session
+from vgfserve.gpu.data_graph import (
+    GraphConstant,
+    create_binary_pipeline,
+    create_graph_pipeline,
+    create_graph_session,
+)
 from vgfserve.gpu.device import Device
 from vgfserve.gpu.pipelines import Shader, create_descriptor_sets, create_layout
 from vgfserve.gpu.tensors import TensorDescription
-from vgfserve.runtime._errors import InvalidWorkloadError, UnsupportedError
+from vgfserve.runtime._errors import InvalidWorkloadError
 from vgfserve.runtime._executables import Executable, specialization_of, spirv_of
+from vgfserve.runtime._options import BinaryStorage, DataGraphBinary
 from vgfserve.runtime._places import tensor_description
 from vgfserve.runtime._plan import Step
 from vgfserve.runtime._resources import TENSOR_DATA_GRAPH, Access, Resource, ResourceKind
@@ -41,10 +47,6 @@ class DataGraphStage:
         for resource in self._slots.values():
             if resource.kind is not ResourceKind.TENSOR:
                 raise InvalidWorkloadError(f"{executable} binds {resource.name}, which is not a tensor")
-            if -1 in resource.shape:
-                raise UnsupportedError(
-                    f"{resource.name} has a dynamic shape, which only the compute back end can run"
-                )
         self._tensors = {
             slot: tensor_description(
                 resource, resource.shape, choices.tensor_tiling(structure.storage_of[resource])
@@ -57,17 +59,16 @@ class DataGraphStage:
         scope = workshop.scope
         self._statistics = workshop.options.neural_statistics
         layout = create_layout(scope, dict.fromkeys(self._slots, int(DescriptorType.TENSOR_ARM)))
-        graph = Shader(
-            spirv_of(self._source), self.executable.module.entry_point, specialization_of(self._source)
-        )
+        source, statistics = self._source, self._statistics is not None
+        if isinstance(source, DataGraphBinary):
+            borrowed = source.storage is BinaryStorage.APPLICATION_BACKED
+            self._pipeline = create_binary_pipeline(
+                scope, layout, source.data, source.selector, borrowed=borrowed, statistics=statistics
+            )
+            return
+        graph = Shader(spirv_of(source), self.executable.module.entry_point, specialization_of(source))
         self._pipeline = create_graph_pipeline(
-            scope,
-            layout,
-            graph,
-            self._tensors,
-            self._constants(),
-            workshop.cache,
-            statistics=self._statistics is not None,
+            scope, layout, graph, self._tensors, self._constants(), workshop.cache, statistics=statistics
         )
 
     def launches(self, setting: Setting) -> list[Launch]:

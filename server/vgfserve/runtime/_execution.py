@@ -28,7 +28,7 @@ class Execution(Closable):
         return self._submitter.poll()
 
     def neural_statistics(self) -> dict[int, tuple[bytes, ...]]:
-        """The accelerator's raw counters from the last run, by executable index, if the options ask for them."""
+        """The accelerator's raw counters from the last run, by executable index, if they were asked for."""
         self._check_idle()
         return self._wiring.statistics()
 

@@ -31,7 +31,7 @@ class Robustness:
 
 
 class StatisticsMode(IntEnum):
-    """Which counters a neural accelerator collects. The values are those of VkNeuralAcceleratorStatisticsModeARM."""
+    """Which counters a neural accelerator collects, as in VkNeuralAcceleratorStatisticsModeARM."""
 
     DISABLED = 0
     STATISTICS_0 = 1

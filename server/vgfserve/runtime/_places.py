@@ -74,11 +74,12 @@ def with_sampler(scope: Scope, resource: Resource, image: Image) -> Image:
     if resource.descriptor_type is not DescriptorType.COMBINED_IMAGE_SAMPLER or image.sampler is not None:
         return image
     config = resource.sampler or SamplerConfig()
-    if vk.VK_SAMPLER_ADDRESS_MODE_MIRROR_CLAMP_TO_EDGE in (config.address_mode_u, config.address_mode_v):
-        if "samplerMirrorClampToEdge" not in scope.device.features:
-            raise UnsupportedError(
-                f"the sampler of {resource.name} needs the feature samplerMirrorClampToEdge"
-            )
+    mirrors_once = vk.VK_SAMPLER_ADDRESS_MODE_MIRROR_CLAMP_TO_EDGE in (
+        config.address_mode_u,
+        config.address_mode_v,
+    )
+    if mirrors_once and "samplerMirrorClampToEdge" not in scope.device.features:
+        raise UnsupportedError(f"the sampler of {resource.name} needs the feature samplerMirrorClampToEdge")
     return replace(image, sampler=create_sampler(scope, *astuple(config)))
 
 
@@ -113,7 +114,8 @@ def row_texels(image: Resource, *peers: Resource) -> int:
                 or resource.strides[-3] < texel * image.shape[-2]
             ):
                 raise UnsupportedError(
-                    f"{resource.name} aliases the image {image.name}, so its strides may only add whole texels to rows"
+                    f"{resource.name} aliases the image {image.name}, "
+                    "so its strides may only add whole texels to rows"
                 )
             return resource.strides[-3] // texel
     return 0
@@ -124,7 +126,8 @@ def _check_image(scope: Scope, resource: Resource, tiling: Tiling) -> None:
     largest = device.physical.limits.maxImageDimension2D
     if max(image_size(resource.shape)) > largest:
         raise UnsupportedError(
-            f"the image {resource.name} is {list(resource.shape)}; the device's limit on width and height is {largest}"
+            f"the image {resource.name} is {list(resource.shape)}; "
+            f"the device's limit on width and height is {largest}"
         )
     needed = vk.VK_FORMAT_FEATURE_TRANSFER_SRC_BIT | vk.VK_FORMAT_FEATURE_TRANSFER_DST_BIT
     if resource.descriptor_type is DescriptorType.STORAGE_IMAGE:
@@ -138,5 +141,6 @@ def _check_image(scope: Scope, resource: Resource, tiling: Tiling) -> None:
         use, needed = "sample", needed | vk.VK_FORMAT_FEATURE_SAMPLED_IMAGE_BIT
     if format_features(device, resource.format, linear=tiling is Tiling.LINEAR) & needed != needed:
         raise UnsupportedError(
-            f"the device cannot {use} {resource.format_name} images with {tiling} tiling, as {resource.name} needs"
+            f"the device cannot {use} {resource.format_name} images with {tiling} tiling, "
+            f"as {resource.name} needs"
         )

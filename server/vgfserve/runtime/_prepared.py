@@ -104,7 +104,8 @@ def _resolve(scope: Scope, resource: Resource, bound: Bound, shape: Shape, tilin
                 raise UsageError(f"the allocation bound to {resource.name!r} is closed")
             if (bound.shape, bound.tiling) != (shape, tiling):
                 raise UsageError(
-                    f"{resource.name!r} needs the shape {list(shape)} and {tiling} tiling, but its allocation "
+                    f"{resource.name!r} needs the shape {list(shape)} and {tiling} tiling, "
+                    "but its allocation "
                     f"has {list(bound.shape)} and {bound.tiling}; create it with the session's tiling"
                 )
             return bound._place

@@ -13,6 +13,7 @@ from vgfserve.gpu.commands import Launch
 from vgfserve.gpu.device import Scope, temporary
 from vgfserve.gpu.memory import Need, Span, allocate_spans
 from vgfserve.gpu.pipelines import (
+    Bindable,
     Pipeline,
     Shader,
     create_compute_pipeline,
@@ -126,11 +127,11 @@ class ProgramStage:
         self._pipelines = self._kernels.build(workshop, self.program.kernels)
 
     def launches(self, setting: Setting) -> list[Launch]:
-        spaces = {
+        spaces: dict[Space, Sequence[Bindable]] = {
             Space.INPUT: [setting.places[resource] for resource in self.reads],
             Space.OUTPUT: [setting.places[resource] for resource in self.writes],
-            Space.CONSTANT: list(self._constants),
-            Space.SCRATCH: list(setting.scratch),
+            Space.CONSTANT: self._constants,
+            Space.SCRATCH: setting.scratch,
         }
 
         def span_of(binding: Binding) -> Span:

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -85,7 +86,7 @@ class Session(Closable):
                 "a graph binary needs the data-graph back end and a driver with VK_ARM_data_graph_binaries, "
                 f"which {self.context.info.name} and Arm's emulation layers lack; use the graph's SPIR-V"
             )
-        self._choices.binaries[graph] = binary
+        self._choices.binaries[graph] = replace(binary, selector=bytes(binary.selector))
 
     def set_tensor_tiling(self, resource: Resource | str | int, tiling: Tiling) -> None:
         """Select the tiling of a public tensor, and so of its whole alias group."""

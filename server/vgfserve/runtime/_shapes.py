@@ -77,7 +77,8 @@ def _check_fit(resource: Resource, shape: Shape, error: type[Exception]) -> None
     if not fits(shape, resource.shape) or overlaps_itself(resource, shape):
         strides = f" with strides {list(resource.strides)}" if resource.strides else ""
         raise error(
-            f"the shape {list(shape)} does not fit {resource.name!r}, which is {list(resource.shape)}{strides}"
+            f"the shape {list(shape)} does not fit {resource.name!r}, "
+            f"which is {list(resource.shape)}{strides}"
         )
 
 
@@ -94,7 +95,8 @@ def _resources_at(executable: Executable, ports: Sequence[Port]) -> tuple[Resour
         )
         if resource.kind is ResourceKind.IMAGE or not same_type:
             raise InvalidWorkloadError(
-                f"{executable} has a tensor of {describe(port.dtype, port.shape)} at {where}, but {resource.name} "
+                f"{executable} has a tensor of {describe(port.dtype, port.shape)} at {where}, "
+                f"but {resource.name} "
                 f"is a {resource.kind} of {describe(resource.dtype, resource.shape)}"
             )
     return tuple(slots[port.set, port.binding] for port in ports)

@@ -33,8 +33,8 @@ class _Job(NamedTuple):
 class StagedExecution(Execution):
     """An execution with its own device memory, and host arrays that it copies to and from.
 
-    `inputs` and `outputs` are arrays over mapped memory, each shaped (batch, *shape). Leave them alone while a
-    run is in flight. Rows never affect each other, so unused ones may hold anything.
+    `inputs` and `outputs` are arrays over mapped memory, each shaped (batch, *shape). Leave them alone while
+    a run is in flight. Rows never affect each other, so unused ones may hold anything.
     """
 
     def __init__(
@@ -198,7 +198,8 @@ class StagedExecution(Execution):
                     copies.append((self._wiring.bytes_of(source), self._wiring.bytes_of(target)))
                 elif sharer is not target:
                     raise UnsupportedError(
-                        f"output {source.name!r} shares its storage with input {sharer.name!r}, and can feed no other"
+                        f"output {source.name!r} shares its storage with input {sharer.name!r}, "
+                        "and can feed no other"
                     )
         return copies
 

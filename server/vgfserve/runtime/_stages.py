@@ -33,7 +33,8 @@ class Choices:
         found = module.implementation or self.modules.get(module)
         if found is None:
             raise MissingModuleError(
-                f"module {module.name!r} is a placeholder; bind an implementation of it before running {executable}"
+                f"module {module.name!r} is a placeholder; "
+                f"bind an implementation of it before running {executable}"
             )
         return found
 
@@ -89,5 +90,6 @@ def check_slots(device: Device, executable: Executable) -> None:
     for number, binding in slots_of(executable):
         if not (0 <= number < sets and 0 <= binding < bindings):
             raise UnsupportedError(
-                f"{executable} uses set {number}, binding {binding}; the limits are {sets} sets and {bindings} bindings"
+                f"{executable} uses set {number}, binding {binding}; "
+                f"the limits are {sets} sets and {bindings} bindings"
             )

@@ -164,7 +164,8 @@ class VariantBuilder:
         for storage, size in sizes.items():
             if size > largest:
                 raise UnsupportedError(
-                    f"{storage.members[0].name} needs {size} bytes; the device's limit on one buffer is {largest}"
+                    f"{storage.members[0].name} needs {size} bytes; "
+                    f"the device's limit on one buffer is {largest}"
                 )
         return total
 
@@ -207,7 +208,7 @@ class VariantBuilder:
 
 
 def _check_data_flow(structure: Structure, stages: Sequence[Stage]) -> None:
-    """Storage that no shader touches is never cleared, so nothing may read it before a graph has written it."""
+    """Graphs' storage is not cleared between runs, so nothing may read it before it is written."""
     filled = {storage for storage in structure.storages if storage.constant is not None}
     filled |= {structure.storage_of[resource] for resource in structure.inputs}
     for stage in stages:

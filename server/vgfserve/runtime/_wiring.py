@@ -33,7 +33,7 @@ Hook = Callable[[Executable], object]
 
 
 class Wiring:
-    """`bound` has the caller's object for every public resource, or is empty when the hubs stand in for them."""
+    """`bound` has the caller's object for every public resource. If it is empty, the hubs stand in."""
 
     def __init__(
         self, scope: Scope, variant: Variant, choices: Choices, bound: Mapping[Resource, Bindable]

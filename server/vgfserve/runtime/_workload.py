@@ -27,7 +27,7 @@ class Typed(Protocol):
 
 
 class Workload:
-    """What to run. It touches no device and never changes, so any number of threads and contexts may share it."""
+    """What to run. It touches no device and never changes, so threads and contexts may share it."""
 
     def __init__(self, structure: Structure) -> None:
         """Use one of the `from_` methods."""
@@ -89,7 +89,7 @@ class Workload:
         return _find(self.placeholder_modules, key, "placeholder module", InvalidInputError)
 
     def check_inputs(self, inputs: Mapping[str, Typed]) -> tuple[int | None, dict[str, Shape]]:
-        """The length of the request's extra leading axis, if it has one, and each input's shape without it."""
+        """The length of the extra leading axis, if there is one, and each input's shape without it."""
         check_names(inputs, self.inputs, "input", complete=True)
         leading: dict[str, int | None] = {}
         shapes = {}
