@@ -213,7 +213,7 @@ def _tune_process() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # The event loop gives up the GIL many times a request; a compiling thread then keeps it this long.
     sys.setswitchinterval(0.0005)
-    # By default glibc returns each large buffer to the kernel, and page faults then double the cost of a copy.
+    # glibc would return each large buffer to the kernel, and page faults double the cost of a copy.
     libc = ctypes.CDLL(None)
     libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
     libc.mallopt(_M_TRIM_THRESHOLD, 128 << 20)

@@ -25,7 +25,7 @@ from vgfserve.serving import (
     ServingError,
     UnavailableError,
 )
-from vgfserve.serving.content import Layout
+from vgfserve.serving.content import Content, Layout
 from vgfserve.serving.request import Data
 from vgfserve.serving.scattered import Scattered
 from vgfserve.serving.state import State
@@ -40,6 +40,7 @@ _REFUSALS = (ServingError, WorkloadError)
 
 class RunStream:
     _model: Model  # the one that the last request ran on
+    _checked: tuple[Layout, dict[int, bytes] | None]  # for `_header`: its layout and push constants
 
     def __init__(self, service: Service, access: Access, context: Call) -> None:
         self._service = service
@@ -58,7 +59,8 @@ class RunStream:
         self._progress: asyncio.Future[None] | None = None  # awaited by the writer
         self._room: asyncio.Future[None] | None = None  # awaited by the reader
 
-        # Consecutive requests nearly always look alike.
+        # Consecutive requests nearly always look alike, so the last one's checks and description are kept.
+        self._header: tuple[bytes, Model] | None = None
         self._described: Layout | None = None
         self._response = pb.RunWorkloadResponse()
 
@@ -145,7 +147,6 @@ class RunStream:
     async def _take(self, raw: bytes) -> None:
         service, arrived = self._service, time.monotonic()
         model: Model | None = None
-        request: Request | None = None
         number, more = 0, False
         try:
             message, first = _parse(raw)
@@ -154,7 +155,15 @@ class RunStream:
                 self._model = service.lookup(self._reference) or await service.resolve(self._reference)
             model = self._model
             request = Request(model, self._finished, (self._id, number), arrived)
-            request.layout = layout = self._check(message, request)
+            if timeout := message.timeout_us:
+                request.deadline = arrived + timeout / 1e6
+            message.id = message.timeout_us = 0
+            header = message.SerializeToString(), model
+            if header != self._header or self._state:
+                self._checked = self._check(message, model.content)
+                self._header = header if len(header[0]) < _MAX_UNCOUNTED_BYTES else None
+            request.layout, request.push_constants = self._checked
+            layout = request.layout
             data: Data = first
             if more:
                 self._quota.take(layout.input_bytes)
@@ -178,10 +187,9 @@ class RunStream:
         while more:  # the rest of a request that was refused
             more = (await self._read_chunk())[0]
 
-    def _check(self, message: pb.RunWorkloadRequest, request: Request) -> Layout:
+    def _check(self, message: pb.RunWorkloadRequest, content: Content) -> tuple[Layout, dict[int, bytes] | None]:
         if message.HasField("open"):
             raise InvalidRequestError("only the first request of a stream opens it")
-        content = request.model.content
         try:
             headers = tuple([(x.name, _wire.DTYPES[x.data_type], tuple(x.shape[:])) for x in message.inputs])
         except KeyError as unknown:
@@ -197,10 +205,8 @@ class RunStream:
                 int(key) if key not in names and key.isdecimal() and len(key) < 10 else key: payload
                 for key, payload in message.push_constants.items()
             }
-            request.push_constants = content.workload.check_push_constants(payloads)
-        if timeout := message.timeout_us:
-            request.deadline = request.arrived + timeout / 1e6
-        return layout
+            return layout, content.workload.check_push_constants(payloads)
+        return layout, None
 
     async def _read_chunk(self) -> tuple[bool, memoryview]:
         raw = await self._context.read()
