@@ -13,6 +13,7 @@ import functools
 import json
 import multiprocessing
 import os
+import queue
 import tempfile
 import time
 import urllib.request
@@ -39,6 +40,7 @@ from vgfserve.rpc.kserve.tensors import DATATYPES
 from vgfserve.runtime import Context, Workload
 
 NAME = "benchmark"
+ECHO = "/echo/Echo"
 KSERVE = "/inference.GRPCInferenceService"
 
 
@@ -97,15 +99,20 @@ def settle(client: Client, case: Case, metrics_address: str, quiet_seconds: floa
 
 def one_client(client: Client, case: Case, seconds: float) -> dict[str, Any]:
     """The blocking client, one `run` after another."""
-    latencies, in_server = [], []
+    latencies, timings = [], []
     counted_from = time.perf_counter() + seconds / 5
     while (start := time.perf_counter()) < counted_from + seconds or not latencies:
         outputs = client.run(NAME, case.inputs)
         if start >= counted_from:
             latencies.append(time.perf_counter() - start)
-            in_server.append(outputs.timings.total_seconds)
+            timings.append(outputs.timings)
     case.check(outputs)
-    return {"latency_ms": percentiles_ms(latencies), "in_server_ms": percentiles_ms(in_server)}
+    return {
+        "latency_ms": percentiles_ms(latencies),
+        "in_server_ms": percentiles_ms([timing.total_seconds for timing in timings]),
+        "queue_ms": percentiles_ms([timing.queue_seconds for timing in timings]),
+        "gpu_ms": percentiles_ms([timing.gpu_seconds for timing in timings]),
+    }
 
 
 async def stream_load(address: str, method: str, messages: list[bytes], seconds: float) -> tuple[float, set]:
@@ -149,6 +156,20 @@ def serve_echo(port: Any, reply: bytes) -> None:
     uvloop.run(serve())
 
 
+def echo_round_trips(address: str, request: bytes, seconds: float) -> list[float]:
+    """One request after another through gRPC's blocking API, which the blocking client is built on."""
+    outgoing: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+    latencies, end = [], time.perf_counter() + seconds
+    with grpc.insecure_channel(address) as channel:
+        call = channel.stream_stream(ECHO)(iter(outgoing.get, None))
+        while (start := time.perf_counter()) < end:
+            outgoing.put(request)
+            next(call)
+            latencies.append(time.perf_counter() - start)
+        outgoing.put(None)
+    return latencies
+
+
 def echo(case: Case, processes: int, in_flight: int, seconds: float) -> dict[str, Any]:
     """The transport's ceiling: a server that answers a request's bytes with a response's, unparsed."""
     request, reply = (bytes(sum(a.nbytes for a in side.values())) for side in (case.inputs, case.expected))
@@ -158,12 +179,16 @@ def echo(case: Case, processes: int, in_flight: int, seconds: float) -> dict[str
     server.start()
     try:
         address = f"127.0.0.1:{port.get(timeout=60)}"
-        work = functools.partial(stream_load, address, "/echo/Echo", seconds=seconds)
+        work = functools.partial(stream_load, address, ECHO, seconds=seconds)
         results = in_processes(work, [[request] * in_flight] * processes)
+        latencies = echo_round_trips(address, request, seconds / 3)
     finally:
         server.kill()
         server.join()
-    return {"requests_per_second": round(sum(rate for rate, _ in results), 1)}
+    return {
+        "requests_per_second": round(sum(rate for rate, _ in results), 1),
+        "latency_ms": percentiles_ms(latencies),
+    }
 
 
 def place(tensors: Any, arrays: dict[str, np.ndarray], region: str, offset: int) -> dict[str, int]:
@@ -271,6 +296,7 @@ def summary(report: dict[str, Any]) -> str:
     cold, warm = report["first_answer_cold_seconds"], report["first_answer_warm_seconds"]
     lines = {
         "One client, median": f"{median:.3f} ms, {median - engine:.3f} ms over the engine's {engine:.3f} ms",
+        "An echo server's round trip": f"{report['echo']['latency_ms']['p50']:.3f} ms",
         f"{report['streaming']['processes']} streaming processes": f"{streaming:,.0f} requests/s, "
         f"{streaming / ceiling:.0%} of an echo server's {ceiling:,.0f}",
         f"Client batches of {batches['batch']}": f"{batches['rows_per_second']:,.0f} rows/s",
