@@ -1,13 +1,26 @@
 """Fixtures that tests of every package use."""
 
+import logging
 import os
 import subprocess
+import sys
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from shutil import which
 
 import pytest
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(autouse=True)
+def validation_records():
+    """With VGF_VULKAN_VALIDATION=1, a message from the validation layer fails the test that caused it."""
+    messages, log = BufferingHandler(sys.maxsize), logging.getLogger("vgfserve.validation")
+    log.addHandler(messages)
+    yield messages.buffer  # a test that expects some clears it
+    log.removeHandler(messages)
+    assert not [record.getMessage() for record in messages.buffer]
 
 
 @pytest.fixture(scope="session")
