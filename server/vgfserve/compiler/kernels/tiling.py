@@ -14,6 +14,7 @@ from vgfserve.compiler.target import MatrixShape, Target
 _MAX_SUBGROUPS = 16
 _MAX_ACCUMULATORS = 64  # registers a thread
 _MAX_STAGED_CHUNKS = 8  # a thread, each four registers
+_MAX_EMULATED_FRAGMENTS = 2  # a CPU driver unrolls each multiplication, and takes minutes to build many
 
 
 class Sizes(NamedTuple):
@@ -101,6 +102,7 @@ def _fits(tiling: Tiling, sizes: Sizes, target: Target) -> bool:
     step_bytes = tiling.tile.k * tiling.element_bytes
     return (
         step_bytes % WIDEST_ACCESS == 0
+        and not (target.is_cpu and math.prod(tiling.fragments) > _MAX_EMULATED_FRAGMENTS)
         and (step_bytes <= 2 * WIDEST_ACCESS or tiling.tile.k < 2 * sizes.depth)
         and max(tiling.operand_bytes, tiling.result_bytes) <= target.max_shared_bytes
         and _staged_chunks(tiling, math.prod(tiling.subgroups) * target.subgroup_size) <= _MAX_STAGED_CHUNKS
