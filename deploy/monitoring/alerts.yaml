@@ -21,7 +21,14 @@ groups:
         annotations:
           summary: A device was lost or hung, so the replica exited. Its log names the model.
 
-      - alert: VgfServeRestarting
+      # The replica exits two seconds after it loses its device, so most scrapes miss vgf_device_lost.
+      - alert: VgfServeRestarted
+        expr: changes(vgf_process_start_time_seconds[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A replica has restarted. If its device was lost or hung, its previous log names the model.
+
+      - alert: VgfServeCrashLoop
         expr: changes(vgf_process_start_time_seconds[15m]) >= 3
         labels: {severity: critical}
         annotations:

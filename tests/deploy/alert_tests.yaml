@@ -40,11 +40,23 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'vgf_process_start_time_seconds{instance="a"}', values: 1x10 2x10}
+      - {series: 'vgf_process_start_time_seconds{instance="b"}', values: 1x21}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: VgfServeRestarted
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: A replica has restarted. If its device was lost or hung, its previous log names the model.
+
+  - interval: 1m
+    input_series:
       - {series: 'vgf_process_start_time_seconds{instance="a"}', values: 1x9 2 3 4x9}
       - {series: 'vgf_process_start_time_seconds{instance="b"}', values: 1x10 2x10}
     alert_rule_test:
       - eval_time: 20m
-        alertname: VgfServeRestarting
+        alertname: VgfServeCrashLoop
         exp_alerts:
           - exp_labels: {instance: a, severity: critical}
             exp_annotations:
