@@ -1,9 +1,13 @@
 """`vgf-serve demo`"""
 
+import os
+import shlex
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from shutil import which
 from statistics import median
 
 import numpy as np
@@ -91,5 +95,7 @@ def demo(device: DeviceOption = "auto") -> None:
             "this device gave wrong results; please report that, with `vgf-serve doctor`'s output"
         )
     console.print("\nNow your own model:", style="bold")
+    # scripts/demo runs this from an environment that is not on the PATH.
+    program = "vgf-serve" if which("vgf-serve") else shlex.quote(os.path.normpath(sys.argv[0]))
     for command in ("serve &", "upload model.vgf", "run model input.npy"):
-        console.print(f"  vgf-serve {command}", style="cyan")
+        console.print(Text(f"  {program} {command}", "cyan"))
