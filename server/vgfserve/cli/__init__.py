@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from vgfserve import __version__
+
 from .errors import user_message
 
 _COMMANDS = ("demo", "serve", "upload", "models", "delete", "run", "bench", "verify", "inspect", "doctor")
@@ -14,9 +16,7 @@ _COMMANDS = ("demo", "serve", "upload", "models", "delete", "run", "bench", "ver
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print(f"vgf-serve {version('vgf-serve')}")
+        print(f"vgf-serve {__version__}")
         raise typer.Exit
 
 

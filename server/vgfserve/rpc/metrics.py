@@ -5,7 +5,6 @@ A scrape runs in a thread of its own, so it copies each collection before readin
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from importlib.metadata import version
 from itertools import accumulate
 from wsgiref.simple_server import WSGIServer
 
@@ -14,6 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from vgfserve import __version__
 from vgfserve.rpc.status import code_of
 from vgfserve.serving import Service
 from vgfserve.serving.metrics import Histogram, Series
@@ -29,7 +29,6 @@ def serve_metrics(service: Service, host: str, port: int) -> WSGIServer:
 class _ServiceCollector(Collector):
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._version = version("vgf-serve")
 
     def collect(self) -> Iterator[Metric]:
         yield from self._requests()
@@ -59,7 +58,7 @@ class _ServiceCollector(Collector):
         metrics, cache = service.metrics, service.scheduler.cache
         entries = list(cache.entries.values())
         depth = sum(len(lane.queue) for entry in entries for lane in list(entry.lanes.values()))
-        yield _info("vgf_build_info", "The server's version.", {"version": self._version})
+        yield _info("vgf_build_info", "The server's version.", {"version": __version__})
         yield GaugeMetricFamily("vgf_ready", "1 while the server takes requests.", int(service.ready))
         yield GaugeMetricFamily("vgf_queue_depth", "Requests waiting for the device.", depth)
         yield GaugeMetricFamily(

@@ -1,12 +1,12 @@
 """The servicer of `vgfserve.v1.WorkloadService`."""
 
-from importlib.metadata import version
 from typing import Any
 
 import grpc
 
 from vgfclient import _wire
 from vgfclient._generated import workload_service_pb2 as pb
+from vgfserve import __version__
 from vgfserve.rpc.access import Access
 from vgfserve.rpc.messages import describe_model, start_upload
 from vgfserve.rpc.run_stream import RunStream
@@ -19,7 +19,6 @@ class WorkloadServicer:
         self.uploads_under_way = 0
         self._service = service
         self._access = access
-        self._version = version("vgf-serve")
 
     def add_to(self, server: grpc.aio.Server) -> None:
         def unary(method: Any, request: Any, response: Any) -> Any:
@@ -95,7 +94,7 @@ class WorkloadServicer:
     ) -> pb.GetServerInfoResponse:
         device = self._service.context.info
         return pb.GetServerInfoResponse(
-            version=self._version,
+            version=__version__,
             device=pb.Device(
                 name=device.name,
                 type=device.kind,

@@ -1,8 +1,8 @@
 """Health, metadata, configuration and statistics."""
 
-from importlib.metadata import version
 from typing import Any
 
+from vgfserve import __version__
 from vgfserve.rpc.status import reports_errors
 from vgfserve.serving import Model, Service, ServingError, TensorSpec
 
@@ -55,7 +55,7 @@ class Metadata:
         self._service = service
         self._server = pb.ServerMetadataResponse(
             name="vgf-serve",
-            version=version("vgf-serve"),
+            version=__version__,
             extensions=(*_EXTENSIONS, "system_shared_memory") if shared_memory else _EXTENSIONS,
         )
 
