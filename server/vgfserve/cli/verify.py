@@ -1,10 +1,10 @@
 """`vgf-serve verify`"""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import ml_dtypes
 import numpy as np
 import typer
 
@@ -72,7 +72,7 @@ def verify(
         report = {"passed": not failed, "outputs": list(map(asdict, differences)), "unchecked": unchecked}
         print_json({"device": context.info.name, **report})
     else:
-        rows = [
+        rows: list[Sequence[object]] = [
             *map(_row, differences),
             *([name, describe(outputs[name]), "not checked"] for name in unchecked),
         ]
@@ -88,7 +88,7 @@ def compare(name: str, got: Array, expected: Array, rtol: float | None, atol: fl
             f"output {name!r} is {describe(got)}, but the expected array is {describe(expected)}"
         )
     exact = got.dtype.kind in "biu"
-    default = 0.0 if exact else max(2 * float(ml_dtypes.finfo(got.dtype).eps), 1e-4)
+    default = 0.0 if exact else max(2 * _precision(got.dtype), 1e-4)
     rtol, atol = default if rtol is None else rtol, default if atol is None else atol
     ours, theirs = got.reshape(-1), expected.reshape(-1)
     with np.errstate(invalid="ignore", over="ignore"):
@@ -112,6 +112,10 @@ def compare(name: str, got: Array, expected: Array, rtol: float | None, atol: fl
         rtol=rtol,
         atol=atol,
     )
+
+
+def _precision(dtype: np.dtype[Any]) -> float:
+    return float(np.nextafter(dtype.type(1), dtype.type(2))) - 1
 
 
 def _row(difference: Difference) -> list[object]:

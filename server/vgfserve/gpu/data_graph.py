@@ -44,7 +44,6 @@ def create_graph_pipeline(
         "VkDataGraphPipelineShaderModuleCreateInfoARM",
         module=graph.create_module(scope),
         pName=graph.entry_point,
-        pSpecializationInfo=graph.specialization_info(),
         pConstants=[_constant(constant) for constant in constants],
     )
     with pipeline_cache(scope.device, cache, graph) as cache_handle:

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from vgfserve.gpu.api import Handle, check, enumerate_all, ffi_for, struct, text, vk
+from vgfserve.gpu.api import Handle, Struct, array, check, enumerate_all, ffi_for, struct, text, vk
 from vgfserve.gpu.errors import DeviceUnavailableError
 
 VALIDATION_LAYER = "VK_LAYER_KHRONOS_validation"
@@ -39,21 +39,24 @@ def instance_function(instance: Handle, name: str) -> Any:
 
 def find_emulation_layers() -> bool:
     """Whether Arm's layers can be enabled. Those of the `emulation` extra are shown to the loader."""
-    if available_layers().issuperset(EMULATION_LAYERS):
-        return True
+    listed = available_layers().issuperset(EMULATION_LAYERS)
     package = importlib.util.find_spec("emulation_layer")
     if package is None or package.origin is None:
-        return False
+        return listed
     deployed = Path(package.origin).parent / "deploy"
+    manifests = str(deployed / "share/vulkan/explicit_layer.d")
+    variable = "VK_LAYER_PATH" if "VK_LAYER_PATH" in os.environ else "VK_ADD_LAYER_PATH"
+    folders = [folder for folder in os.environ.get(variable, "").split(os.pathsep) if folder]
+    if manifests not in folders:  # a child process inherits the variable, but not the loaded libraries
+        if listed:
+            return True
+        os.environ[variable] = os.pathsep.join([*folders, manifests])
     # The manifests name their libraries without a path, which finds those that are already loaded.
     for library in deployed.glob("lib*/libVkLayer_*.so"):
         try:
             ctypes.CDLL(str(library))
         except OSError as error:
             raise DeviceUnavailableError(f"Arm's emulation layers cannot be loaded: {error}") from error
-    variable = "VK_LAYER_PATH" if "VK_LAYER_PATH" in os.environ else "VK_ADD_LAYER_PATH"
-    folders = [os.environ.get(variable), str(deployed / "share/vulkan/explicit_layer.d")]
-    os.environ[variable] = os.pathsep.join(filter(None, folders))
     return available_layers().issuperset(EMULATION_LAYERS)
 
 
@@ -72,16 +75,12 @@ class Instance:
         application = struct(
             "VkApplicationInfo", pEngineName="vgf-serve", apiVersion=vk.VK_MAKE_VERSION(*API_VERSION, 0)
         )
-        synchronisation = struct(
-            "VkValidationFeaturesEXT",
-            pEnabledValidationFeatures=[vk.VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT],
-        )
         description = struct(
             "VkInstanceCreateInfo",
-            pNext=[synchronisation] if validate else None,
+            pNext=[_validation_settings()] if validate else None,
             pApplicationInfo=application,
             ppEnabledLayerNames=[VALIDATION_LAYER] if validate else self.layers,
-            ppEnabledExtensionNames=["VK_EXT_debug_utils", "VK_EXT_validation_features"] if validate else [],
+            ppEnabledExtensionNames=["VK_EXT_debug_utils", "VK_EXT_layer_settings"] if validate else [],
         )
         created = vk.ffi.new("VkInstance*")
         result = vk.vkCreateInstance(description, vk.NULL, created)
@@ -113,6 +112,22 @@ class Instance:
         create = instance_function(self.handle, "vkCreateDebugUtilsMessengerEXT")
         check(create(self.handle, description, vk.NULL, created), "vkCreateDebugUtilsMessengerEXT")
         return created[0]
+
+
+def _validation_settings() -> Struct:
+    """Without the second setting, the layer ignores what shaders read and write."""
+    settings = [
+        struct(
+            "VkLayerSettingEXT",
+            pLayerName=VALIDATION_LAYER,
+            pSettingName=name,
+            type=vk.VK_LAYER_SETTING_TYPE_BOOL32_EXT,
+            valueCount=1,
+            pValues=array("VkBool32", [1]),
+        )
+        for name in ("validate_sync", "syncval_shader_accesses_heuristic")
+    ]
+    return struct("VkLayerSettingsCreateInfoEXT", pSettings=settings)
 
 
 def _log_message(_severity: int, _kind: int, data: Any, _user: Any) -> int:

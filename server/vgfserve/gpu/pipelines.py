@@ -43,24 +43,12 @@ class Pipeline:
 class Shader:
     spirv: bytes
     entry_point: str = "main"
-    specialization: tuple[tuple[int, bytes], ...] = ()
     subgroup_size: int | None = None
     robustness: tuple[int, int] | None = None  # the behaviour of buffers, and of images
 
     def create_module(self, scope: Scope) -> Handle:
         description = struct("VkShaderModuleCreateInfo", codeSize=len(self.spirv), pCode=self.spirv)
         return scope.create("ShaderModule", description)
-
-    def specialization_info(self) -> Struct | None:
-        if not self.specialization:
-            return None
-        entries, data = [], b""
-        for constant, value in self.specialization:
-            entries.append(
-                struct("VkSpecializationMapEntry", constantID=constant, offset=len(data), size=len(value))
-            )
-            data += value
-        return struct("VkSpecializationInfo", pMapEntries=entries, dataSize=len(data), pData=data)
 
 
 def create_layout(scope: Scope, descriptor_types: Mapping[Slot, int], push_range: range = range(0)) -> Layout:
@@ -148,7 +136,6 @@ def create_compute_pipeline(
             stage=vk.VK_SHADER_STAGE_COMPUTE_BIT,
             module=shader.create_module(brief),
             pName=shader.entry_point,
-            pSpecializationInfo=shader.specialization_info(),
         )
         description = struct("VkComputePipelineCreateInfo", pNext=robust, stage=stage, layout=layout.handle)
         device.call("vkCreateComputePipelines", cache_handle, 1, description, vk.NULL, created)

@@ -8,7 +8,7 @@ from vgfserve.runtime._context import Context
 from vgfserve.runtime._errors import UsageError
 from vgfserve.runtime._executables import Executable
 from vgfserve.runtime._resources import Resource, ResourceKind
-from vgfserve.runtime._workload import Payload, Workload, check_payload
+from vgfserve.runtime._workload import Payload, Workload, checked_payload
 
 
 @dataclass(frozen=True)
@@ -72,9 +72,8 @@ class BindingSet:
 
     def bind_push_constants(self, executable: Executable | str | int, data: Payload) -> None:
         """Copy the executable's whole payload, which starts at offset 0."""
-        found, payload = self._workload.executable(executable), bytes(data)
-        check_payload(found, payload)
-        self._push_constants[found.index] = payload
+        found = self._workload.executable(executable)
+        self._push_constants[found.index] = checked_payload(found, data)
 
     def push_constants(self, executable: Executable | str | int) -> bytes:
         return self._push_constants.get(self._workload.executable(executable).index, b"")

@@ -13,7 +13,7 @@ from vgfserve.gpu.device import Device
 from vgfserve.gpu.pipelines import Shader, create_descriptor_sets, create_layout
 from vgfserve.gpu.tensors import TensorDescription
 from vgfserve.runtime._errors import InvalidWorkloadError
-from vgfserve.runtime._executables import Executable, specialization_of, spirv_of
+from vgfserve.runtime._executables import Executable, spirv_of
 from vgfserve.runtime._options import BinaryStorage, DataGraphBinary
 from vgfserve.runtime._places import tensor_description
 from vgfserve.runtime._plan import Step
@@ -66,7 +66,7 @@ class DataGraphStage:
                 scope, layout, source.data, source.selector, borrowed=borrowed, statistics=statistics
             )
             return
-        graph = Shader(spirv_of(source), self.executable.module.entry_point, specialization_of(source))
+        graph = Shader(spirv_of(self.executable, source), self.executable.module.entry_point)
         self._pipeline = create_graph_pipeline(
             scope, layout, graph, self._tensors, self._constants(), workshop.cache, statistics=statistics
         )

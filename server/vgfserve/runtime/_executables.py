@@ -8,11 +8,10 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Self
 
-import numpy as np
-
 from vgfserve.runtime._errors import InvalidWorkloadError
 from vgfserve.runtime._resources import Access, Resource
-from vgfserve.spirv.glslang import can_compile
+from vgfserve.spirv.glslang import can_compile, compile_shader
+from vgfserve.spirv.specialization import Scalar, specialize
 from vgfserve.vgf import Language, PushConstantRange
 
 _SPIRV_MAGIC = b"\x03\x02\x23\x07"
@@ -39,13 +38,13 @@ class ExecutableKind(StrEnum):
 class ModuleImplementation:
     """The code of a module: SPIR-V, or for a compute module also GLSL or HLSL source.
 
-    `specialization` gives specialisation constants by id. A Python int, float or bool takes four bytes;
-    use a NumPy scalar for any other width. `defines` are preprocessor macros for source code.
+    `specialization` gives specialisation constants by id; each is converted to the type that the module
+    declares. `defines` are preprocessor macros for source code.
     """
 
     language: Language
     code: bytes | memoryview | str = field(repr=False)
-    specialization: Mapping[int, bool | int | float | np.generic] = field(default_factory=dict)
+    specialization: Mapping[int, Scalar] = field(default_factory=dict)
     defines: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
@@ -103,22 +102,13 @@ class Executable:
         return f"{'graph' if self.kind is ExecutableKind.GRAPH else 'shader'} {self.name!r}"
 
 
-def spirv_of(implementation: ModuleImplementation) -> bytes:
-    code = implementation.code
-    if isinstance(code, str) or len(code) % 4 or bytes(code[:4]) != _SPIRV_MAGIC:
-        raise InvalidWorkloadError("the module's code is not SPIR-V")
-    return bytes(code)
-
-
-def specialization_of(implementation: ModuleImplementation) -> tuple[tuple[int, bytes], ...]:
-    return tuple((key, _encode(value)) for key, value in sorted(implementation.specialization.items()))
-
-
-def _encode(value: bool | int | float | np.generic) -> bytes:
-    if isinstance(value, np.generic) and not isinstance(value, np.bool_):
-        return value.tobytes()
-    if isinstance(value, float):
-        return np.float32(value).tobytes()
-    if not -(1 << 31) <= int(value) < 1 << 32:
-        raise InvalidWorkloadError(f"the specialisation constant {value} needs 64 bits; pass a NumPy scalar")
-    return np.uint32(int(value) % (1 << 32)).tobytes()
+def spirv_of(executable: Executable, implementation: ModuleImplementation) -> bytes:
+    """The code, compiled if it is source, with its specialisation constants set."""
+    code, language = implementation.code, implementation.language
+    if language is not Language.SPIRV:
+        if executable.kind is ExecutableKind.GRAPH:
+            raise InvalidWorkloadError(f"{executable} must be SPIR-V, not {language.name} source")
+        code = compile_shader(code, language, executable.module.entry_point, defines=implementation.defines)
+    elif isinstance(code, str):
+        raise InvalidWorkloadError(f"the code of {executable} is text, not SPIR-V; assemble it first")
+    return specialize(code, implementation.specialization)

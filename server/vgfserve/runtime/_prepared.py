@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from itertools import product
 
 from vgfserve.gpu.api import Handle, handle
 from vgfserve.gpu.commands import Recorder
@@ -9,11 +10,11 @@ from vgfserve.gpu.device import Scope
 from vgfserve.gpu.images import Image
 from vgfserve.gpu.memory import Span
 from vgfserve.gpu.pipelines import Bindable
-from vgfserve.gpu.tensors import view_tensor
+from vgfserve.gpu.tensors import Tensor, view_tensor
 from vgfserve.runtime._allocations import Allocation
 from vgfserve.runtime._bindings import BindingSet, Bound, BufferBinding, ImageBinding, TensorBinding
 from vgfserve.runtime._errors import UsageError
-from vgfserve.runtime._executables import Executable
+from vgfserve.runtime._executables import Executable, ExecutableKind
 from vgfserve.runtime._execution import Execution
 from vgfserve.runtime._places import tensor_description
 from vgfserve.runtime._resources import Resource, Shape, Tiling, buffer_size, image_size
@@ -37,6 +38,7 @@ class PreparedExecution(Execution):
             )
             for resource, bound in bindings._bound.items()
         }
+        _check_graphs_apart(variant, places)
         # By subresource, because one image may be bound to several resources.
         self._old_layouts = {
             (place.handle, place.mip_level, place.array_layer): (place, bound.layout)
@@ -95,6 +97,28 @@ def bound_shapes(bindings: BindingSet) -> Mapping[str, Shape]:
         for resource in bindings._workload.inputs
         if isinstance(bound := bindings._bound[resource], Allocation) and -1 in resource.shape
     }
+
+
+def _check_graphs_apart(variant: Variant, places: Mapping[Resource, Bindable]) -> None:
+    """A graph's kernels write while others still read, so working in place would give wrong answers."""
+    for stage in variant.stages:
+        if stage.executable.kind is ExecutableKind.GRAPH:
+            for output, other in product(stage.writes, (*stage.reads, *stage.writes)):
+                if output is not other and _overlap(places.get(output), places.get(other)):
+                    raise UsageError(
+                        f"{stage.executable} cannot write {output.name!r} over {other.name!r}; "
+                        "bind them to separate memory"
+                    )
+
+
+def _overlap(first: Bindable | None, second: Bindable | None) -> bool:
+    if isinstance(first, Span) and isinstance(second, Span):
+        start, end = (
+            max(first.offset, second.offset),
+            min(each.offset + each.size for each in (first, second)),
+        )
+        return bool(first.buffer == second.buffer) and start < end
+    return isinstance(first, Tensor) and isinstance(second, Tensor) and bool(first.handle == second.handle)
 
 
 def _resolve(scope: Scope, resource: Resource, bound: Bound, shape: Shape, tiling: Tiling) -> Bindable:

@@ -109,7 +109,7 @@ class Session(Closable):
         """
         self._check_open()
         if self.workload.dynamic and input_shapes is None:
-            self._compiled._merge(self._choices)
+            self._compiled._merge(self._choices).check_complete(self.workload.executables)
             self._configured = True
             return
         with temporary(self._scope.device) as holder:

@@ -18,15 +18,14 @@ from vgfserve.gpu.pipelines import (
     create_layout,
 )
 from vgfserve.runtime._errors import InvalidWorkloadError, UnsupportedError
-from vgfserve.runtime._executables import Executable, ModuleImplementation, specialization_of, spirv_of
+from vgfserve.runtime._executables import Executable, ModuleImplementation, spirv_of
 from vgfserve.runtime._options import RobustAccess, Robustness
 from vgfserve.runtime._plan import Step
 from vgfserve.runtime._resources import Resource, ResourceKind, buffer_size
 from vgfserve.runtime._stages import Setting, Shapes, Workshop, check_slots, slots_of
-from vgfserve.spirv.glslang import compile_shader
 from vgfserve.spirv.reflection import ShaderInterface, reflect
 from vgfserve.spirv.tensors import TensorLayout, rewrite_tensors
-from vgfserve.vgf import DescriptorType, Language
+from vgfserve.vgf import DescriptorType
 
 
 class ShaderStage:
@@ -40,14 +39,8 @@ class ShaderStage:
         native_tensors: bool,
     ) -> None:
         self.executable = executable
-        self._specialization = specialization_of(implementation)
         entry_point = executable.module.entry_point
-        if implementation.language is Language.SPIRV:
-            spirv = spirv_of(implementation)
-        else:
-            spirv = compile_shader(
-                implementation.code, implementation.language, entry_point, defines=implementation.defines
-            )
+        spirv = spirv_of(executable, implementation)
         interface = reflect(spirv, entry_point)
         self._slots = _used_slots(executable, interface, native_tensors)
         written = {(binding.set, binding.binding) for binding in interface.bindings if binding.writes}
@@ -74,8 +67,12 @@ class ShaderStage:
             spirv = rewrite_tensors(spirv, entry_point, layouts)
             interface = reflect(spirv, entry_point)
         self._spirv = spirv
-        self._types = {(each.set, each.binding): int(each.descriptor_type) for each in interface.bindings}
-        self._slots = {slot: self._slots[slot] for slot in self._types}
+        self._slots = {
+            (each.set, each.binding): self._slots[each.set, each.binding] for each in interface.bindings
+        }
+        self._types = {
+            slot: int(_bound_as(resource, native_tensors)) for slot, resource in self._slots.items()
+        }
         _check_device(device, executable, interface, spirv)
         _check_bindings(device, executable, self._slots, self._types, shapes)
 
@@ -87,7 +84,6 @@ class ShaderStage:
         shader = Shader(
             self._spirv,
             executable.module.entry_point,
-            self._specialization,
             robustness=(int(robustness.buffers), int(robustness.images)) if robustness else None,
         )
         layout = create_layout(scope, self._types, range(executable.push_constant_size))
@@ -97,6 +93,11 @@ class ShaderStage:
         contents = {slot: setting.places[resource] for slot, resource in self._slots.items()}
         [sets] = create_descriptor_sets(setting.scope, [(self._pipeline.layout, contents)])
         return [Launch(self._pipeline, sets, self.executable.dispatch)]
+
+
+def _bound_as(resource: Resource, native_tensors: bool) -> DescriptorType:
+    is_buffer = resource.kind is ResourceKind.TENSOR and not native_tensors
+    return DescriptorType.STORAGE_BUFFER if is_buffer else resource.descriptor_type
 
 
 def _used_slots(
@@ -113,8 +114,10 @@ def _used_slots(
             raise InvalidWorkloadError(f"{usage} as an array, but the workload has one resource there")
         resource = used[slot] = declared[slot]
         # Arm's converter declares tensors for shaders that read buffers; here a tensor is one.
-        as_buffer = wanted is DescriptorType.STORAGE_BUFFER and resource.kind is ResourceKind.TENSOR
-        if wanted is not resource.descriptor_type and not (as_buffer and not native_tensors):
+        offered = {resource.descriptor_type, _bound_as(resource, native_tensors)}
+        if DescriptorType.COMBINED_IMAGE_SAMPLER in offered:  # HLSL can only declare its two halves
+            offered |= {DescriptorType.SAMPLED_IMAGE, DescriptorType.SAMPLER}
+        if wanted not in offered:
             raise InvalidWorkloadError(
                 f"{usage} as a {wanted.name}, but {resource.name} is a {resource.descriptor_type.name}"
             )
@@ -141,6 +144,11 @@ def _check_device(device: Device, executable: Executable, interface: ShaderInter
         raise UnsupportedError(
             f"{executable} has workgroups of {size}; the device's limits are {widest}, "
             f"and {limits.maxComputeWorkGroupInvocations} invocations in all"
+        )
+    if interface.shared_bytes > limits.maxComputeSharedMemorySize:
+        raise UnsupportedError(
+            f"{executable} has {interface.shared_bytes} bytes of shared memory; "
+            f"the device's limit is {limits.maxComputeSharedMemorySize}"
         )
     if executable.push_constant_size > limits.maxPushConstantsSize:
         raise UnsupportedError(

@@ -38,6 +38,11 @@ class Choices:
             )
         return found
 
+    def check_complete(self, executables: Sequence[Executable]) -> None:
+        for executable in executables:
+            if executable not in self.binaries:
+                self.implementation(executable)
+
     def tiling(self, storage: Storage) -> Tiling:
         return self.tilings.get(storage, storage.tilings[0])
 

@@ -173,13 +173,11 @@ class VariantBuilder:
         implementation = choices.implementation(executable)
         known = self._graphs.get(executable)
         if known is None or known[0] is not implementation:
-            if implementation.specialization:
-                raise UnsupportedError(f"only the data-graph back end can specialise {executable}")
             file = self._structure.file
             constants = file.graph_constants(file.segments[executable.index])
             with translating(str(executable)):
                 module = read_graph(
-                    spirv_of(implementation), executable.module.entry_point, constants, budget
+                    spirv_of(executable, implementation), executable.module.entry_point, constants, budget
                 )
             known = self._graphs[executable] = implementation, Graph.connect(executable, module)
         return known[1]

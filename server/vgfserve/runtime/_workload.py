@@ -116,18 +116,26 @@ class Workload:
             executable = _find(self.executables, key, "executable", InvalidInputError)
             if executable.index in found:
                 raise InvalidInputError(f"push constants for {executable} are given twice")
-            found[executable.index] = bytes(payload)
+            found[executable.index] = checked_payload(executable, payload)
         for executable in self.executables:
-            check_payload(executable, found.get(executable.index, b""))
+            if executable.index not in found:
+                checked_payload(executable, b"")
         return {index: payload for index, payload in found.items() if payload}
 
 
-def check_payload(executable: Executable, payload: bytes) -> None:
-    if len(payload) != executable.push_constant_size:
+def checked_payload(executable: Executable, payload: Payload) -> bytes:
+    try:
+        data = memoryview(payload).tobytes()  # bytes(4) would be four zeros
+    except TypeError:
+        raise InvalidInputError(
+            f"push constants for {executable} must be bytes, not {type(payload).__name__}; use struct.pack"
+        ) from None
+    if len(data) != executable.push_constant_size:
         raise InvalidInputError(
             f"{executable} takes {executable.push_constant_size} bytes of push constants, counting from "
-            f"offset 0, but was given {len(payload)}"
+            f"offset 0, but was given {len(data)}"
         )
+    return data
 
 
 def check_names(names: Collection[str], resources: Sequence[Resource], side: str, *, complete: bool) -> None:
@@ -143,7 +151,7 @@ def check_names(names: Collection[str], resources: Sequence[Resource], side: str
 def _find(items: Sequence[Named], key: Named | str | int, what: str, error: type[WorkloadError]) -> Named:
     if isinstance(key, str):
         matches = [item for item in items if item.name == key]
-    elif isinstance(key, int):
+    elif isinstance(key, int | np.integer):
         matches = list(items[key : key + 1]) if key >= 0 else []
     elif key in items:
         return key

@@ -38,6 +38,7 @@ class ShaderBinding:
 class ShaderInterface:
     bindings: tuple[ShaderBinding, ...]  # those that the entry point uses
     push_constant_size: int  # where the last member ends
+    shared_bytes: int  # without any padding
     local_size: tuple[int, ...]  # with the defaults of specialisation constants
     capabilities: frozenset[int]
     extensions: frozenset[str]
@@ -54,12 +55,16 @@ def reflect(code: bytes | memoryview, entry_point: str) -> ShaderInterface:
             _binding(shader, key, storage) for key, storage in used.items() if storage in _DESCRIPTOR_CLASSES
         ]
         sizes = _type_sizes(shader)
-        blocks = [
-            shader.pointee(key) for key, storage in used.items() if storage == StorageClass.PUSH_CONSTANT
-        ]
+
+        def sizes_in(wanted: StorageClass) -> list[int]:
+            return [
+                sizes[shader.pointee(key).operands[0]] for key, storage in used.items() if storage == wanted
+            ]
+
         return ShaderInterface(
             bindings=tuple(sorted(bindings, key=lambda item: (item.set, item.binding))),
-            push_constant_size=max((sizes[block.operands[0]] for block in blocks), default=0),
+            push_constant_size=max(sizes_in(StorageClass.PUSH_CONSTANT), default=0),
+            shared_bytes=sum(sizes_in(StorageClass.WORKGROUP)),
             local_size=_local_size(shader),
             capabilities=frozenset(operands[0] for operands in shader.operands_of(Op.CAPABILITY)),
             extensions=frozenset(decode_string(operands)[0] for operands in shader.operands_of(Op.EXTENSION)),
@@ -119,12 +124,17 @@ def _type_sizes(shader: Shader) -> dict[int, int]:
         elif opcode in (Op.TYPE_VECTOR, Op.TYPE_MATRIX):
             size = sizes[operands[1]] * operands[2]
         elif opcode == Op.TYPE_ARRAY:
-            (stride,) = shader.decorations[key].get(Decoration.ARRAY_STRIDE, (0,))
+            element = sizes.get(operands[1], _ADDRESS_SIZE)
+            (stride,) = shader.decorations[key].get(Decoration.ARRAY_STRIDE, (element,))
             length = (shader.integer(operands[2]) if operands[2] in shader.values else None) or 1
-            size = stride * (length - 1) + sizes.get(operands[1], _ADDRESS_SIZE)
+            size = stride * (length - 1) + element
         elif opcode == Op.TYPE_STRUCT:
             for member, kind in enumerate(operands[1:]):
-                size = max(size, _member_end(shader, kind, shader.member_decorations[key, member], sizes))
+                decorations: Decorations = {
+                    Decoration.OFFSET: (size,),
+                    **shader.member_decorations[key, member],
+                }
+                size = max(size, _member_end(shader, kind, decorations, sizes))
         elif opcode == Op.TYPE_POINTER:
             size = _ADDRESS_SIZE
         sizes[key] = min(size, _MAX_SIZE)
@@ -132,7 +142,7 @@ def _type_sizes(shader: Shader) -> dict[int, int]:
 
 
 def _member_end(shader: Shader, kind: int, decorations: Decorations, sizes: dict[int, int]) -> int:
-    (offset,) = decorations.get(Decoration.OFFSET, (0,))
+    (offset,) = decorations[Decoration.OFFSET]
     size = sizes.get(kind, _ADDRESS_SIZE)  # only a pointer can be declared later
     if Decoration.MATRIX_STRIDE in decorations:  # a matrix's layout belongs to the member, not the type
         matrix = shader.types[kind]

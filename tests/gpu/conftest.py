@@ -1,0 +1,1 @@
+from tests.support.devices import context, cpu_context  # noqa: F401

@@ -1,0 +1,1 @@
+from tests.support.devices import context, glslang  # noqa: F401
