@@ -58,6 +58,7 @@ class _Use(IntEnum):
     PERMUTED = auto()  # each element gives exactly one element of the root
     ONCE = auto()  # each element is needed at most once
     BROADCAST = auto()
+    WIDE_VIEW = auto()  # behind views that, all together, are known to keep an operand's loads wide
     OPERAND = auto()  # read many times, in wide loads
 
 
@@ -125,7 +126,9 @@ class _Planner:
                 group.transposes = tuple(step for step in site.route[::-1] if isinstance(step, Node))
             for position, operand in enumerate(node.inputs):
                 route, use, entry = _step(node, position, site.route, reach.entry)
-                new = _Reach(max(use, reach.use), reach.depth + 1, entry)
+                is_viewed = family(node) is Family.VIEW and (position == 0 or node.operator == "CONCAT")
+                inherited = min(reach.use, _Use.WIDE_VIEW) if is_viewed else reach.use
+                new = _Reach(max(use, inherited), reach.depth + 1, entry)
                 old = self._sites[operand].get(_Site(group, route), new)
                 merged = _Reach(max(old.use, new.use), max(old.depth, new.depth), old.entry)
                 self._sites[operand][_Site(group, route)] = merged
@@ -133,10 +136,10 @@ class _Planner:
     def _joins(self, node: Node, sites: dict[_Site, _Reach]) -> bool:
         if len(sites) > _MAX_SITES or any(reach.depth > _MAX_DEPTH for reach in sites.values()):
             return False
-        is_operand = any(reach.use is _Use.OPERAND for reach in sites.values())
+        use = max(reach.use for reach in sites.values())
         if family(node) is Family.VIEW:
-            return not is_operand or _keeps_loads_wide(node)
-        if is_operand:
+            return use < _Use.OPERAND or _keeps_loads_wide(node)
+        if use >= _Use.WIDE_VIEW:
             return False
         if node.operator in ("CAST", "RESCALE") and node.dtype.size > node.inputs[0].dtype.size:
             return True  # recomputing is cheaper than storing the wider type

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from vgfserve.spirv.enums import Glsl, Op
+from vgfserve.spirv.enums import Capability, Glsl, Op
 
 if TYPE_CHECKING:
     from vgfserve.spirv.builder import Builder
@@ -23,6 +23,7 @@ class Type(NamedTuple):
 BOOL = Type(Op.TYPE_BOOL)
 INT = Type(Op.TYPE_INT, (), (32, 0))
 FLOAT = Type(Op.TYPE_FLOAT, (), (32,))
+HALF = Type(Op.TYPE_FLOAT, (), (16,))
 
 
 def vector(component: Type, count: int) -> Type:
@@ -34,6 +35,7 @@ def wrap(number: int) -> int:
     return (number + 0x8000_0000) % 0x1_0000_0000 - 0x8000_0000
 
 
+_PACKED_4X8 = 0
 _FOLDS: dict[Op, Callable[[Any, Any], Any]] = {
     Op.I_ADD: operator.add,
     Op.I_SUB: operator.sub,
@@ -192,6 +194,12 @@ class Value:
 
     def multiply_add(self, factor: Value | float, addend: Value | float) -> Value:
         return self.glsl(Glsl.FMA, factor, addend) if self.type == FLOAT else self * factor + addend
+
+    def dot_bytes(self, other: Value) -> Value:
+        """The dot product of two words of four signed bytes."""
+        self.builder.require(Capability.DOT_PRODUCT_INPUT_4X_8BIT_PACKED)
+        self.builder.require(Capability.DOT_PRODUCT, "SPV_KHR_integer_dot_product")
+        return self.builder.pure(Op.S_DOT, INT, self.id, other.id, _PACKED_4X8)
 
     def select(self, if_true: Value | float, if_false: Value | float) -> Value:
         """Python numbers take the type of the other operand, or else their own."""

@@ -57,6 +57,17 @@ class Contraction:
             lambda: Lanes.filled(context.builder, x.dtype, self.node["fill"], count),
         )
 
+    def _stored_at(self, offset: Index) -> Index:
+        """Where in the kernel's result an element of the product goes."""
+        for node in self._transposes:
+            source = unflatten(offset, node.inputs[0].shape)
+            offset = flatten([source[axis] for axis in node["perms"]], node.shape)
+        return offset
+
+    @property
+    def is_stored_by_column(self) -> bool:
+        return self.rows > 1 and self.columns > 1 and self._stored_at(Index(self.columns)) == Index(1)
+
     def write(
         self, context: KernelContext, group: Index, row: Index, first: Index, totals: Sequence[Value]
     ) -> None:
@@ -68,13 +79,8 @@ class Contraction:
         valid = context.inside(row, self.rows) & context.inside(first, self.columns // count)
         row, first = context.clamp(row, self.rows), context.clamp(first, self.columns // count)
         start = (group * self.rows + row) * self.columns + first * count
-        offsets = [start + lane for lane in range(count)]
-        for node in self._transposes:
-            sources = [unflatten(offset, node.inputs[0].shape) for offset in offsets]
-            offsets = [flatten([source[axis] for axis in node["perms"]], node.shape) for source in sources]
-
         root = context.group.root
-        points = [unflatten(offset, root.shape) for offset in offsets]
+        points = [unflatten(self._stored_at(start + lane), root.shape) for lane in range(count)]
         evaluator = Evaluator(context)
         evaluator.known[self.node] = lambda _: Lanes(self.node.dtype, totals)
         # Outside the branch, one thread's rows can share their loads of per-channel constants.

@@ -20,13 +20,11 @@ from vgfserve.compiler.kernels.elements import Lanes
 from vgfserve.compiler.kernels.evaluate import Evaluator
 from vgfserve.compiler.kernels.index import ZERO, Index, unflatten
 from vgfserve.compiler.kernels.storage import WIDEST_ACCESS
-from vgfserve.compiler.kernels.tiling import Sizes, Tiling, choose_tiling
+from vgfserve.compiler.kernels.tiling import EPILOGUE_LANES, Sizes, Tiling, choose_tiling
 from vgfserve.compiler.target import Target
 from vgfserve.spirv.enums import BuiltIn
 from vgfserve.spirv.matrices import Matrices
 from vgfserve.spirv.values import FLOAT, INT, Value, vector
-
-_EPILOGUE_LANES = 4
 
 
 def emit_cooperative(group: Group, target: Target) -> list[EmittedKernel]:
@@ -64,8 +62,7 @@ class _Kernel:
 
         # Fragments must start on an element of the shared array.
         self._cell = min(WIDEST_ACCESS, shape.k * tiling.element_bytes)
-        self._shared_bytes = max(tiling.operand_bytes, tiling.result_bytes)
-        self._shared = builder.shared(vector(INT, self._cell // 4), self._shared_bytes // self._cell)
+        self._shared = builder.shared(vector(INT, self._cell // 4), tiling.shared_bytes // self._cell)
 
     def emit(self) -> EmittedKernel:
         context, builder, tiling = self._context, self._builder, self._tiling
@@ -87,11 +84,14 @@ class _Kernel:
     def _at(self, byte_offset: Index) -> Value:
         return self._context.value(byte_offset // self._cell)
 
-    def _share(self, rows: int, columns: int) -> Iterator[tuple[Value, Index, Index]]:
+    def _share(
+        self, rows: int, columns: int, *, by_column: bool = False
+    ) -> Iterator[tuple[Value, Index, Index]]:
         """Deals a grid out to the threads: whether this one has an item, its row and its column."""
         for first in range(0, rows * columns, self._threads):
-            row, column = divmod(self._context.thread + first, columns)
-            yield self._context.inside(row, rows), row, column
+            item = self._context.thread + first
+            row, column = divmod(item, rows)[::-1] if by_column else divmod(item, columns)
+            yield self._context.inside(item, rows * columns), row, column
 
     def _fetch(self, step: Index) -> list[Value]:
         """This thread's chunks of both tiles, as words."""
@@ -157,7 +157,7 @@ class _Kernel:
         """In as few rounds as shared memory allows, each of which covers a band of the tile's rows."""
         tiling, shape = self._tiling, self._tiling.shape
         fragments = math.gcd(
-            tiling.fragments.m, 1 << (self._shared_bytes // tiling.result_bytes).bit_length() - 1
+            tiling.fragments.m, 1 << (tiling.shared_bytes // tiling.result_bytes).bit_length() - 1
         )
         band = fragments * tiling.subgroups.m * shape.m
         for first in range(0, tiling.fragments.m, fragments):
@@ -175,19 +175,21 @@ class _Kernel:
     def _finish_band(self, first_row: Index, band: int) -> None:
         problem, tiling = self._problem, self._tiling
         type = FLOAT if problem.node.dtype.is_float else INT
-        count = math.gcd(problem.columns, _EPILOGUE_LANES)
-        for has_item, row, piece in self._share(band, tiling.tile.n // _EPILOGUE_LANES):
+        count = math.gcd(problem.columns, EPILOGUE_LANES)
+        pieces = tiling.tile.n // EPILOGUE_LANES
+        # Neighbouring threads store to neighbouring memory.
+        for has_item, row, piece in self._share(band, pieces, by_column=problem.is_stored_by_column):
             with self._builder.when(has_item):
-                column = piece * _EPILOGUE_LANES
+                column = piece * EPILOGUE_LANES
                 parts = []
                 for part in range(tiling.subgroups.k):
                     start = (row + part * band) * tiling.result_row_bytes + column * 4
                     cells = [
-                        self._shared[self._at(start + i)] for i in range(0, 4 * _EPILOGUE_LANES, self._cell)
+                        self._shared[self._at(start + i)] for i in range(0, 4 * EPILOGUE_LANES, self._cell)
                     ]
                     parts.append([word.bitcast(type) for cell in cells for word in cell.components()])
                 totals = [functools.reduce(operator.add, lane) for lane in zip(*parts, strict=True)]
-                for lane in range(0, _EPILOGUE_LANES, count):
+                for lane in range(0, EPILOGUE_LANES, count):
                     first = (self._first_column + column + lane) // count
                     problem.write(
                         self._context, self._group, first_row + row, first, totals[lane : lane + count]

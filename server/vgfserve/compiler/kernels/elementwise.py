@@ -1,9 +1,10 @@
-"""What each elementwise operator does to one element. The same code serves alone, as prologue and as epilogue."""
+"""What each elementwise operator does to one element, whether alone, as a prologue or as an epilogue."""
 
+import math
 import operator
 from collections.abc import Callable
 
-from vgfserve.compiler.element_types import BOOLEAN, FP32, INT8, INT32, INT48, ElementType
+from vgfserve.compiler.element_types import BOOLEAN, FP16, FP32, INT8, INT32, INT48, ElementType
 from vgfserve.compiler.ir import Node
 from vgfserve.compiler.kernels import transcendental
 from vgfserve.compiler.kernels.elements import round_to
@@ -50,7 +51,6 @@ MEANINGS.update(
     COS=_narrowed(transcendental.cos),
     EQUAL=_exact(Value.equals),
     ERF=_narrowed(transcendental.erf),
-    EXP=_narrowed(transcendental.exp),
     FLOOR=_exact(lambda x: x.glsl(Glsl.FLOOR)),
     GREATER=_exact(operator.gt),
     GREATER_EQUAL=_exact(operator.ge),
@@ -81,6 +81,13 @@ def _multiply(node: Node, a: Value, b: Value, shift: Value | None = None) -> Val
     if shift is None or shift.constant == 0 or node.inputs[0].dtype is not INT32:
         return narrow(node.dtype, a * b)
     return shift.equals(0).select(a * b, Wide.product(a, b).round_right(shift))
+
+
+@_meaning("EXP")
+def _exp(node: Node, x: Value) -> Value:
+    if node.dtype is FP16:  # whose last place is far above the error of the device's own function
+        return round_to(FP16, (x * math.log2(math.e)).glsl(Glsl.EXP_2))
+    return round_to(node.dtype, transcendental.exp(x))
 
 
 @_meaning("INTDIV")

@@ -28,7 +28,8 @@ from vgfserve.spirv.values import Type, Value
 _LANES = 4
 _THREADS = 256
 _UNROLLED_STEPS = 4  # up to this, a row stays in registers from one reduction to the next
-_EXCHANGE_RADIX = 16
+_COALESCED_THREADS = 8
+_EXCHANGE_BITS = 4  # at each exchange, a thread reads up to 2**4 of its team's states
 _THREADS_TO_FILL_A_MULTIPROCESSOR = 1024
 _NO_POSITION = 2**31 - 1
 
@@ -87,7 +88,7 @@ class _Layout:
             )
         else:
             to_fill = target.multiprocessors * _THREADS_TO_FILL_A_MULTIPROCESSOR // units
-            to_coalesce = max(target.subgroup_size, pieces // _UNROLLED_STEPS) if rows.inner == 1 else 1
+            to_coalesce = max(_COALESCED_THREADS, pieces // _UNROLLED_STEPS) if rows.inner == 1 else 1
             wanted = min(max(to_fill, to_coalesce), pieces if pieces > 8 else 1)
         team = min(threads, power_of_two_below(2 * wanted - 1))
         teams = max(1, threads // 2 // team) if rows.inner == 1 else threads // team
@@ -184,9 +185,10 @@ class _RowKernel:
                 return context.value(self._team * layout.team + member)
             return context.value((member + row * layout.team) * layout.teams + self._team)
 
+        bits = layout.team.bit_length() - 1
         stride = 1
         while stride < layout.team:
-            radix = min(_EXCHANGE_RADIX, layout.team // stride)
+            radix = min(1 << divide_up(bits, divide_up(bits, _EXCHANGE_BITS)), layout.team // stride)
             if self._shared:
                 builder.barrier()
             arrays = [self._array(position, value.type) for position, value in enumerate(states[0])]

@@ -11,6 +11,8 @@ from vgfserve.compiler.build import divide_up
 from vgfserve.compiler.kernels.storage import WIDEST_ACCESS
 from vgfserve.compiler.target import MatrixShape, Target
 
+EPILOGUE_LANES = 4
+_REGISTERS, _SHARED_BYTES = 65_536, 200_000  # of a multiprocessor; Vulkan does not report them
 _MAX_SUBGROUPS = 16
 _MAX_ACCUMULATORS = 64  # registers a thread
 _MAX_STAGED_CHUNKS = 8  # a thread, each four registers
@@ -73,6 +75,10 @@ class Tiling:
         """The sums of one row of fragments from every subgroup."""
         return self.subgroups.k * self.subgroups.m * self.shape.m * self.result_row_bytes
 
+    @property
+    def shared_bytes(self) -> int:
+        return max(self.operand_bytes, self.result_bytes)
+
     def __str__(self) -> str:
         return "tile {}x{}x{}, subgroups {}x{}x{}".format(*self.tile, *self.subgroups)
 
@@ -94,38 +100,49 @@ def candidates(sizes: Sizes, shape: MatrixShape, target: Target) -> Iterator[Til
                     yield tiling
 
 
-def _staged_chunks(tiling: Tiling, threads: int) -> int:
-    return sum(divide_up(rows * tiling.chunks, threads) for rows in tiling.tile[:2])
+def _staged_chunks(tiling: Tiling, threads: int) -> list[int]:
+    """How many chunks of patches, and of weights, a thread copies at each step."""
+    return [divide_up(rows * tiling.chunks, threads) for rows in tiling.tile[:2]]
 
 
 def _fits(tiling: Tiling, sizes: Sizes, target: Target) -> bool:
     step_bytes = tiling.tile.k * tiling.element_bytes
+    threads = math.prod(tiling.subgroups) * target.subgroup_size
     return (
         step_bytes % WIDEST_ACCESS == 0
         and not (target.is_cpu and math.prod(tiling.fragments) > _MAX_EMULATED_FRAGMENTS)
         and (step_bytes <= 2 * WIDEST_ACCESS or tiling.tile.k < 2 * sizes.depth)
-        and max(tiling.operand_bytes, tiling.result_bytes) <= target.max_shared_bytes
-        and _staged_chunks(tiling, math.prod(tiling.subgroups) * target.subgroup_size) <= _MAX_STAGED_CHUNKS
+        and tiling.shared_bytes <= target.max_shared_bytes
+        and sum(_staged_chunks(tiling, threads)) <= _MAX_STAGED_CHUNKS
     )
 
 
 def estimate_cycles(tiling: Tiling, sizes: Sizes, target: Target) -> float:
+    """A multiprocessor does its workgroups' work in turn, and hides the waiting of those that fit at once.
+
+    The coefficients are a fit to timings of random tilings; docs/performance.md has the method.
+    """
     tile, fragments = tiling.tile, tiling.fragments
     subgroups = math.prod(tiling.subgroups)
     threads = subgroups * target.subgroup_size
     workgroups = sizes.groups * divide_up(sizes.rows, tile.m) * divide_up(sizes.columns, tile.n)
     steps = divide_up(sizes.depth, tile.k)
-    staged = _staged_chunks(tiling, threads)
-    registers = 48 + 8 * fragments.m * fragments.n + 6 * staged
-    resident = max(
-        1, min(65536 // (registers * threads), 200_000 // max(tiling.operand_bytes, tiling.result_bytes))
+    patches, weights = _staged_chunks(tiling, threads)
+    products, results = fragments.m * fragments.n, tile.m * tile.n
+
+    step_work = (
+        7.4 * patches + 3.9 * weights + fragments.k * (2.4 * (fragments.m + fragments.n) + 3.1 * products)
     )
+    # A thread whose columns change from row to row loads their constants again.
+    changes_columns = threads % (tile.n // EPILOGUE_LANES) != 0
+    result_work = 0.14 + 0.066 * tiling.subgroups.k + 0.084 * changes_columns
+    work = steps * subgroups * step_work + results * result_work
+    waiting = 470 + steps * (270 + 36 * (patches + weights)) + 50 * results / threads
+
+    registers = threads * (32 + 3 * products + 17 * (patches + weights))
+    resident = min(_REGISTERS // registers, _SHARED_BYTES // tiling.shared_bytes)
     queue = divide_up(workgroups, target.multiprocessors)
-    work = steps * subgroups * (
-        14 * staged + fragments.k * (4 * (fragments.m + fragments.n) + 3 * fragments.m * fragments.n)
-    ) + tile.m * tile.n * (0.2 + 0.08 * tiling.subgroups.k)
-    latency = 1500 + steps * 500 + tile.m * tile.n / threads * 40
-    return queue * work + divide_up(queue, resident) * latency
+    return queue * work + divide_up(queue, max(1, resident)) * waiting
 
 
 @functools.lru_cache(maxsize=1024)

@@ -15,10 +15,8 @@ from vgfserve.compiler.kernels.evaluate import Evaluator
 from vgfserve.compiler.kernels.index import Index, unflatten
 from vgfserve.compiler.kernels.storage import WIDEST_ACCESS
 from vgfserve.compiler.target import Target
-from vgfserve.spirv.enums import Capability, Op
-from vgfserve.spirv.values import INT, Value
+from vgfserve.spirv.values import Value
 
-_PACKED_4X8 = 0
 _THREADS_TO_FILL_A_MULTIPROCESSOR = 384
 _SHORTEST_SHARE = 4  # steps; below this, splitting the depth costs more than it hides
 
@@ -97,14 +95,9 @@ def emit_vector(group: Group, target: Target) -> list[EmittedKernel]:
     first_column = context.clamp(column_tile, column_tiles) * tiling.columns
 
     packing = problem.weight.shape[-1]
-    if packing > 1:
-        builder.require(Capability.DOT_PRODUCT_INPUT_4X_8BIT_PACKED)
-        builder.require(Capability.DOT_PRODUCT, "SPV_KHR_integer_dot_product")
 
     def accumulate(total: Value, a: Value, b: Value) -> Value:
-        if packing == 1:
-            return add_product(dtype, total, a, b)
-        return total + builder.pure(Op.S_DOT, INT, a.id, b.id, _PACKED_4X8)
+        return total + a.dot_bytes(b) if packing > 1 else add_product(dtype, total, a, b)
 
     def weights_at(position: Index) -> list[Value]:
         prefix = (*problem.weight_prefix(matrix), position)

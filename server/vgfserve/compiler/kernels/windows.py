@@ -6,7 +6,7 @@ Taps outside the input load the nearest element instead of branching, so that al
 import itertools
 from collections.abc import Callable, Iterator
 
-from vgfserve.compiler.element_types import INT48
+from vgfserve.compiler.element_types import INT8, INT48
 from vgfserve.compiler.ir import Node
 from vgfserve.compiler.kernels.accumulate import add_product, extreme_identity
 from vgfserve.compiler.kernels.context import KernelContext
@@ -33,7 +33,7 @@ def _slide(
     node: Node,
     points: Points,
     initial: float,
-    step: Callable[[Point, list[Value], list[Value]], list[Value]],
+    step: Callable[[Point, list[Value], Lanes], list[Value]],
 ) -> Lanes:
     """Folds `step` over the taps. It gets the tap, the totals so far and the input's values."""
     x, (rows, columns) = node.inputs[0], node["kernel"]
@@ -56,29 +56,35 @@ def _slide(
     for number in context.loop(rows * columns, unroll=unroll):
         tap = divmod(number, columns)
         pixels = itertools.groupby(points, lambda point: point[:-1])
-        values = [value for pixel, lanes in pixels for value in read_tap(tap, pixel, list(lanes)).values]
+        values = Lanes.join([read_tap(tap, pixel, list(lanes)) for pixel, lanes in pixels])
         for total, result in zip(totals, step(tap, [total.value for total in totals], values), strict=True):
             total.value = result
     return Lanes(node.dtype, [total.value for total in totals])
 
 
 def _max_pool(context: KernelContext, read: Read, node: Node, points: Points) -> Lanes:
-    def step(_: Point, totals: list[Value], values: list[Value]) -> list[Value]:
-        return [maximum(node, total, value) for total, value in zip(totals, values, strict=True)]
+    def step(_: Point, totals: list[Value], x: Lanes) -> list[Value]:
+        return [maximum(node, total, value) for total, value in zip(totals, x.values, strict=True)]
 
     return _slide(context, read, node, points, extreme_identity(node, largest=True), step)
 
 
 def _sum_pool(context: KernelContext, read: Read, node: Node, points: Points) -> Lanes:
     return _slide(
-        context, read, node, points, 0, lambda _, totals, values: list(map(Value.__add__, totals, values))
+        context, read, node, points, 0, lambda _, totals, x: list(map(Value.__add__, totals, x.values))
     )
 
 
 def _depthwise(context: KernelContext, read: Read, node: Node, points: Points) -> Lanes:
-    def step(tap: Point, totals: list[Value], values: list[Value]) -> list[Value]:
-        weights = read(node.inputs[1], [(point[0], *tap, point[-1]) for point in points]).values
-        return [add_product(node.dtype, *lane) for lane in zip(totals, values, weights, strict=True)]
+    def step(tap: Point, totals: list[Value], x: Lanes) -> list[Value]:
+        weights = read(node.inputs[1], [(point[0], *tap, point[-1]) for point in points])
+        if context.target.packed_dot_product and x.dtype is weights.dtype is INT8 and len(points) % 4 == 0:
+            # With the other three weights masked out, neither operand has to be unpacked.
+            return [
+                total + x.words[lane // 4].dot_bytes(weights.words[lane // 4] & 0xFF << lane % 4 * 8)
+                for lane, total in enumerate(totals)
+            ]
+        return [add_product(node.dtype, *lane) for lane in zip(totals, x.values, weights.values, strict=True)]
 
     return _slide(context, read, node, points, 0, step)
 
