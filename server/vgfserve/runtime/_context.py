@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self, get_args
 
@@ -21,6 +21,8 @@ from vgfserve.runtime._errors import UsageError
 from vgfserve.runtime._resources import Resource, ResourceKind, Shape, Tiling
 
 Backend = Literal["auto", "compute", "data-graph"]
+
+_MATRIX_VARIABLE = "VGF_COOPERATIVE_MATRIX"
 
 log = logging.getLogger("vgfserve.runtime")
 
@@ -47,7 +49,7 @@ class Context(ContextManaged):
     def __init__(self, device: Device, backend: Backend, cache_dir: str | os.PathLike[str] | None) -> None:
         """Use `create` or `wrap`."""
         physical = device.physical
-        self.info: DeviceInfo = physical.info
+        self.info: DeviceInfo = replace(physical.info, cooperative_matrix=bool(device.target.matrix_shapes))
         self.backend: Backend = backend
         self.features: frozenset[str] = device.features
         self.handles = VulkanHandles(
@@ -67,12 +69,12 @@ class Context(ContextManaged):
         backend: str = "auto",
         cache_dir: str | os.PathLike[str] | None = None,
         *,
-        cooperative_matrix: bool = True,
+        cooperative_matrix: bool | None = None,
     ) -> Self:
         """Open a device: "auto", "gpu", "cpu" or an index from `list_devices`.
 
-        Compiled kernels and pipelines are kept in `cache_dir`. Turn `cooperative_matrix` off for drivers
-        that offer it without the hardware.
+        Compiled kernels and pipelines are kept in `cache_dir`. A GPU's cooperative matrices are used unless
+        `cooperative_matrix`, or else VGF_COOPERATIVE_MATRIX (auto, on or off), says otherwise.
         """
         _check_backend(backend)
         with ExitStack() as unless_kept:
@@ -88,6 +90,8 @@ class Context(ContextManaged):
                 instance = unless_kept.enter_context(closing(Instance(emulation=True)))
                 physical = _choose(instance, device)
             data_graph = backend == "data-graph" or (backend == "auto" and physical.runs_graphs_natively())
+            if cooperative_matrix is None:
+                cooperative_matrix = _wants_cooperative_matrices(physical.info)
             opened = Device.create(
                 physical, instance.close, data_graph=data_graph, cooperative_matrix=cooperative_matrix
             )
@@ -211,6 +215,14 @@ class Context(ContextManaged):
 def _check_backend(backend: str) -> None:
     if backend not in get_args(Backend):
         raise UsageError(f"the back end must be auto, compute or data-graph, not {backend!r}")
+
+
+def _wants_cooperative_matrices(device: DeviceInfo) -> bool:
+    choice = os.environ.get(_MATRIX_VARIABLE, "").strip().lower() or "auto"
+    if choice not in ("auto", "on", "off"):
+        raise UsageError(f"{_MATRIX_VARIABLE} must be auto, on or off, not {choice!r}")
+    # A CPU driver emulates them, several times more slowly than it runs the vector kernels.
+    return not device.is_cpu if choice == "auto" else choice == "on"
 
 
 def _choose(instance: Instance, wanted: str | int) -> PhysicalDevice:
