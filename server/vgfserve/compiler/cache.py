@@ -4,14 +4,18 @@ import contextlib
 import hashlib
 import logging
 import os
-import struct
 import tempfile
 import zlib
 from pathlib import Path
 
 _log = logging.getLogger(__name__)
-_CHECKSUM = struct.Struct("<I")
+_CHECKSUM_BYTES = 4
 _SUFFIX = ".entry"
+
+
+def _checksum(key: str, data: bytes) -> bytes:
+    # With the key in it, neither a zeroed file nor another key's entry passes.
+    return zlib.crc32(data, zlib.crc32(key.encode())).to_bytes(_CHECKSUM_BYTES, "little")
 
 
 class DiskCache:
@@ -29,10 +33,10 @@ class DiskCache:
         path = self._path(key)
         try:
             with path.open("rb", buffering=0) as file:
-                checksum, data = file.read(_CHECKSUM.size), file.readall()
+                checksum, data = file.read(_CHECKSUM_BYTES), file.readall()
         except OSError:
             return None
-        if checksum != _CHECKSUM.pack(zlib.crc32(data)):
+        if checksum != _checksum(key, data):
             _log.warning("the cache entry %s is damaged, and will be rebuilt", path)
             with contextlib.suppress(OSError):
                 path.unlink()
@@ -54,7 +58,7 @@ class DiskCache:
             descriptor, name = tempfile.mkstemp(_SUFFIX, "partial-", self._directory)
             try:
                 with os.fdopen(descriptor, "wb") as file:
-                    file.writelines([_CHECKSUM.pack(zlib.crc32(data)), data])
+                    file.writelines([_checksum(key, data), data])
                 Path(name).replace(self._path(key))
             finally:
                 Path(name).unlink(missing_ok=True)

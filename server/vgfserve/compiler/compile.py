@@ -76,7 +76,8 @@ def _link(graph: Graph, emitted: list[EmittedKernel], settings: Settings) -> Pro
     for node in (*homes, *used):
         if stored_bytes(node) > target.max_buffer_bytes:
             raise UnsupportedGraphError(
-                f"{node} needs {stored_bytes(node)} bytes; the device's largest buffer has {target.max_buffer_bytes}"
+                f"{node} needs {stored_bytes(node)} bytes; "
+                f"the device's largest buffer has {target.max_buffer_bytes}"
             )
     blocks: dict[Node, Block] = {}
     for wave, kernel in schedule:

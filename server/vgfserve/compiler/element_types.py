@@ -1,5 +1,7 @@
 """The element types of tensors."""
 
+from typing import Any
+
 import ml_dtypes
 import numpy as np
 
@@ -22,6 +24,11 @@ class ElementType:
     def limits(self) -> tuple[int, int]:
         """The least and greatest value of an integer type."""
         return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
+
+    @property
+    def float_info(self) -> "np.finfo[Any]":
+        info: np.finfo[Any] = ml_dtypes.finfo(self.numpy)  # type: ignore[no-untyped-call]
+        return info
 
 
 BOOLEAN = ElementType("bool", np.bool_)

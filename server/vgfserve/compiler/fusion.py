@@ -17,12 +17,11 @@ from typing import NamedTuple
 from vgfserve.compiler.build import divide_up
 from vgfserve.compiler.families import Family, family
 from vgfserve.compiler.ir import Graph, Node, in_dependency_order
-from vgfserve.compiler.target import Target
+from vgfserve.compiler.target import WIDEST_ACCESS, Target
 
 _MAX_DEPTH = 48  # bounds recursion here and in drivers' compilers
 _MAX_SITES = 4
 _MAX_VIEW_CHAIN = 6
-_WIDEST_LOAD = 16
 _CHEAP = (Family.LEAF, Family.ELEMENTWISE, Family.VIEW)
 
 
@@ -92,7 +91,7 @@ def plan_fusion(graph: Graph, target: Target, *, fuse: bool) -> list[Group]:
 
 
 def _by_stage(graph: Graph) -> list[Node]:
-    """Of two contractions that meet, the later then takes the epilogue, and the earlier runs beside others."""
+    """Of two contractions that meet, the later then takes the epilogue; the earlier runs beside others."""
     stages: dict[Node, int] = {}
     for node in graph.nodes():
         stages[node] = max((stages[x] for x in node.inputs), default=0) + (family(node) not in _CHEAP)
@@ -158,7 +157,7 @@ class _Planner:
         return self._claims.setdefault(group, anchor) is anchor
 
     def _narrowed_anchor(self, node: Node) -> Node | None:
-        """The anchor whose accumulators this node narrows. If they must be stored, better after it than before."""
+        """The anchor whose sums this node narrows. If they must be stored, better after it than before."""
         source = node.inputs[0]
         if node.dtype.size >= source.dtype.size:
             return None
@@ -232,7 +231,7 @@ def _keeps_loads_wide(node: Node, stride: int = 1, depth: int = 0) -> bool:
     sources = node.inputs if node.operator == "CONCAT" else node.inputs[:1]
     if node.operator in ("CONCAT", "SLICE") and sources[0].shape[axis] != node.shape[axis]:
         edges = [x.shape[axis] for x in sources] + ([node["start"][axis]] if node.operator == "SLICE" else [])
-        if any(edge * node.dtype.size % _WIDEST_LOAD for edge in edges):
+        if any(edge * node.dtype.size % WIDEST_ACCESS for edge in edges):
             return False
     elif node.operator != "TRANSPOSE" and (
         sources[0].shape[axis] != node.shape[axis] or (node.operator == "REVERSE" and node["axis"] == axis)

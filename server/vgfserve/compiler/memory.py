@@ -25,7 +25,7 @@ class Place(NamedTuple):
 
 
 def assign_waves(accesses: Sequence[Access]) -> list[int]:
-    """Each kernel's earliest wave. Kernels of one wave are independent, so barriers lie only between waves."""
+    """Each kernel's earliest wave. Those of one wave are independent, so barriers lie only between waves."""
     written: dict[Node, int] = {}
     waves = []
     for reads, writes in accesses:

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+WIDEST_ACCESS = 16  # bytes that a thread loads or stores at once: a vector of four words
+_THREADS_TO_FILL_A_MULTIPROCESSOR = 1024
+
 
 @dataclass(frozen=True)
 class MatrixShape:
@@ -46,6 +49,11 @@ class Target:
         """The largest multiply-add for an element type, if there is any."""
         shapes = [shape for shape in self.matrix_shapes if shape.operand == operand]
         return max(shapes, key=lambda shape: shape.m * shape.n * shape.k, default=None)
+
+    @property
+    def threads_to_fill(self) -> int:
+        """How many threads hide the latency of memory, if each does little arithmetic."""
+        return self.multiprocessors * _THREADS_TO_FILL_A_MULTIPROCESSOR
 
     @property
     def binding_span(self) -> int:

@@ -4,9 +4,6 @@ from enum import IntEnum
 
 
 class Op(IntEnum):
-    UNDEF = 1
-    NAME = 5
-    STRING = 7
     LINE = 8
     EXTENSION = 10
     EXT_INST_IMPORT = 11
@@ -69,8 +66,6 @@ class Op(IntEnum):
     U_DIV = 134
     S_DIV = 135
     F_DIV = 136
-    U_MOD = 137
-    I_ADD_CARRY = 149
     S_MUL_EXTENDED = 152
     IS_NAN = 156
     LOGICAL_NOT_EQUAL = 165
@@ -84,7 +79,6 @@ class Op(IntEnum):
     S_LESS_THAN = 177
     S_LESS_THAN_EQUAL = 179
     F_ORD_EQUAL = 180
-    F_UNORD_NOT_EQUAL = 183
     F_ORD_LESS_THAN = 184
     F_ORD_LESS_THAN_EQUAL = 188
     SHIFT_RIGHT_LOGICAL = 194
@@ -111,7 +105,6 @@ class Op(IntEnum):
     RETURN_VALUE = 254
     NO_LINE = 317
     EXECUTION_MODE_ID = 331
-    GROUP_NON_UNIFORM_SHUFFLE_XOR = 346
     TYPE_TENSOR_ARM = 4163
     TENSOR_READ_ARM = 4164
     TENSOR_WRITE_ARM = 4165
@@ -136,7 +129,6 @@ class Capability(IntEnum):
     FLOAT_16 = 9
     INT_8 = 39
     GROUP_NON_UNIFORM = 61
-    GROUP_NON_UNIFORM_SHUFFLE = 65
     TENSORS_ARM = 4174
     STORAGE_TENSOR_ARRAY_DYNAMIC_INDEXING_ARM = 4175
     STORAGE_TENSOR_ARRAY_NON_UNIFORM_INDEXING_ARM = 4176
@@ -182,7 +174,6 @@ class BuiltIn(IntEnum):
     WORKGROUP_ID = 26
     LOCAL_INVOCATION_ID = 27
     SUBGROUP_ID = 40
-    SUBGROUP_LOCAL_INVOCATION_ID = 41
 
 
 class ExecutionMode(IntEnum):
@@ -211,7 +202,6 @@ class Glsl(IntEnum):
     EXP_2 = 29
     INVERSE_SQRT = 32
     F_MIN = 37
-    U_MIN = 38
     S_MIN = 39
     F_MAX = 40
     S_MAX = 42

@@ -108,7 +108,7 @@ class KernelContext:
         return self.value(coarse).below(divide_up(count - offset.constant, index.step))
 
     def clamp(self, index: Index, count: int) -> Index:
-        """The nearest index in [0, count). Threads past an edge repeat the last element instead of branching."""
+        """The nearest index in [0, count). Threads past an edge repeat an element instead of branching."""
         if index.low >= 0 and index.high < count:
             return index
         if index.high <= 0 or index.low >= count - 1:
@@ -133,7 +133,8 @@ class KernelContext:
             needed = divide_up(count, max(1, (self.target.loop_budget - 1) // loops - 1))
             if needed > _MAX_UNROLL:
                 raise self.unsupported(
-                    f"it loops {count} times, and the driver's loop budget is {self.target.loop_budget} iterations"
+                    f"it loops {count} times, "
+                    f"and the driver's loop budget is {self.target.loop_budget} iterations"
                 )
             unroll = max(unroll, needed)
         iterations = count // unroll if count >= 2 * unroll else 0

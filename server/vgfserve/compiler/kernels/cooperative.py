@@ -1,8 +1,8 @@
 """Contractions on matrix hardware, as implicit GEMM.
 
-At each step along the depth, the workgroup copies a tile of patches and one of weights to shared memory, starts
-loading the next tiles into registers, and multiplies while those loads are in flight. The sums then pass through
-the same shared memory, so that the epilogue sees ordinary elements and can store whole words.
+At each step along the depth, the workgroup copies a tile of patches and one of weights to shared memory,
+starts loading the next tiles into registers, and multiplies while those loads are in flight. The sums then
+pass through the same shared memory, so that the epilogue sees ordinary elements and can store whole words.
 """
 
 import functools
@@ -19,9 +19,8 @@ from vgfserve.compiler.kernels.contraction import Contraction
 from vgfserve.compiler.kernels.elements import Lanes
 from vgfserve.compiler.kernels.evaluate import Evaluator
 from vgfserve.compiler.kernels.index import ZERO, Index, unflatten
-from vgfserve.compiler.kernels.storage import WIDEST_ACCESS
 from vgfserve.compiler.kernels.tiling import EPILOGUE_LANES, Sizes, Tiling, choose_tiling
-from vgfserve.compiler.target import Target
+from vgfserve.compiler.target import WIDEST_ACCESS, Target
 from vgfserve.spirv.enums import BuiltIn
 from vgfserve.spirv.matrices import Matrices
 from vgfserve.spirv.values import FLOAT, INT, Value, vector

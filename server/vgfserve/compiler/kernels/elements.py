@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-import ml_dtypes
 import numpy as np
 
 from vgfserve.compiler.element_types import BF16, BOOLEAN, FP8_E4M3, FP16, FP32, INT48, ElementType
@@ -40,7 +39,7 @@ def round_to(dtype: ElementType, x: Value) -> Value:
     if dtype is BF16:
         rounded = (bits + 0x7FFF + bits.field(16, 1, signed=False)) & 0xFFFF_0000
         return x.is_nan().select(math.nan, rounded.bitcast(FLOAT))
-    info = ml_dtypes.finfo(dtype.numpy)
+    info = dtype.float_info
     # Adding a power of two whose last place is the type's own makes the adder do the rounding.
     exponent = (bits & _EXPONENT).clamp(
         *(int(e + _BIAS) << _FRACTION_BITS for e in (info.minexp, info.maxexp))
@@ -66,7 +65,7 @@ def decode(dtype: ElementType, word: Value, offset: Value | int) -> Value:
         return decode(dtype, bits, 0)
     if dtype is BF16:
         return (bits << 16).bitcast(FLOAT)
-    info = ml_dtypes.finfo(dtype.numpy)
+    info = dtype.float_info
     code = bits & 0x7F
     normal = ((code << _FRACTION_BITS - info.nmant) + _rebias(dtype)).bitcast(FLOAT)
     magnitude = (code < 1 << info.nmant).select(code.to_float() * float(info.smallest_subnormal), normal)
@@ -75,7 +74,7 @@ def decode(dtype: ElementType, word: Value, offset: Value | int) -> Value:
 
 
 def _rebias(dtype: ElementType) -> int:
-    return int(_BIAS - 1 + ml_dtypes.finfo(dtype.numpy).minexp) << _FRACTION_BITS
+    return int(_BIAS - 1 + dtype.float_info.minexp) << _FRACTION_BITS
 
 
 def encode(dtype: ElementType, x: Value) -> Value:
@@ -89,7 +88,7 @@ def encode(dtype: ElementType, x: Value) -> Value:
         return bits
     if dtype is BF16:
         return bits >> 16
-    info = ml_dtypes.finfo(dtype.numpy)
+    info = dtype.float_info
     magnitude = abs(x)
     normal = (magnitude.bitcast(INT) - _rebias(dtype)) >> _FRACTION_BITS - info.nmant
     subnormal = (magnitude * (1 / float(info.smallest_subnormal))).to_int()

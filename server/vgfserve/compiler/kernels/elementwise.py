@@ -61,7 +61,6 @@ MEANINGS.update(
     LOGICAL_OR=_exact(operator.or_),
     LOGICAL_XOR=_exact(operator.xor),
     POW=_narrowed(transcendental.power),
-    RECIPROCAL=_narrowed(lambda x: 1 / x),
     RSQRT=_narrowed(lambda x: x.glsl(Glsl.INVERSE_SQRT)),
     SELECT=_exact(Value.select),
     SIGMOID=_narrowed(transcendental.sigmoid),
@@ -88,6 +87,11 @@ def _exp(node: Node, x: Value) -> Value:
     if node.dtype is FP16:  # whose last place is far above the error of the device's own function
         return round_to(FP16, (x * math.log2(math.e)).glsl(Glsl.EXP_2))
     return round_to(node.dtype, transcendental.exp(x))
+
+
+@_meaning("RECIPROCAL")
+def _reciprocal(node: Node, x: Value) -> Value:
+    return transcendental.reciprocal(x) if node.dtype is FP32 else round_to(node.dtype, 1 / x)
 
 
 @_meaning("INTDIV")
@@ -126,7 +130,8 @@ def minimum(node: Node, a: Value, b: Value) -> Value:
 
 @_meaning("CLAMP")
 def _clamp(node: Node, x: Value) -> Value:
-    low, high = node["min_val"], node["max_val"]
+    low: float = node["min_val"]
+    high: float = node["max_val"]
     if not node.dtype.is_float:
         return x.clamp(low, high)
     x = (x >= low).select(x, low) if node["nan_mode"] == IGNORE_NAN else (x < low).select(low, x)

@@ -10,10 +10,9 @@ from vgfserve.compiler.kernels import storage
 from vgfserve.compiler.kernels.context import EmittedKernel, KernelContext
 from vgfserve.compiler.kernels.evaluate import Evaluator
 from vgfserve.compiler.kernels.index import Point, unflatten
-from vgfserve.compiler.target import Target
+from vgfserve.compiler.target import WIDEST_ACCESS, Target
 
 _THREADS = 128
-_THREADS_TO_FILL_A_MULTIPROCESSOR = 1024
 
 
 def emit_map(group: Group, target: Target) -> list[EmittedKernel]:
@@ -43,8 +42,8 @@ def _spread(
     group: Group, target: Target, tensor: Node, *, within_rows: bool = False
 ) -> tuple[KernelContext, Sequence[Point]]:
     """A kernel whose threads cover the tensor, and the points of one thread."""
-    is_large = tensor.size >= 8 * target.multiprocessors * _THREADS_TO_FILL_A_MULTIPROCESSOR
-    widest = storage.WIDEST_ACCESS // tensor.dtype.size
+    is_large = tensor.size >= 8 * target.threads_to_fill
+    widest = WIDEST_ACCESS // tensor.dtype.size
     preferred = min(widest, 8 if group.anchor else 16) if is_large else min(widest, 4)
     lanes = math.gcd(tensor.shape[-1], preferred)
     if lanes * tensor.dtype.size < 4 and not within_rows:  # whole words matter more than staying in a row

@@ -30,7 +30,6 @@ _THREADS = 256
 _UNROLLED_STEPS = 4  # up to this, a row stays in registers from one reduction to the next
 _COALESCED_THREADS = 8
 _EXCHANGE_BITS = 4  # at each exchange, a thread reads up to 2**4 of its team's states
-_THREADS_TO_FILL_A_MULTIPROCESSOR = 1024
 _NO_POSITION = 2**31 - 1
 
 State = tuple[Value, ...]  # a value, and for ARGMAX its position
@@ -87,7 +86,7 @@ class _Layout:
                 1 if units >= 64 or pieces < 256 else 64, 2 * pieces * loops // (target.loop_budget or 2**31)
             )
         else:
-            to_fill = target.multiprocessors * _THREADS_TO_FILL_A_MULTIPROCESSOR // units
+            to_fill = target.threads_to_fill // units
             to_coalesce = max(_COALESCED_THREADS, pieces // _UNROLLED_STEPS) if rows.inner == 1 else 1
             wanted = min(max(to_fill, to_coalesce), pieces if pieces > 8 else 1)
         team = min(threads, power_of_two_below(2 * wanted - 1))

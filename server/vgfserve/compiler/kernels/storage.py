@@ -7,11 +7,11 @@ from vgfserve.compiler.ir import Node
 from vgfserve.compiler.kernels.context import KernelContext, Use
 from vgfserve.compiler.kernels.elements import Lanes, decode, encode
 from vgfserve.compiler.kernels.index import Index, Point, dot, flatten
+from vgfserve.compiler.target import WIDEST_ACCESS
 from vgfserve.spirv.builder import Array
 from vgfserve.spirv.enums import Capability, Op, Scope
 from vgfserve.spirv.values import INT, Type, Value, vector
 
-WIDEST_ACCESS = 16
 _NARROW_CAPABILITIES = {1: Capability.STORAGE_BUFFER_8BIT_ACCESS, 2: Capability.STORAGE_BUFFER_16BIT_ACCESS}
 
 

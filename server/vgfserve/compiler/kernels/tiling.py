@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from vgfserve.compiler.build import divide_up
-from vgfserve.compiler.kernels.storage import WIDEST_ACCESS
-from vgfserve.compiler.target import MatrixShape, Target
+from vgfserve.compiler.target import WIDEST_ACCESS, MatrixShape, Target
 
 EPILOGUE_LANES = 4
 _REGISTERS, _SHARED_BYTES = 65_536, 200_000  # of a multiprocessor; Vulkan does not report them

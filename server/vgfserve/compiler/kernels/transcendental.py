@@ -1,4 +1,4 @@
-"""fp32 functions built from basic arithmetic. Vulkan's own are looser than TOSA allows, and differ by driver."""
+"""fp32 functions from basic arithmetic. Vulkan's own are looser than TOSA allows, and differ by driver."""
 
 import functools
 import math
@@ -12,6 +12,7 @@ from vgfserve.spirv.enums import Glsl
 from vgfserve.spirv.values import FLOAT, INT, Value
 
 _ERF_SATURATION = 4.0
+_UNIT = 1 << 23  # the leading bit of a significand
 
 
 def _pieces(number: float, count: int) -> list[float]:
@@ -42,6 +43,18 @@ def _reduce(x: Value, period: float, pieces: int) -> tuple[Value, Value]:
 
 def _power_of_two(exponent: Value) -> Value:
     return (exponent + 127 << 23).bitcast(FLOAT)
+
+
+def reciprocal(x: Value) -> Value:
+    """TOSA allows an error of 1 ulp, and Vulkan's division 2.5, so one step of Newton's method follows it."""
+    estimate = 1 / x
+    divisor, quotient = (value.bitcast(INT) & _UNIT - 1 | _UNIT for value in (x, estimate))
+    # The significands' product is close to a large power of two, so its low word is the exact residual.
+    # A float's would be exact only with a fused multiply-add, which Vulkan does not promise.
+    corrected = quotient.to_float() - (divisor * quotient).to_float() / divisor.to_float()
+    scale = (estimate.bitcast(INT) & -_UNIT).bitcast(FLOAT)
+    is_normal = (abs(x) >= 2.0**-126) & (abs(estimate) >= 2.0**-126)
+    return is_normal.select(corrected * (1 / _UNIT) * scale, estimate)
 
 
 def _exponential_parts(x: Value) -> tuple[Value, Value]:

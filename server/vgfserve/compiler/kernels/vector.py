@@ -13,11 +13,9 @@ from vgfserve.compiler.kernels.elements import literal
 from vgfserve.compiler.kernels.elementwise import add
 from vgfserve.compiler.kernels.evaluate import Evaluator
 from vgfserve.compiler.kernels.index import Index, unflatten
-from vgfserve.compiler.kernels.storage import WIDEST_ACCESS
-from vgfserve.compiler.target import Target
+from vgfserve.compiler.target import WIDEST_ACCESS, Target
 from vgfserve.spirv.values import Value
 
-_THREADS_TO_FILL_A_MULTIPROCESSOR = 384
 _SHORTEST_SHARE = 4  # steps; below this, splitting the depth costs more than it hides
 
 
@@ -47,7 +45,7 @@ def choose_tiling(problem: Contraction, target: Target) -> VectorTiling:
         depth_threads = power_of_two_below(2 * steps / (target.loop_budget or 2**31))
         unroll = 1
     else:
-        wanted = target.multiprocessors * _THREADS_TO_FILL_A_MULTIPROCESSOR
+        wanted = target.threads_to_fill * 3 // 8  # fewer will do, as each has many sums in flight
         elements = problem.groups * problem.rows * problem.columns
         most_parts = power_of_two_below(min(32, steps / _SHORTEST_SHARE))
         columns = _divisor(problem.columns, 8 if elements >= 64 * wanted else 4)

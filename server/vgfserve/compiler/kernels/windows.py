@@ -1,6 +1,6 @@
 """Operators that combine a small neighbourhood: pools, depthwise convolution and bilinear resizing.
 
-Taps outside the input load the nearest element instead of branching, so that all loads can be in flight at once.
+Taps outside the input load the nearest element instead of branching, so that all loads can be in flight.
 """
 
 import itertools

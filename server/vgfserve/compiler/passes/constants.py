@@ -64,12 +64,15 @@ def _arithmetic(function: Callable[..., Any]) -> Callable[..., Any]:
     return fold
 
 
-_FOLDS: dict[str, Callable[..., Any]] = {
+_VIEWS: dict[str, Callable[[Node, Any], Any]] = {
     "RESHAPE": lambda node, x: x.reshape(node.shape),
     "TRANSPOSE": lambda node, x: x.transpose(node["perms"]),
     "REVERSE": lambda node, x: np.flip(x, node["axis"]),
     "SLICE": lambda node, x: x[_region(node["start"], node.shape)],
-    "TILE": lambda node, x: np.tile(x, np.floor_divide(node.shape, x.shape)),
+    "TILE": lambda node, x: np.tile(x, np.floor_divide(node.shape, x.shape).tolist()),
+}
+_FOLDS: dict[str, Callable[..., Any]] = {
+    **_VIEWS,
     "CONCAT": lambda node, *parts: np.concatenate(parts, node["axis"]),
     "PAD": _pad,
     "CAST": _cast,

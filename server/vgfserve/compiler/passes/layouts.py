@@ -13,9 +13,9 @@ from vgfserve.compiler import build
 from vgfserve.compiler.element_types import FP8_E4M3, FP8_E5M2, FP16, INT8
 from vgfserve.compiler.ir import Graph, Node
 from vgfserve.compiler.passes.settings import Settings
-from vgfserve.compiler.target import Target
+from vgfserve.compiler.target import WIDEST_ACCESS, Target
 
-_WORD, _WIDEST_LOAD = 4, 16
+_WORD = 4
 
 
 def lay_out_contractions(graph: Graph, settings: Settings) -> Graph:
@@ -38,7 +38,7 @@ def _lay_out(node: Node, target: Target) -> Node:
     channel_bytes = x.shape[-1] * x.dtype.size
     if path != "vector" and channel_bytes % _WORD:
         # These paths move whole words. The zero weights cancel whatever the new channels hold.
-        multiple = _WORD if channel_bytes < _WIDEST_LOAD else _WIDEST_LOAD
+        multiple = _WORD if channel_bytes < WIDEST_ACCESS else WIDEST_ACCESS
         channels = build.round_up(channel_bytes, multiple) // x.dtype.size
         x, weight = build.window(x, -1, 0, channels), build.window(weight, -1, 0, channels)
 
@@ -46,7 +46,9 @@ def _lay_out(node: Node, target: Target) -> Node:
     if path == "cooperative-matrix":
         weight = build.reshape(weight, groups, features, -1)
         if node.inputs[1].data is not None:
-            weight = build.window(weight, 2, 0, build.round_up(weight.shape[2], _WIDEST_LOAD // x.dtype.size))
+            weight = build.window(
+                weight, 2, 0, build.round_up(weight.shape[2], WIDEST_ACCESS // x.dtype.size)
+            )
     else:
         weight = build.reshape(weight, groups, features, -1, _WORD if path == "dot-product" else 1)
         weight = build.transpose(weight, 0, 2, 1, 3)

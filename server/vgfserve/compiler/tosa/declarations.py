@@ -151,7 +151,8 @@ class Declarations:
         expected = math.prod(type.shape) * type.dtype.size
         if data.size != expected:
             raise InvalidGraphError(
-                f"constant {number} has {data.size} bytes, but {type.dtype}{list(type.shape)} needs {expected}"
+                f"constant {number} has {data.size} bytes, "
+                f"but {type.dtype}{list(type.shape)} needs {expected}"
             )
         return data.view(type.dtype.numpy).reshape(type.shape)
 

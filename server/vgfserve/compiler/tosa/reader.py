@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vgfserve.compiler.errors import InvalidGraphError, UnsupportedGraphError
+from vgfserve.compiler.errors import CompileError, InvalidGraphError, UnsupportedGraphError
 from vgfserve.compiler.ir import Graph, Node, Shape
 from vgfserve.compiler.options import UNLIMITED, Budget
 from vgfserve.compiler.tosa.declarations import MAX_RANK, Declarations, TensorType, look_up
@@ -104,7 +104,8 @@ class _Reader:
     def read(self, entry_point: str, budget: Budget) -> tuple[tuple[Port, ...], tuple[Port, ...], Graph]:
         if entry_point not in self._entry_points:
             raise InvalidGraphError(
-                f"the module has no graph named {entry_point!r}; it has {sorted(self._entry_points) or 'none'}"
+                f"the module has no graph named {entry_point!r}; "
+                f"it has {sorted(self._entry_points) or 'none'}"
             )
         graph_id, interface = self._entry_points[entry_point]
         graph_type, body = look_up(self._graphs, graph_id, "a graph")
@@ -194,10 +195,13 @@ class _Reader:
             raise InvalidGraphError(f"{name} cannot have {len(operands)} operands")
         if name == "PAD":
             operands = [operands[0], operands[2], operands[1]]
-        attributes = {
-            key: self._attribute(key, operand)
-            for key, operand in zip(leading + trailing, operands[:start] + operands[end:], strict=True)
-        }
+        try:
+            attributes = {
+                key: self._attribute(key, operand)
+                for key, operand in zip(leading + trailing, operands[:start] + operands[end:], strict=True)
+            }
+        except CompileError as error:
+            raise type(error)(f"{name}: {error}") from None
         inputs = tuple(look_up(self._values, operand, "a tensor") for operand in operands[start:end])
 
         def node(type_id: int) -> Node:

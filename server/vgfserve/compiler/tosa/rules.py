@@ -75,7 +75,8 @@ def _axis(node: Node) -> int:
 
 
 def _steps(span: int, stride: int) -> int:
-    _require(span >= 0 and span % stride == 0, f"a stride of {stride} does not divide the span {span}")
+    _require(span >= 0, "the window does not fit the input")
+    _require(span % stride == 0, f"a stride of {stride} does not divide the span {span}")
     return span // stride + 1
 
 
@@ -217,8 +218,8 @@ def _rescale(node: Node) -> Shape:
     _require(not any(unsigned) or max(x.dtype.bits, node.dtype.bits) <= 16, "unsigned needs 8 or 16 bits")
     for point, is_unsigned in zip((input_point, output_point), unsigned, strict=True):
         _zero_point(point, (0, -32768) if is_unsigned else (0,))
-    if shift.uniform_value is not None:
-        _require(2 <= shift.uniform_value <= 62, "'shift' must be from 2 to 62")
+    if shift.data is not None:
+        _require(2 <= shift.data.min() <= shift.data.max() <= 62, "'shift' must be from 2 to 62")
     return x.shape
 
 

@@ -76,6 +76,14 @@ _allow(
     ((t, w, result, t, w, result) for t, result in _PRODUCTS for w in [t if t.is_float else INT8]),
 )
 
+# By the value of `acc_type`: the accumulator, and the inputs that may use it.
+_ACCUMULATORS = {
+    1: (INT32, _INTEGERS),
+    2: (FP16, (*_FP8, FP16)),
+    3: (FP32, _FLOATS),
+    4: (INT48, (INT16,)),
+}
+
 
 def check_types(node: Node) -> None:
     operands = [operand.dtype for operand in node.inputs]
@@ -86,3 +94,7 @@ def check_types(node: Node) -> None:
         raise InvalidGraphError(
             f"TOSA does not define this operator for these types and a result of {node.dtype}"
         )
+    if "acc_type" in node.attributes:
+        accumulator, inputs = _ACCUMULATORS[node["acc_type"]]
+        if operands[0] not in inputs:
+            raise InvalidGraphError(f"{operands[0]} cannot accumulate in {accumulator}")
