@@ -11,6 +11,7 @@ vgf = convert(text)                  # the tensors are named input_0... and outp
 import functools
 import json
 import math
+import os
 import re
 import subprocess
 import sysconfig
@@ -20,6 +21,7 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import pytest
 
 DTYPES = {
     "i1": np.dtype(np.bool_),
@@ -44,7 +46,11 @@ _TOSA_TOOLS = _PACKAGES / "tosa_tools/bin"
 
 
 class TosaError(Exception):
-    """A tool refused the graph, or the reference model found its result unpredictable."""
+    """A tool refused the graph."""
+
+
+class UnpredictableError(TosaError):
+    """The data breaks a REQUIRE of the specification, so any result is allowed."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,14 @@ class Value:
         return self.type.element
 
 
+@dataclass(frozen=True)
+class Operation:
+    name: str
+    inputs: list
+    results: list
+    attributes: dict  # for a constant, its `values`
+
+
 def tensor(shape, element):
     """A tensor type. The element is an MLIR name such as "i48", or a NumPy type."""
     name = element if isinstance(element, str) else _ELEMENTS[np.dtype(element)]
@@ -87,7 +101,7 @@ class Graph:
 
     def __init__(self):
         self.inputs = []
-        self._lines = []
+        self.operations = []
 
     def input(self, shape, element):
         self.inputs.append(Value(f"%arg{len(self.inputs)}", tensor(shape, element)))
@@ -96,17 +110,11 @@ class Graph:
     def constant(self, values, element=None):
         array = np.asarray(values, DTYPES.get(element))
         kind = tensor(array.shape, element or array.dtype)
-        if kind.element in ("i1", "i4", "i48"):  # MLIR's hexadecimal form packs these differently
-            literal = str(array.tolist()).lower()
-        else:
-            literal = f'"0x{array.tobytes().hex()}"'
-        return self._emit("const", [], [kind], f"values = dense<{literal}> : {kind}")[0]
+        return self._add("const", [], [kind], {"values": array})[0]
 
     def shape(self, sizes):
         """A !tosa.shape operand, as RESHAPE, SLICE, PAD, TILE and RESIZE take."""
-        sizes = [int(size) for size in sizes]
-        values = f"values = dense<{sizes or ''}> : tensor<{len(sizes)}xindex>"
-        return self._emit("const_shape", [], [f"!tosa.shape<{len(sizes)}>"], values)[0]
+        return self._add("const_shape", [], [f"!tosa.shape<{len(sizes)}>"], {"values": np.int64(sizes)})[0]
 
     def op(self, name, inputs, out_type, **attributes):
         """Any operator. `out_type` is a Type, a (shape, element) pair, or a list of them for several results.
@@ -116,23 +124,39 @@ class Graph:
         """
         kinds = out_type if isinstance(out_type, list) else [out_type]
         kinds = [kind if isinstance(kind, Type) else tensor(*kind) for kind in kinds]
-        text = ", ".join(f"{key} = {_attribute(key, value)}" for key, value in attributes.items())
-        results = self._emit(name.lower(), inputs, kinds, text)
+        results = self._add(name.lower(), inputs, kinds, attributes)
         return results if isinstance(out_type, list) else results[0]
 
     def mlir(self, *outputs):
         arguments = ", ".join(f"{value.name}: {value.type}" for value in self.inputs)
         header = f"func.func @main({arguments}) -> ({_types(outputs)}) {{"
         footer = f"return {_names(outputs)} : {_types(outputs)}"
-        return "\n".join(["module {", header, *self._lines, footer, "}", "}", ""])
+        return "\n".join(["module {", header, *map(_line, self.operations), footer, "}", "}", ""])
 
-    def _emit(self, name, inputs, kinds, attributes):
-        results = [Value(f"%v{len(self._lines)}_{index}", kind) for index, kind in enumerate(kinds)]
-        self._lines.append(
-            f'{_names(results)} = "tosa.{name}"({_names(inputs)}) {{{attributes}}}'
-            f" : ({_types(inputs)}) -> ({_types(results)})"
-        )
+    def _add(self, name, inputs, kinds, attributes):
+        results = [Value(f"%v{len(self.operations)}_{index}", kind) for index, kind in enumerate(kinds)]
+        self.operations.append(Operation(name, inputs, results, attributes))
         return results
+
+
+def _line(operation):
+    inputs, results = operation.inputs, operation.results
+    if operation.name.startswith("const"):
+        attributes = f"values = {_dense(operation.attributes['values'], results[0].type)}"
+    else:
+        attributes = ", ".join(f"{key} = {_attribute(key, x)}" for key, x in operation.attributes.items())
+    return (
+        f'{_names(results)} = "tosa.{operation.name}"({_names(inputs)}) {{{attributes}}}'
+        f" : ({_types(inputs)}) -> ({_types(results)})"
+    )
+
+
+def _dense(array, kind):
+    if not isinstance(kind, Type):
+        return f"dense<{array.tolist() or ''}> : tensor<{array.size}xindex>"
+    if kind.element in ("i1", "i4", "i48"):  # MLIR's hexadecimal form packs these differently
+        return f"dense<{str(array.tolist()).lower()}> : {kind}"
+    return f'dense<"0x{array.tobytes().hex()}"> : {kind}'
 
 
 def _names(values):
@@ -156,15 +180,27 @@ def _attribute(key, value):
     return f"{literal} : {_ELEMENTS[value.dtype]}"
 
 
+def require_tool(path):
+    """Skips the test where the tool is missing, unless VGF_TEST_REQUIRE_TOOLS is set."""
+    if not path.exists():
+        message = f"{path.name} is not installed"
+        if os.environ.get("VGF_TEST_REQUIRE_TOOLS"):
+            pytest.fail(message)
+        pytest.skip(message, allow_module_level=True)
+
+
 def _run(command, text=""):
+    require_tool(command[0])
     result = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
     log = result.stderr.decode(errors="replace")
-    if result.returncode or "unpredictable" in log.lower():
-        raise TosaError(f"{command[0].name} exited with {result.returncode}: {log[:2000]}")
+    is_unpredictable = "unpredictable" in log.lower()
+    if result.returncode or is_unpredictable:
+        error = UnpredictableError if is_unpredictable else TosaError
+        raise error(f"{command[0].name} exited with {result.returncode}: {log[:2000]}")
     return result.stdout
 
 
-@functools.cache
+@functools.lru_cache(maxsize=256)
 def convert(text, *options):
     """The VGF that Arm's converter makes of the text."""
     return _run([CONVERTER, *options], text)

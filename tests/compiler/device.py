@@ -1,0 +1,71 @@
+"""Runs a VGF with chosen compiler options, on a device whose limits may be shrunk."""
+
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from vgfserve.compiler import Options
+from vgfserve.runtime import CompiledExecution, Context, Session, Workload
+
+# The least that Vulkan 1.2 guarantees. Any device can run what is compiled for this.
+MINIMAL = {
+    "max_workgroup_size": 128,
+    "max_shared_bytes": 16384,
+    "max_bindings": 4,
+    "binding_alignment": 256,
+    "storage_8bit": False,
+    "storage_16bit": False,
+    "packed_dot_product": False,
+    "rounds_halves": False,
+    "matrix_shapes": (),
+}
+# Drivers without fast dot products still run the instruction, so lavapipe can test those kernels.
+DOT_PRODUCTS = {"packed_dot_product": True, "matrix_shapes": ()}
+
+
+class Device:
+    def __init__(self):
+        self.context = Context.create(backend="compute")
+        self.target = self.context._target
+
+    def close(self):
+        self.context.close()
+
+    @contextmanager
+    def compiled(self, vgf, limits=None, **options):
+        self.context._target = replace(self.target, **limits or {})
+        try:
+            with CompiledExecution(self.context, Workload.from_vgf(vgf)) as compiled:
+                compiled._options = Options(**options)
+                yield compiled
+        finally:
+            self.context._target = self.target
+
+    def plan(self, vgf, limits=None, **options):
+        with self.compiled(vgf, limits, **options) as compiled:
+            return compiled.compile()
+
+    def run(self, vgf, *arrays, limits=None, **options):
+        """The outputs, in order."""
+        with self.compiled(vgf, limits, **options) as compiled, Session(self.context, compiled) as session:
+            return list(session.run({f"input_{i}": x for i, x in enumerate(arrays)}, timeout=120).values())
+
+    def check(self, case, *, batched=False, limits=None, **options):
+        """Runs a traced case's requests, in one batch or in turn, and compares them with the reference."""
+        requests = len(case.inputs["input_0"])
+        rounds = []
+        with (
+            self.compiled(case.vgf, limits, **options) as compiled,
+            Session(self.context, compiled) as session,
+        ):
+            # Where operators cancel, the converter aliases an output to an input, which rules out a batch.
+            batch = requests if batched and compiled.batchable else 1
+            execution = session.stage(batch)
+            for first in range(0, requests, batch):
+                for name, array in execution.inputs.items():
+                    array[...] = case.inputs[name][first : first + batch]
+                execution.run(timeout=120)
+                rounds.append({name: array.copy() for name, array in execution.outputs.items()})
+        results = {name: np.concatenate([outputs[name] for outputs in rounds]) for name in rounds[0]}
+        case.check(results, f"batch {batch}, limits {limits}, options {options}:")

@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+from tests.compiler import shorthand as s
+from tests.compiler.assembly import assemble
+from tests.support.tosa import Graph, convert
+from vgfserve.runtime import CompiledExecution, InvalidInputError, Session, Workload
+
+WEIGHTS = s.integers((4, 3, 2, 2))
+
+
+def convolution_of_any_size():
+    graph = Graph()
+    return graph, s.convolution(graph, graph.input((-1, -1, -1, 2), "i8"), WEIGHTS)
+
+
+@pytest.mark.parametrize(
+    "write", [assemble, lambda graph, y: convert(graph.mlir(y))], ids=["own", "converter"]
+)
+def test_shapes_follow_the_request(device, write):
+    with Session(device.context, Workload.from_vgf(write(*convolution_of_any_size()))) as session:
+        for shape in (1, 3, 2, 2), (2, 7, 5, 2), (1, 3, 2, 2):
+            x = s.integers(shape)
+            np.testing.assert_array_equal(session.run({"input_0": x})["output_0"], s.convolved(x, WEIGHTS))
+
+        x = s.integers((2, 1, 4, 4, 2))  # one more axis is a batch
+        expected = [s.convolved(request, WEIGHTS) for request in x]
+        np.testing.assert_array_equal(session.run({"input_0": x})["output_0"], expected)
+
+
+def test_a_size_of_minus_one_takes_what_is_left(device):
+    graph = Graph()
+    pairs = graph.op("reshape", [graph.input((-1,), "i32"), graph.shape([-1, 2])], ((-1, 2), "i32"))
+    vgf = assemble(
+        graph, graph.op("slice", [pairs, graph.shape([1, 1]), graph.shape([-1, 1])], ((-1, 1), "i32"))
+    )
+
+    assert device.run(vgf, np.arange(8, dtype=np.int32))[0].tolist() == [[3], [5], [7]]
+    with pytest.raises(InvalidInputError, match=r"RESHAPE.*7 elements"):
+        device.run(vgf, np.arange(7, dtype=np.int32))
+
+
+def test_shapes_that_do_not_fit_are_the_fault_of_the_request(device):
+    with Session(device.context, Workload.from_vgf(assemble(*convolution_of_any_size()))) as session:
+        with pytest.raises(InvalidInputError, match=r"CONV2D\(int8\[1, 2, 4, 2\].*does not fit"):
+            session.run({"input_0": s.integers((1, 2, 4, 2))})
+
+        assert session.run({"input_0": s.integers((1, 4, 4, 2))})["output_0"].shape == (1, 2, 3, 4)
+
+
+def test_only_the_most_recent_shapes_are_kept(device):
+    graph = Graph()
+    x = graph.input((-1,), "i32")
+    workload = Workload.from_vgf(assemble(graph, graph.op("abs", [x], x.type)))
+    with CompiledExecution(device.context, workload, max_shapes=3) as compiled:
+        counts = []
+        for size in 1, 2, 3, 1, 4, 5:
+            compiled.compile(1, {"input_0": [size]})
+            counts.append(device.context.object_count)
+
+        assert [size for size in range(1, 6) if compiled.is_compiled(1, {"input_0": [size]})] == [1, 4, 5]
+        assert counts[0] < counts[2] == counts[-1]

@@ -1,0 +1,42 @@
+"""Indices are data, so any value may arrive. None may reach another row, request or tensor."""
+
+import numpy as np
+import pytest
+
+from tests.compiler import shorthand as s
+from tests.compiler.assembly import assemble
+from tests.compiler.device import MINIMAL
+from tests.support.tosa import Graph
+
+ROWS = 5
+INDICES = np.int32([-1, ROWS, 2, ROWS + 1, 2 * ROWS, -(2**31), 2**31 - 1, 2**30, 2**30 + 1, -ROWS, 4])
+EVERYWHERE = np.broadcast_to(INDICES, (4, 2, len(INDICES)))  # in four requests, of two batches each
+
+pytestmark = pytest.mark.parametrize(
+    ("dtype", "channels", "limits"), [(np.int8, 3, {}), (np.int8, 3, MINIMAL), (np.float32, 8, {})]
+)
+
+
+def test_gather_reads_the_nearest_row(device, dtype, channels, limits):
+    values, graph = s.integers((4, 2, ROWS, channels), dtype), Graph()
+    operands = [graph.input(values.shape[1:], dtype), graph.input(EVERYWHERE.shape[1:], "i32")]
+    vgf = assemble(graph, graph.op("gather", operands, ((2, len(INDICES), channels), dtype)))
+
+    (got,) = device.run(vgf, values, EVERYWHERE, limits=limits)
+
+    np.testing.assert_array_equal(got, values[:, :, INDICES.clip(0, ROWS - 1)])
+
+
+def test_scatter_drops_the_row(device, dtype, channels, limits):
+    values, updates = (s.integers((4, 2, n, channels), dtype, seed=n) for n in (ROWS, len(INDICES)))
+    graph, arrays = Graph(), (values, EVERYWHERE, updates)
+    operands = [graph.input(array.shape[1:], array.dtype) for array in arrays]
+    # The neighbours in scratch memory, which would show a stray write.
+    before, after = (graph.op("reverse", [operands[0]], operands[0].type, axis=axis) for axis in (1, 2))
+    joined = s.concat(graph, [before, graph.op("scatter", operands, operands[0].type), after])
+    expected = values.copy()
+    expected[:, :, [2, 4]] = updates[:, :, [2, -1]]
+
+    (got,) = device.run(assemble(graph, joined), *arrays, limits=limits, fuse=False)
+
+    np.testing.assert_array_equal(got, np.concatenate([values[:, :, ::-1], expected, values[..., ::-1]], 1))
