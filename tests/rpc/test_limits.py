@@ -112,6 +112,26 @@ def test_open_streams(server, channel):
         assert server.health() == "SERVING"
 
 
+def test_a_full_queue_leaves_room_for_dynamic_outputs(server, channel):
+    x = np.arange(10_001)  # ten inputs fit in the queue, or five with their outputs
+
+    with RawStream(channel, "plus1") as stream:
+        with server.faults.during("slow-build"):
+            for _ in range(10):
+                stream.run(x)
+            wait_until(lambda: server.metric("vgf_queue_depth") == 10)
+        assert sum(not stream.receive().HasField("error") for _ in range(10)) >= 5
+
+        # Once the outputs' sizes are known, whatever is queued will be answered.
+        wait_until(lambda: server.metric("vgf_queued_bytes") == 0)
+        before = server.metric("vgf_requests_total", status="RESOURCE_EXHAUSTED")
+        with server.faults.during("slow-device"):
+            for _ in range(10):
+                stream.run(x)
+            wait_until(lambda: server.metric("vgf_requests_total", status="RESOURCE_EXHAUSTED") == before + 5)
+        assert [stream.receive().HasField("error") for _ in range(10)] == [False] * 5 + [True] * 5
+
+
 def test_overload_is_refused_and_holds_no_more_than_the_limit(server):
     x = np.arange(10_000, dtype=np.int32)
 

@@ -47,6 +47,7 @@ class Request:
     # The scheduler's own.
     lane: Any = None
     held = 0  # bytes taken from the quota
+    has_room_for_outputs = False  # whether that covers its dynamic outputs
     rows_sent = 0
     rows_done = 0
     withdraw: "Callable[[Request], None]"

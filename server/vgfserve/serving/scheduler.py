@@ -70,6 +70,8 @@ class Scheduler:
         request.held = size
         request.withdraw = self._withdraw
         request.lane = lane = lane or self.cache.lane(request.model.content, layout.shapes, layout.shapes)
+        if lane.shapes and lane.slots:
+            self._admit_dynamic_outputs(request, lane)
         lane.last_used = request.arrived
         lane.queue[request] = None
         lane.queued_rows += layout.rows
@@ -112,7 +114,7 @@ class Scheduler:
                     raise ExpiredError("the deadline passed while the request was waiting for the device")
                 if not first:
                     request.queue_seconds = now - request.arrived
-                    if lane.shapes:
+                    if lane.shapes and not request.has_room_for_outputs:
                         self._admit_dynamic_outputs(request, lane)
             except (ExpiredError, LimitError) as error:
                 self._dequeue(request)
@@ -140,11 +142,18 @@ class Scheduler:
         """Their sizes are known only once the model has been compiled for the request's shapes."""
         layout = request.layout
         sizes = {name: layout.rows * lane.output_row_bytes[name] for name in layout.outputs}
-        for name, size in sizes.items():
-            self._settings.check_tensor(name, size)
         more = sum(sizes.values()) - layout.output_bytes
-        self.quota.take(more)
+        try:
+            for name, size in sizes.items():
+                self._settings.check_tensor(name, size)
+            self.quota.take(more)
+        except LimitError:
+            # At once, or a queue that is full of inputs would have room for no one's outputs.
+            self.quota.used -= request.held
+            request.held, request.data = 0, ()
+            raise
         request.held += more
+        request.has_room_for_outputs = True
 
     def _finished(self, batch: Batch) -> None:
         lane, error = batch.lane, batch.error
