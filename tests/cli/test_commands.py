@@ -54,6 +54,26 @@ def test_upload_list_and_delete(cli, tmp_path):
     assert "other" not in [model["name"] for model in cli("models --json")]
 
 
+def test_upload_draws_a_progress_bar_on_a_terminal(server, tmp_path):
+    (tmp_path / "drawn.vgf").write_bytes(toys.absolute((12,)))
+    command = [
+        sys.executable,
+        "-m",
+        "vgfserve.cli",
+        "upload",
+        "drawn.vgf",
+        "--json",
+        "--server",
+        server.address,
+    ]
+    environment = os.environ | {"FORCE_COLOR": "1", "TERM": "xterm"}
+    result = subprocess.run(
+        command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True
+    )
+    assert "Compiling" in result.stderr
+    assert json.loads(result.stdout)["name"] == "drawn"
+
+
 def test_run_shows_and_saves_outputs(cli):
     assert "6 7 8 9" in cli("run pair.vgf a.npy b.npy")
     assert cli("run pair.vgf a.npy input_0=b.npy --json")["outputs"]["output_1"]["values"] == [-4, -5, -6, -7]

@@ -4,6 +4,8 @@ import subprocess
 
 import grpc
 import pytest
+import tritonclient.grpc as triton
+from tritonclient.utils import InferenceServerException
 
 from tests.support import toys
 from tests.support.served import add, adder, shader
@@ -92,6 +94,12 @@ def test_beyond_loopback_shaders_are_refused_however_they_come(guarded):
         ):
             with refused("PERMISSION_DENIED", "--uploads graphs"):
                 attempt()
+    with (
+        triton.InferenceServerClient(guarded.address) as client,
+        pytest.raises(InferenceServerException, match="--uploads graphs"),
+    ):
+        files = {"file:1/model.vgf": shader("y[i] = x[i];")}
+        client.load_model("m", {"authorization": "Bearer manager"}, config="{}", files=files)
 
 
 def test_with_no_uploads_the_operators_own_shaders_still_run(tmp_path):

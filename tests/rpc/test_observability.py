@@ -13,6 +13,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 from tests.support.served import add, adder
 from tests.support.server import wait_until
 from tests.support.streams import RawStream, refused
+from vgfserve.cli.local_server import free_port
 from vgfserve.rpc.logs import configure_logs
 from vgfserve.serving.metrics import MAX_LABELS, OTHER, Metrics
 
@@ -65,6 +66,36 @@ def test_the_page_on_metrics_lists_them_all(live):
 @pytest.mark.skipif(not which("promtool"), reason="promtool is not installed")
 def test_promtool_finds_nothing(live):
     subprocess.run(["promtool", "check", "metrics"], input=live.metrics_text(), text=True, check=True)
+
+
+@pytest.mark.skipif(not (which("prometheus") and which("promtool")), reason="Prometheus is not installed")
+def test_a_real_prometheus_scrapes_the_server(live, live_client, tmp_path):
+    add(live_client, live_client.upload(adder(1), name="scraped"))
+    job = {
+        "job_name": "vgf",
+        "scrape_interval": "1s",
+        "static_configs": [{"targets": [live.metrics_address]}],
+    }
+    (tmp_path / "config.yaml").write_text(json.dumps({"scrape_configs": [job]}))
+    address = f"127.0.0.1:{free_port()}"
+    options = ["--config.file=config.yaml", "--storage.tsdb.path=data", f"--web.listen-address={address}"]
+    query = ["promtool", "query", "instant", f"http://{address}", 'vgf_requests_total{model="scraped"}']
+    with subprocess.Popen(["prometheus", *options], cwd=tmp_path) as prometheus:
+        try:
+            found = wait_until(lambda: subprocess.run(query, capture_output=True, text=True).stdout.strip())
+        finally:
+            prometheus.kill()
+    assert 'status="OK"} => 1 @' in found
+
+
+@pytest.mark.skipif(not which("grpcurl"), reason="grpcurl is not installed")
+def test_grpcurl_lists_and_calls_the_services(live):
+    def grpcurl(argument):
+        return subprocess.check_output(["grpcurl", "-plaintext", live.address, argument], text=True)
+
+    assert {"vgfserve.v1.WorkloadService", "inference.GRPCInferenceService"} <= set(grpcurl("list").split())
+    assert json.loads(grpcurl("vgfserve.v1.WorkloadService/GetServerInfo"))["device"]["name"]
+    assert json.loads(grpcurl("inference.GRPCInferenceService/ServerLive")) == {"live": True}
 
 
 def test_health_and_reflection_cover_both_services(live, live_channel):

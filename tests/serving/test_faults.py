@@ -1,17 +1,24 @@
 """The server under faults: of the device, the disk, a compiler, and its own process."""
 
+import os
 import random
 import resource
 import signal
+import time
+from collections import Counter
 
 import grpc
 import pytest
 
+from tests.fuzz.mutations import damage_bytes
+from tests.support import pte
 from tests.support.faults import Faults, glslang_that_kills_its_parent
+from tests.support.models import convolution_vgf
 from tests.support.served import add, adder, shader
-from tests.support.server import PATIENCE, running_server, wait_until
+from tests.support.server import PATIENCE, Server, running_server, wait_until
 from tests.support.streams import RawStream, refused, start_upload
 from vgfclient import VgfError
+from vgfserve.serving.quarantine import Quarantine
 
 EXIT_DEVICE_FAULT = 3
 
@@ -56,6 +63,17 @@ def test_a_shader_that_never_ends_stops_the_server_once(tmp_path, cpu_only):
         assert add(client, client.upload(adder(1))) == 1
         client.delete_model("endless")
         client.upload(endless)
+
+
+def test_a_graph_is_quarantined_after_three_faults_and_for_an_hour(tmp_path):
+    quarantine, digest = Quarantine(tmp_path), "sha256:" + "0" * 64
+    for held in (False, False, True):
+        quarantine.record(digest)
+        assert quarantine.holds(digest, has_shaders=False) is held
+    (path,) = (tmp_path / "faults").iterdir()
+    os.utime(path, (0, time.time() - 3601))
+    assert not quarantine.holds(digest, has_shaders=False)
+    assert quarantine.holds(digest, has_shaders=True)
 
 
 def test_a_build_that_crashes_or_stalls_fails_only_its_client(tmp_path):
@@ -133,16 +151,45 @@ def test_a_file_that_is_damaged_while_open_is_never_compiled(live, live_client):
 
 
 def test_damaged_uploads_leave_the_server_serving(live, live_client, cpu_only):
-    generator, original = random.Random(0), adder(5)
-    for _ in range(60):
-        data = bytearray(original)
-        for _ in range(generator.randint(1, 4)):
-            data[generator.randrange(len(data))] = generator.randrange(256)
+    generator, outcomes = random.Random(0), Counter()
+    originals = [
+        adder(5),
+        convolution_vgf(),
+        shader("y[i] = x[i];"),
+        pte.quantized_program(adder(5), [4], [4]),
+    ]
+    before = {model.digest for model in live_client.list_models()}
+    for _ in range(int(os.environ.get("VGF_TEST_DAMAGED_UPLOADS", "80"))):
         try:
-            live_client.delete_model(live_client.upload(bytes(data[: generator.choice([None, -9])])))
+            model = live_client.upload(damage_bytes(generator.choice(originals), generator))
         except VgfError as error:
             assert error.code.name in ("INVALID_ARGUMENT", "FAILED_PRECONDITION", "RESOURCE_EXHAUSTED"), error
+            outcomes[error.code.name] += 1
+        else:
+            outcomes["accepted"] += 1
+            if model.digest not in before:
+                live_client.delete_model(model)
+    print(outcomes)
+    assert outcomes["INVALID_ARGUMENT"] and outcomes["accepted"]
+    assert {model.digest for model in live_client.list_models()} <= before
     assert add(live_client, "plus1") == 1
+
+
+def test_health_answers_while_an_upload_is_under_way(live, live_channel):
+    with start_upload(live_channel, 1 << 30, bytes(1 << 21)):
+        wait_until(lambda: incoming(live))
+        assert live.health() == "SERVING"
+    wait_until(lambda: not incoming(live))
+
+
+def test_a_cpu_device_is_never_taken_unnoticed(live, cpu_only, tmp_path):
+    assert "No GPU was found" in live.log()
+    server = Server(tmp_path, ["--device", "gpu"])
+    try:
+        assert server.process.wait(PATIENCE) == 1
+    finally:
+        server.kill()
+    assert "vgf-serve doctor" in server.log().splitlines()[-1]
 
 
 def test_sigterm_answers_what_was_taken_and_exits_cleanly(tmp_path):

@@ -55,6 +55,22 @@ def test_a_new_version_takes_traffic_only_when_it_is_warm(live, live_client):
     assert [add(live_client, model) for model in ("warming", "warming:1")] == [111, 110]
 
 
+def test_a_busy_version_hands_over_only_when_its_batch_size_is_ready(live, live_client):
+    def batch_size():
+        return live_client.run("handover", {"input_0": np.zeros((2, 4), np.int32)}).timings.batch_size
+
+    live_client.upload(adder(116), name="handover")
+    wait_until(lambda: batch_size() == 2)
+    with ThreadPoolExecutor(1) as thread:
+        with live.faults.during("slow-batch-build"):
+            compilations = live.metric("vgf_compile_seconds_count")
+            upload = thread.submit(live_client.upload, adder(117), name="handover")
+            wait_until(lambda: batch_size() and live.metric("vgf_compile_seconds_count") > compilations)
+            assert {add(live_client, "handover") for _ in range(20)} == {116}
+        upload.result()
+    assert (add(live_client, "handover"), batch_size()) == (117, 2)
+
+
 def test_requests_on_a_deleted_model_finish_and_its_memory_is_freed(live, live_client, live_channel):
     size = 1 << 18
     model = live_client.upload(adder(112, (size,)))

@@ -1,5 +1,7 @@
 """Batching, fairness, deadlines and stateful streams, on a live server."""
 
+from importlib.resources import files
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,9 @@ from tests.support import toys
 from tests.support.served import add, adder, in_threads, shader
 from tests.support.server import wait_until
 from tests.support.streams import RawStream, refused
+from tests.support.tensor_shader import shifting_shader
 from tests.support.tosa import Graph, convert
+from vgfserve.vgf import DescriptorType, VgfBuilder
 
 
 def depth_is(server, count):
@@ -41,6 +45,38 @@ def test_32_clients_get_their_own_answers_from_shared_batches(live, live_client)
         return rows > batches
 
     wait_until(batches_are_shared)
+
+
+def test_a_network_exported_at_batch_1_gives_the_same_bits_in_batches(live_client):
+    folder = files("vgfserve.cli") / "demo_model"
+    model = live_client.upload(folder / "digits.vgf", name="digits")
+    (pixels,), (scores,) = model.inputs, model.outputs
+    with np.load(folder / "samples.npz") as samples:
+        images, expected = samples["images"].reshape(-1, *pixels.shape), samples["scores"]
+
+    def was_batched():
+        answers = list(live_client.stream(model, ({pixels.name: image} for image in images)))
+        np.testing.assert_array_equal(np.concatenate([each[scores.name] for each in answers]), expected)
+        return any(each.timings.batch_size > 1 for each in answers)
+
+    wait_until(was_batched)
+
+
+def test_a_model_with_shaders_runs_its_rows_in_turn(live_client):
+    model = live_client.upload(shader("y[i] = x[i] + 37;"), name="unbatched")
+    x = np.arange(20, dtype=np.int32).reshape(5, 4)
+    outputs = live_client.run(model, {"input_0": x})
+    np.testing.assert_array_equal(outputs["output_0"], x + 37)
+    assert (model.batchable, outputs.timings.batch_size) == (False, 1)
+
+
+def test_a_shader_that_reads_and_writes_tensors(live_client):
+    builder = VgfBuilder()
+    x = builder.input("x", np.uint32, [4], descriptor_type=DescriptorType.TENSOR_ARM)
+    y = builder.output("y", np.uint32, [4], descriptor_type=DescriptorType.TENSOR_ARM)
+    builder.shader("shift", shifting_shader(), inputs=[x], outputs=[y], dispatch=[1])
+    outputs = live_client.run(live_client.upload(builder.to_bytes()), {"x": [[1, 2, 3, 4], [5, 6, 7, 8]]})
+    assert outputs["y"].tolist() == [[4, 7, 7, 0], [8, 7, 7, 0]]
 
 
 def test_no_size_of_batch_waits_for_a_compilation(live, live_client):

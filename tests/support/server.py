@@ -8,6 +8,7 @@ import sys
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -82,6 +83,11 @@ class Server:
             response = health_pb2_grpc.HealthStub(channel).Check(request, timeout=PATIENCE)
         return response.ServingStatus.Name(response.status)
 
+    def memory(self, field):
+        """In bytes: "VmRSS" is resident now, and "VmHWM" its peak."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return 1024 * int(re.search(rf"{field}:\s*(\d+)", status)[1])
+
     def kill(self):
         self.process.kill()
         self.process.wait()
@@ -95,6 +101,8 @@ def running_server(folder, *arguments, prelude="", environment=None):
         server.wait_until_listening()
         yield server
         assert not re.search("VUID-|SYNC-HAZARD", server.log()), "the validation layer reported a fault"
+    except BaseException:
+        print(server.log()[-8000:])
+        raise
     finally:
         server.kill()
-        print(server.log()[-8000:])  # pytest shows it if the test fails

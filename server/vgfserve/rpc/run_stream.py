@@ -187,7 +187,9 @@ class RunStream:
         while more:  # the rest of a request that was refused
             more = (await self._read_chunk())[0]
 
-    def _check(self, message: pb.RunWorkloadRequest, content: Content) -> tuple[Layout, dict[int, bytes] | None]:
+    def _check(
+        self, message: pb.RunWorkloadRequest, content: Content
+    ) -> tuple[Layout, dict[int, bytes] | None]:
         if message.HasField("open"):
             raise InvalidRequestError("only the first request of a stream opens it")
         try:

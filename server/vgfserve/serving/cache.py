@@ -75,8 +75,10 @@ class Cache:
         return lane
 
     def is_batchable(self, content: Content) -> bool:
-        with self._compiled(content) as compiled:
-            return compiled.batchable
+        if content.batchable is None:
+            with self._compiled(content) as compiled:
+                content.batchable = compiled.batchable
+        return content.batchable
 
     @contextmanager
     def holding(self, lane: Lane) -> Iterator[None]:
@@ -139,7 +141,8 @@ class Cache:
                 disturbs = content.size > MIB and any(
                     other.flying_rows for entry in self.entries.values() for other in entry.lanes.values()
                 )
-                child = self._child if content.has_shaders or disturbs else None
+                reaches_driver = content.has_shaders or self._context.backend == "data-graph"
+                child = self._child if reaches_driver or disturbs else None
                 await self._add_first_slot(lane, child, rehearse)
         except Exception as error:
             lane.holds -= 1

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +23,8 @@ from vgfserve.serving.store import Store
 from vgfserve.serving.upload import File, Upload
 
 log = logging.getLogger(__name__)
+
+_IN_USE_SECONDS = 5.0
 
 
 class Catalog:
@@ -151,6 +154,7 @@ class Catalog:
                     raise error
                 if name:
                     growth.want(lane)
+                    await growth.reach(lane, _batch_in_use(old))
         if old and old.digest != content.digest:
             growth.forget(old.digest)
 
@@ -175,3 +179,10 @@ class Catalog:
     def _check_not_in_folder(self, name: str) -> None:
         if name in self.registry.folder:
             raise PreconditionError(f"{name!r} is served from the model folder (--models); change it there")
+
+
+def _batch_in_use(old: Model | None) -> int:
+    """A busy version's successor must take its batches, or the switch would cut throughput for a while."""
+    if old and time.time() - old.usage.last_used < _IN_USE_SECONDS:
+        return max(old.usage.batches)
+    return 1

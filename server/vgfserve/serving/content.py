@@ -72,6 +72,7 @@ class Content:
         self.manifest = manifest
         self.digest = manifest.digest
         self.damaged = False
+        self.batchable: bool | None = None  # depends on the device too, so the cache fills it in
         self.built: set[tuple[Shapes, int]] = set()  # shapes and batch sizes that this process has compiled
         self._layouts: dict[object, Layout] = {}
 

@@ -45,6 +45,7 @@ class Growth:
         self._failed = failed
         self._wanted: dict[Lane, None] = {}
         self._worker: asyncio.Task[None] | None = None
+        self._stepped = asyncio.Event()
 
     def want(self, lane: Lane) -> None:
         lane.next_growth = time.monotonic() + _RECONSIDER_SECONDS
@@ -53,31 +54,42 @@ class Growth:
             if self._worker is None or self._worker.done():
                 self._worker = asyncio.create_task(self._work())
 
+    async def reach(self, lane: Lane, size: int) -> None:
+        """Returns once a wanted lane takes batches of this size, or will grow no further."""
+        while lane.largest < size and lane in self._wanted:
+            self._stepped.clear()
+            await self._stepped.wait()
+
     def forget(self, digest: str) -> None:
         """For a model that has lost its traffic to a newer version."""
         self._wanted = {lane: None for lane in self._wanted if lane.entry.content.digest != digest}
+        self._stepped.set()
 
     def stop(self) -> None:
         self._wanted.clear()
+        self._stepped.set()
         self._child.kill()
 
     async def _work(self) -> None:
         while self._wanted:
             lane = max(self._wanted, key=lambda lane: lane.last_used)
-            size = self._next_size(lane)
-            if not size:
+            if size := self._next_size(lane):
+                await self._grow(lane, size)
+            else:
                 del self._wanted[lane]
-                continue
-            quick = size in lane.free or lane.slots[0].build_seconds < _QUICK_BUILD_SECONDS
-            try:
-                with self._cache.holding(lane):
-                    await self._cache.add_slot(lane, size, None if quick else self._child, rehearse=True)
-            except Exception as error:
-                if self._wanted.pop(lane, "stopped") is None:
-                    fields = {"model": lane.entry.content.digest, "batch_size": size, "error": str(error)}
-                    log.warning("cannot build a further session; serving with those there are", extra=fields)
-                lane.next_growth = time.monotonic() + _RETRY_SECONDS
-                self._failed(lane, error)
+            self._stepped.set()
+
+    async def _grow(self, lane: Lane, size: int) -> None:
+        quick = size in lane.free or lane.slots[0].build_seconds < _QUICK_BUILD_SECONDS
+        try:
+            with self._cache.holding(lane):
+                await self._cache.add_slot(lane, size, None if quick else self._child, rehearse=True)
+        except Exception as error:
+            if self._wanted.pop(lane, "stopped") is None:
+                fields = {"model": lane.entry.content.digest, "batch_size": size, "error": str(error)}
+                log.warning("cannot build a further session; serving with those there are", extra=fields)
+            lane.next_growth = time.monotonic() + _RETRY_SECONDS
+            self._failed(lane, error)
 
     def _next_size(self, lane: Lane) -> int:
         """The batch size that the lane should get its next slot for, or 0."""
