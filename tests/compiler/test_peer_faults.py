@@ -109,6 +109,17 @@ def test_a_large_window_is_not_cut_short(device):
     assert device.run(assemble(graph, y), x)[0].ravel().tolist() == [120, 127]
 
 
+def test_windows_that_share_a_kernel_share_its_loop_budget(device):
+    """Behind a PAD, each of a thread's four lanes runs a loop of its own."""
+    x, graph = s.integers((1, 100, 401, 6), limit=100), Graph()
+    x[0, -1, -1] = np.arange(101, 107)
+    window = {"kernel": [100, 401], "stride": [1, 1], "pad": [0] * 4}
+    y = graph.op("max_pool2d", [graph.input(x.shape, "i8")], ((1, 1, 1, 6), "i8"), **window)
+    y = graph.op("pad", [y, graph.shape([0] * 6 + [1, 1]), graph.constant([0], "i8")], ((1, 1, 1, 8), "i8"))
+
+    assert device.run(assemble(graph, y), x)[0].ravel().tolist() == [0, *range(101, 107), 0]
+
+
 def test_an_arena_larger_than_the_binding_range(device):
     x, graph = s.integers(1 << 20, np.int32, 1000), Graph()
     y = source = graph.input(x.shape, "i32")

@@ -209,3 +209,4 @@ class Glsl(IntEnum):
     PACK_HALF_2X_16 = 58
     UNPACK_HALF_2X_16 = 62
     FIND_U_MSB = 75
+    N_MAX = 80

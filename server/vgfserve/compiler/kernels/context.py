@@ -53,6 +53,7 @@ class KernelContext:
         )
         self._subgroup_size = target.subgroup_size if matrices else None
         self._uses: dict[Use, int] = {}
+        self._iterations = 0  # of all loops so far, which are never nested
         self._grid = self._fit_grid(workgroups)
 
         ids = self.builder.built_in(BuiltIn.WORKGROUP_ID, 3)
@@ -129,15 +130,15 @@ class KernelContext:
 
         `loops` says how many loops share the kernel's budget of iterations.
         """
-        if self.target.loop_budget is not None:
-            needed = divide_up(count, max(1, (self.target.loop_budget - 1) // loops - 1))
-            if needed > _MAX_UNROLL:
-                raise self.unsupported(
-                    f"it loops {count} times, "
-                    f"and the driver's loop budget is {self.target.loop_budget} iterations"
-                )
-            unroll = max(unroll, needed)
+        budget = self.target.loop_budget
+        needed = 1 if budget is None else divide_up(count, max(1, (budget - 1) // loops - 1))
+        unroll = max(unroll, needed)
         iterations = count // unroll if count >= 2 * unroll else 0
+        self._iterations += iterations
+        if budget is not None and (needed > _MAX_UNROLL or self._iterations >= budget):
+            raise self.unsupported(
+                f"it loops {count} times, and the driver's loop budget is {budget} iterations"
+            )
         if iterations:
             with self.builder.repeat(iterations) as counter:
                 for copy in range(unroll):

@@ -41,7 +41,6 @@ def _narrowed(function: Callable[..., Value]) -> Meaning:
 
 
 MEANINGS.update(
-    ABS=_exact(abs),
     BITWISE_AND=_exact(operator.and_),
     BITWISE_NOT=_exact(operator.invert),
     BITWISE_OR=_exact(operator.or_),
@@ -68,6 +67,11 @@ MEANINGS.update(
     SUB=_narrowed(operator.sub),
     TANH=_narrowed(transcendental.tanh),
 )
+
+
+@_meaning("ABS")
+def _absolute(node: Node, x: Value) -> Value:
+    return abs(x) if node.dtype.is_float else narrow(node.dtype, abs(x))
 
 
 @_meaning("ADD")
@@ -165,10 +169,12 @@ def _cast(node: Node, x: Value) -> Value:
 
 
 def _saturate(x: Value, dtype: ElementType) -> Value:
+    """TOSA leaves NaN open, but the result must lie in its type's range, as it may index a TABLE."""
     least, greatest = dtype.limits
+    whole = x.glsl(Glsl.ROUND_EVEN).glsl(Glsl.N_MAX, least)
     if dtype is not INT32:
-        return x.glsl(Glsl.ROUND_EVEN).clamp(least, greatest).to_int()
-    return (x >= 2.0**31).select(greatest, x.glsl(Glsl.ROUND_EVEN).maximum(least).to_int())
+        return whole.minimum(greatest).to_int()
+    return (x >= 2.0**31).select(greatest, whole.to_int())
 
 
 @_meaning("RESCALE")

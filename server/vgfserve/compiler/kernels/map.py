@@ -10,6 +10,7 @@ from vgfserve.compiler.kernels import storage
 from vgfserve.compiler.kernels.context import EmittedKernel, KernelContext
 from vgfserve.compiler.kernels.evaluate import Evaluator
 from vgfserve.compiler.kernels.index import Point, unflatten
+from vgfserve.compiler.kernels.windows import MAX_WINDOW_LANES
 from vgfserve.compiler.target import WIDEST_ACCESS, Target
 
 _THREADS = 128
@@ -44,7 +45,7 @@ def _spread(
     """A kernel whose threads cover the tensor, and the points of one thread."""
     is_large = tensor.size >= 8 * target.threads_to_fill
     widest = WIDEST_ACCESS // tensor.dtype.size
-    preferred = min(widest, 8 if group.anchor else 16) if is_large else min(widest, 4)
+    preferred = min(widest, MAX_WINDOW_LANES if group.anchor else 16) if is_large else min(widest, 4)
     lanes = math.gcd(tensor.shape[-1], preferred)
     if lanes * tensor.dtype.size < 4 and not within_rows:  # whole words matter more than staying in a row
         lanes = math.gcd(tensor.size, 4 // tensor.dtype.size)

@@ -17,6 +17,7 @@ from vgfserve.compiler.kernels.reading import Compute, Points, Read
 from vgfserve.compiler.kernels.wide import Wide
 from vgfserve.spirv.values import Value
 
+MAX_WINDOW_LANES = 8  # of a thread
 _MAX_UNROLLED_ELEMENTS = 400
 
 
@@ -53,7 +54,8 @@ def _slide(
     unroll = next(
         n for n in (rows * columns, columns, 1) if n == 1 or n * len(points) <= _MAX_UNROLLED_ELEMENTS
     )
-    for number in context.loop(rows * columns, unroll=unroll):
+    # Behind a PAD or CONCAT, each lane may have a copy of this loop.
+    for number in context.loop(rows * columns, unroll=unroll, loops=MAX_WINDOW_LANES):
         tap = divmod(number, columns)
         pixels = itertools.groupby(points, lambda point: point[:-1])
         values = Lanes.join([read_tap(tap, pixel, list(lanes)) for pixel, lanes in pixels])
