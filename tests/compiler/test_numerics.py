@@ -196,7 +196,7 @@ def test_multiply_is_exact_at_every_shift(device):
 def test_division_truncates_and_survives_what_is_undefined(device):
     a, b = np.int32([7, -7, 7, -7, -(2**31), 1, -(2**31)]), np.int32([2, 2, -2, -1, 1, 0, -1])
 
-    assert apply(device, "intdiv", a, b)[0][:5].tolist() == [3, -3, -3, 7, -(2**31)]
+    assert apply(device, "intdiv", a, b)[0].tolist() == [3, -3, -3, 7, -(2**31), 1, -(2**31)]
 
 
 def test_a_product_is_rounded_before_it_is_added(device):

@@ -1,5 +1,8 @@
 """Each operator and type against the reference model, through Arm's converter."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -13,6 +16,15 @@ from vgfserve.compiler.tosa.instructions import SIGNATURES
 def test_no_operator_is_left_out():
     assert sorted(BUILDERS) == sorted(signature.name.lower() for signature in SIGNATURES)
     assert len(BUILDERS) == 66
+
+
+def test_the_manual_lists_every_operator():
+    page = (Path(__file__).parents[2] / "docs/operators.md").read_text()
+    listed = re.findall(
+        r"`([A-Z][A-Z0-9_]+)`", " ".join(re.findall(r"^\| (`[^|]+`) \| ", page, re.MULTILINE))
+    )
+
+    assert set(listed) == {signature.name for signature in SIGNATURES}
 
 
 @pytest.mark.parametrize("name", sorted(BUILDERS))
