@@ -1,6 +1,6 @@
 """Feeds a reader damaged inputs. Each must be accepted or get a typed error, within bounded time and memory.
 
-    python -m tests.fuzz vgf --inputs 250000 --corpus ../shared/cases
+    python -m tests.fuzz vgf --inputs 250000 --corpus MODELS
 
 Input number N is the same on every run with the same corpus: `--first N --inputs 1` repeats it.
 """
