@@ -1,1 +1,1 @@
-from tests.support.devices import context, cpu_context  # noqa: F401
+from tests.support.devices import any_context, context, cpu_context, graph_context  # noqa: F401

@@ -7,7 +7,7 @@ from tests.support.workloads import bind_all, sandwich, sandwich_answer
 from vgfserve.gpu.commands import Recorder
 from vgfserve.runtime import CompiledExecution, Session
 
-SIZES = [1024, 200_000]  # one wave of workgroups, and many
+SIZES = [1024, 65_536]  # one wave of workgroups, and many
 
 
 def inputs(size, count=100):

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.workloads import bind_all, load, reverser, reversing_code, spirv
 from vgfserve.gpu import api
-from vgfserve.gpu.device import Device, temporary
+from vgfserve.gpu.device import temporary
 from vgfserve.runtime import (
     Access,
     CompiledExecution,
@@ -73,20 +73,6 @@ def two_pushes(glslang):
     ranges = [PushConstantRange(16, 4)]
     builder.shader("multiply", multiply, inputs=[between], outputs=[y], dispatch=[1], push_constants=ranges)
     return load(builder)
-
-
-@pytest.fixture
-def pipeline_calls(monkeypatch):
-    """The cache and the description of each compute pipeline that is created."""
-    calls, call = [], Device.call
-
-    def watch(device, name, *arguments):
-        if name == "vkCreateComputePipelines":
-            calls.append((arguments[0], arguments[2]))
-        call(device, name, *arguments)
-
-    monkeypatch.setattr(Device, "call", watch)
-    return calls
 
 
 def test_spirv(any_context, run):
@@ -264,25 +250,25 @@ def test_empty_data_cannot_clear_a_payload(context, two_pushes):
         plain.create_binding_set().bind_push_constants(0, b"")
 
 
-def test_the_callers_pipeline_cache_is_used(context, pipeline_calls):
+def test_the_callers_pipeline_cache_is_used(context, device_calls):
     with temporary(context._device) as scope:
         cache = scope.create("PipelineCache", api.struct("VkPipelineCacheCreateInfo"))
         assert answer(context, reverser(), options=SessionOptions(pipeline_cache=cache)) == [4, 3, 2, 1]
-    assert [used for used, _ in pipeline_calls] == [cache]
+    assert [used for used, *_ in device_calls["vkCreateComputePipelines"]] == [cache]
 
 
 @pytest.mark.parametrize(
     ("robustness", "expected"),
     [(None, "ROBUST_BUFFER_ACCESS"), (Robustness(RobustAccess.DISABLED), "DISABLED")],
 )
-def test_robustness_reaches_the_pipeline(context, pipeline_calls, robustness, expected):
+def test_robustness_reaches_the_pipeline(context, device_calls, robustness, expected):
     if "pipelineRobustness" not in context.features:
         assert "robustBufferAccess" in context.features
         with pytest.raises(UnsupportedError, match="need the Vulkan feature pipelineRobustness"):
             CompiledExecution(context, reverser(), options=SessionOptions(robustness=Robustness()))
         return
     assert answer(context, reverser(), options=SessionOptions(robustness=robustness)) == [4, 3, 2, 1]
-    [(_, description)] = pipeline_calls
+    [(_, _, description, *_)] = device_calls["vkCreateComputePipelines"]
     chained = api.vk.ffi.cast("VkPipelineRobustnessCreateInfoEXT*", description.pNext)
     assert chained.storageBuffers == getattr(api.vk, f"VK_PIPELINE_ROBUSTNESS_BUFFER_BEHAVIOR_{expected}_EXT")
 

@@ -6,13 +6,15 @@ import pytest
 from tests.support.models import EMPTY_GLSL, TENSOR
 from tests.support.tensor_shader import shifting_shader
 from vgfserve.runtime import Session, Workload
+from vgfserve.spirv.enums import Op
 from vgfserve.spirv.glslang import MissingCompilerError, compile_shader
-from vgfserve.spirv.module import SpirvError
+from vgfserve.spirv.module import Instruction, Module, SpirvError
 from vgfserve.spirv.reflection import reflect
 from vgfserve.spirv.tensors import TensorLayout, rewrite_tensors
 from vgfserve.vgf import DescriptorType, Language, VgfBuilder
 
 UINT = np.dtype(np.uint32)
+ACCESSES = (Op.TENSOR_READ_ARM, Op.TENSOR_WRITE_ARM)
 HEADER = """#version 460
 #extension GL_ARM_tensors : require
 #extension GL_EXT_shader_explicit_arithmetic_types : require
@@ -150,7 +152,7 @@ def test_invocations_communicate_under_the_vulkan_memory_model(run):
     code = compiled("""
         #pragma use_vulkan_memory_model
         layout(local_size_x = 32) in;
-        layout(binding = 0) workgroupcoherent uniform tensorARM<uint, 2> y;
+        layout(binding = 0) uniform tensorARM<uint, 2> y;
         void main() {
             uint id = gl_LocalInvocationID.x, value;
             tensorWriteARM(y, uint[](0, id), id * id);
@@ -159,7 +161,12 @@ def test_invocations_communicate_under_the_vulkan_memory_model(run):
             tensorReadARM(y, uint[](0, 31 - id), value);
             tensorWriteARM(y, uint[](1, id), value);
         }""")
-    assert run(code, [], (UINT, [2, 32]))[1].tolist() == [index**2 for index in reversed(range(32))]
+    module = Module.parse(code)  # GLSL has no way to ask for NonPrivateElementARM
+    module.instructions = [
+        Instruction(opcode, (*operands, 0x10) if opcode in ACCESSES else operands)
+        for opcode, operands in module.instructions
+    ]
+    assert run(module.serialize(), [], (UINT, [2, 32]))[1].tolist() == [at**2 for at in reversed(range(32))]
 
 
 def test_an_array_of_tensors_is_refused():

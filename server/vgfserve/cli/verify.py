@@ -106,7 +106,7 @@ def compare(name: str, got: Array, expected: Array, rtol: float | None, atol: fl
         output=name,
         type=describe(got),
         elements=got.size,
-        mismatches=int((errors > allowed).sum()),
+        mismatches=int((~(errors <= allowed)).sum()),
         largest_error=float(errors[worst]) if np.isfinite(errors[worst]) else None,
         worst_index=[int(index) for index in np.unravel_index(worst, got.shape)],
         rtol=rtol,

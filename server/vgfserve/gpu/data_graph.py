@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from vgfserve.gpu.api import Handle, Struct, enumerate_all, query, struct, vk
+from vgfserve.gpu.api import Handle, Struct, enumerate_all, query, struct, structure_type, vk
 from vgfserve.gpu.device import Scope
 from vgfserve.gpu.memory import Memory, Need
 from vgfserve.gpu.pipelines import BlobCache, Layout, Pipeline, Shader, Slot, pipeline_cache
@@ -48,6 +48,11 @@ def create_graph_pipeline(
     )
     with pipeline_cache(scope.device, cache, graph) as cache_handle:
         return _create(scope, layout, [source], resources, cache_handle, statistics)
+
+
+def can_describe_binaries() -> bool:
+    """Whether the `vulkan` package has the structure types of VK_ARM_data_graph_binaries."""
+    return structure_type("VkDataGraphPipelineBinaryCreateInfoARM") is not None
 
 
 def create_binary_pipeline(
@@ -115,7 +120,9 @@ def create_graph_session(
                 memory = Memory(scope, Need.of(answer.memoryRequirements), host=for_host)
                 binding = struct("VkBindDataGraphPipelineSessionMemoryInfoARM", memory=memory.handle, **which)
                 device.call("vkBindDataGraphPipelineSessionMemoryARM", 1, binding)
-                statistics += [memory] if for_host else []
+                if for_host:
+                    memory.mapped[:] = 0
+                    statistics.append(memory)
     return session, statistics
 
 

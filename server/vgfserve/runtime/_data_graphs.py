@@ -61,7 +61,7 @@ class DataGraphStage:
         layout = create_layout(scope, dict.fromkeys(self._slots, int(DescriptorType.TENSOR_ARM)))
         source, statistics = self._source, self._statistics is not None
         if isinstance(source, DataGraphBinary):
-            borrowed = source.storage is BinaryStorage.APPLICATION_BACKED
+            borrowed = BinaryStorage(source.storage) is BinaryStorage.APPLICATION_BACKED
             self._pipeline = create_binary_pipeline(
                 scope, layout, source.data, source.selector, borrowed=borrowed, statistics=statistics
             )

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from vgfserve.gpu.data_graph import can_describe_binaries
 from vgfserve.gpu.device import Scope, temporary
 from vgfserve.runtime._bindings import BindingSet
 from vgfserve.runtime._closable import Closable
@@ -85,6 +86,11 @@ class Session(Closable):
             raise UnsupportedError(
                 "a graph binary needs the data-graph back end and a driver with VK_ARM_data_graph_binaries, "
                 f"which {self.context.info.name} and Arm's emulation layers lack; use the graph's SPIR-V"
+            )
+        if not can_describe_binaries():
+            raise UnsupportedError(
+                "the installed `vulkan` package does not know VK_ARM_data_graph_binaries; "
+                "install one that does, or use the graph's SPIR-V"
             )
         self._choices.binaries[graph] = replace(binary, selector=bytes(binary.selector))
 

@@ -1,0 +1,88 @@
+"""Executions that own their memory: replay, feedback and timing."""
+
+import numpy as np
+import pytest
+
+from tests.support.workloads import adder, sandwich
+from vgfserve.gpu.api import vk
+from vgfserve.runtime import DeviceLostError, DeviceTimeoutError, InvalidInputError, Session, UsageError
+
+
+@pytest.fixture
+def execution(context):
+    with Session(context, adder([1, 2, 3, 4])) as session:
+        yield session.stage()
+
+
+def test_commands_are_recorded_once_and_replayed(execution, device_calls):
+    for value in range(3):
+        execution.inputs["x"][:] = value
+        execution.run()
+        assert execution.outputs["y"][0, 0] == value + 1
+    assert not device_calls
+
+
+def test_an_output_feeds_the_next_run_without_leaving_the_device(execution):
+    with pytest.raises(UsageError, match="no earlier run"):
+        execution.run(feedback={"x": "y"})
+    execution.run(outputs=[])
+    execution.run(feedback={"x": "y"}, outputs=[])
+    assert not execution.outputs["y"].any()
+    execution.run(feedback={"x": "y"})
+    assert execution.outputs["y"].tolist() == [[3, 6, 9, 12]]
+    with pytest.raises(InvalidInputError, match="there is no output 'z'"):
+        execution.run(feedback={"x": "z"})
+
+
+def test_inputs_can_stay_as_they_are_on_the_device(execution):
+    execution.inputs["x"][:] = 10
+    execution.run()
+    execution.inputs["x"][:] = 99
+    execution.run(upload=False)
+    assert execution.outputs["y"].tolist() == [[11, 12, 13, 14]]
+
+
+def test_large_tensors_arrive_whole(context):
+    """On a GPU, these go through the copy engines."""
+    size = 1 << 19
+    with Session(context, adder(np.arange(size))) as session:
+        for value in range(5):
+            assert np.array_equal(
+                session.run({"x": np.full(size, value, "i4")})["y"], np.arange(size) + value
+            )
+
+
+def test_steps_are_timed_on_request(context, execution):
+    with pytest.raises(UsageError, match="profile=True"):
+        _ = execution.step_seconds
+    with Session(context, sandwich()) as session:
+        profiled = session.stage(profile=True)
+        profiled.run()
+        assert len(profiled.step_seconds) == len(profiled.plan.steps) == 3
+        assert 0 < sum(profiled.step_seconds) <= profiled.gpu_seconds
+
+
+def test_a_run_that_timed_out_is_still_in_flight(execution, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(vk, "vkWaitForFences", lambda *_: vk.VK_TIMEOUT)
+        with pytest.raises(DeviceTimeoutError, match=r"within 0\.01 s"):
+            execution.run(timeout=0.01)
+        assert not execution.done()
+        with pytest.raises(UsageError, match="still in flight"):
+            execution.submit()
+    execution.wait()
+    assert execution.done()
+    assert execution.outputs["y"].tolist() == [[1, 2, 3, 4]]
+
+
+def test_nothing_runs_on_a_lost_device(cpu_context, monkeypatch):
+    session = Session(cpu_context, adder())
+    execution = session.stage()
+    with monkeypatch.context() as patch:
+        patch.setattr(vk, "vkQueueSubmit", lambda *_: vk.VK_ERROR_DEVICE_LOST)
+        with pytest.raises(DeviceLostError):
+            execution.submit()
+    assert cpu_context.lost
+    for use in (execution.submit, session.stage):
+        with pytest.raises(DeviceLostError, match="create a new context"):
+            use()
