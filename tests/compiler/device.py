@@ -22,6 +22,14 @@ MINIMAL = {
 }
 # Drivers without fast dot products still run the instruction, so lavapipe can test those kernels.
 DOT_PRODUCTS = {"packed_dot_product": True, "matrix_shapes": ()}
+# Kernels are tiled by these, so a CPU can run the tilings that small and large GPUs get.
+OTHER_DEVICES = [
+    DOT_PRODUCTS | {"is_cpu": False, "multiprocessors": 1},
+    {"is_cpu": False, "multiprocessors": 132},
+    MINIMAL,
+    MINIMAL | {"is_cpu": False, "multiprocessors": 4},
+    {"max_workgroup_count": (3, 5, 65535), "max_binding_bytes": 1 << 16, "max_workgroup_size": 64},
+]
 
 
 class Device:

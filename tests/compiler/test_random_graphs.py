@@ -2,17 +2,8 @@
 
 import pytest
 
-from tests.compiler.device import DOT_PRODUCTS, MINIMAL
+from tests.compiler.device import OTHER_DEVICES
 from tests.compiler.random_graphs import SEEDS, random_case
-
-# Kernels are tiled by these, so a CPU can run the tilings that small and large GPUs get.
-OTHER_DEVICES = [
-    DOT_PRODUCTS | {"is_cpu": False, "multiprocessors": 1},
-    {"is_cpu": False, "multiprocessors": 132},
-    MINIMAL,
-    MINIMAL | {"is_cpu": False, "multiprocessors": 4},
-    {"max_workgroup_count": (3, 5, 65535), "max_binding_bytes": 1 << 16, "max_workgroup_size": 64},
-]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

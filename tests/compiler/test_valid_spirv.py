@@ -33,7 +33,7 @@ WITHOUT_MATRICES = replace(GPU, subgroup_size=64, rounds_halves=False, matrix_sh
 def validate(spirv_val):
     # Debian 12's spirv-val is older than cooperative matrices.
     version = subprocess.run(["spirv-val", "--version"], capture_output=True, text=True, check=True).stdout
-    knows_matrices = int(re.search(r"v(\d{4})", version)[1]) >= 2024
+    knows_matrices = int(re.search(r"(\d{4})\.\d", version)[1]) >= 2024
     seen = set()
 
     def validate(vgf, target, batch=1):
