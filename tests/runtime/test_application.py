@@ -6,9 +6,9 @@ import pytest
 from tests.support.application import application, handles_of, wrap
 from tests.support.images import EDGE, LINEAR, PICTURE, TEXELS, mirror, sampler
 from tests.support.workloads import adder, bind_all, reverser, sandwich, sandwich_answer
-from vgfserve.gpu.api import vk
-from vgfserve.gpu.images import create_image, create_sampler
-from vgfserve.gpu.memory import Need, allocate_spans
+from vgfserve.gpu.api import query, struct, vk
+from vgfserve.gpu.images import Image, create_sampler
+from vgfserve.gpu.memory import Memory, Need, allocate_spans
 from vgfserve.gpu.submission import run_once
 from vgfserve.runtime import (
     BufferBinding,
@@ -123,19 +123,43 @@ def test_hooks_come_just_before_and_after_each_executable(app, wrapped, monkeypa
     ]
 
 
+def part_of_a_larger_image(app, resource):
+    """Mip level 1 of array layer 2."""
+    width, height, _ = resource.extent
+    kind = {
+        "format": resource.format,
+        "usage": resource.usage(),
+        "imageType": vk.VK_IMAGE_TYPE_2D,
+        "samples": 1,
+    }
+    size = {"extent": (2 * width, 2 * height, 1), "mipLevels": 2, "arrayLayers": 3}
+    handle = app.create("Image", struct("VkImageCreateInfo", **kind, **size))
+    need = query(vk.vkGetImageMemoryRequirements, "VkMemoryRequirements", app.device.handle, handle)
+    app.device.call("vkBindImageMemory", handle, Memory(app, Need.of(need)).handle, 0)
+    part = {
+        "viewType": vk.VK_IMAGE_VIEW_TYPE_2D,
+        "subresourceRange": (vk.VK_IMAGE_ASPECT_COLOR_BIT, 1, 1, 2, 1),
+    }
+    view = app.create(
+        "ImageView", struct("VkImageViewCreateInfo", image=handle, format=resource.format, **part)
+    )
+    return Image(handle, view, width, height, mip_level=1, array_layer=2)
+
+
 @pytest.mark.parametrize("managed", [False, True], ids=["layout given", "layout managed by the application"])
 def test_the_applications_image(app, wrapped, glslang, monkeypatch, managed):
     workload = mirror()
     resource = workload.resource("y")
-    image, _ = create_image(app, resource.format, *resource.extent[:2], resource.usage(), linear=False)
+    image = part_of_a_larger_image(app, resource)
     [host] = allocate_spans(app, [Need(PICTURE.nbytes)], host=True)
     undefined = vk.VK_IMAGE_LAYOUT_UNDEFINED
     if managed:
         run_once(app.device, lambda recorder: recorder.make_general(image, undefined))
     with Session(wrapped, workload) as session:
         bindings, allocations = bind_all(session)
+        layout = None if managed else undefined
         bindings.bind_image(
-            "y", ImageBinding(image.handle, image.view, layout=None if managed else undefined)
+            "y", ImageBinding(image.handle, image.view, mip_level=1, array_layer=2, layout=layout)
         )
         execution = session.prepare(bindings)
         transitions, barrier = [], vk.vkCmdPipelineBarrier

@@ -7,6 +7,7 @@ from tests.support.workloads import adder, bind_all, doubler, graph_code, spirv
 from vgfserve.runtime import (
     Access,
     BufferBinding,
+    Context,
     GraphConstant,
     InvalidWorkloadError,
     MissingModuleError,
@@ -82,6 +83,15 @@ def test_the_callers_own_tensors(graph_context):
         allocations["x"].write(X)
         session.prepare(bindings).run()
         assert allocations["y"].read().tolist() == [11, 22, 33, 44]
+
+
+def test_a_wrapped_device_runs_graphs_if_it_is_asked_to(graph_context):
+    handles, features = vars(graph_context.handles), graph_context.features
+    with Context.wrap(**handles, features=features, backend="data-graph") as context:
+        assert context.backend == "data-graph"
+        assert Session(context, adder()).run({"x": X})["y"].tolist() == [11, 22, 33, 44]
+    with Context.wrap(**handles, features=features) as context:
+        assert context.backend == "compute"
 
 
 def test_a_batch_runs_row_by_row(graph_context):

@@ -57,6 +57,11 @@ def test_the_workloads_sampler(context, run, filter, address, expected):
     assert run(context, sampler(config), x=TEXELS).tolist() == expected
 
 
+def test_a_run_on_arrays_samples_nearest_and_repeating_where_nothing_else_is_said(context):
+    with Session(context, sampler(None)) as session:
+        assert session.run({"x": TEXELS})["y"].tolist() == [8, 8, 16]
+
+
 def test_a_sampler_is_bound_exactly_where_the_workload_describes_none(context):
     for config, given, words in ((None, None, "describes no sampler"), (SamplerConfig(), 1, "leave it out")):
         workload = sampler(config)
@@ -64,7 +69,7 @@ def test_a_sampler_is_bound_exactly_where_the_workload_describes_none(context):
             bindings = session.create_binding_set()
             with pytest.raises(UsageError, match=words):
                 bindings.bind_image("x", ImageBinding(image.handle, image.view, sampler=given))
-            with pytest.raises(UsageError, match="needs both an image and a view"):
+            with pytest.raises(UsageError, match="the view in the binding of 'x' is null"):
                 bindings.bind_image("x", ImageBinding(image.handle, None))
 
 

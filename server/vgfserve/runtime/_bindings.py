@@ -89,8 +89,10 @@ class BindingSet:
                 f"on the {self._context.backend} back end, bind {resource.name!r} to an Allocation "
                 f"or a {own_type.__name__}, not a {type(bound).__name__}"
             )
-        if isinstance(bound, ImageBinding) and not (bound.image and bound.view):
-            raise UsageError(f"the binding of {resource.name!r} needs both an image and a view")
+        elif null := [
+            name for name in ("buffer", "tensor", "image", "view") if not getattr(bound, name, True)
+        ]:
+            raise UsageError(f"the {null[0]} in the binding of {resource.name!r} is null")
         has_sampler = isinstance(bound, ImageBinding) and bool(bound.sampler)
         if resource.requires_sampler and not has_sampler:
             raise UsageError(f"{resource.name!r} describes no sampler, so bind an ImageBinding that has one")

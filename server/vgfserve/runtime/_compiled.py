@@ -8,7 +8,7 @@ from vgfserve.compiler import Options
 from vgfserve.gpu.device import Scope, temporary
 from vgfserve.runtime._closable import Closable
 from vgfserve.runtime._context import Context
-from vgfserve.runtime._errors import InvalidWorkloadError, UnsupportedError, UsageError
+from vgfserve.runtime._errors import InvalidWorkloadError, UnsupportedError, UsageError, expect
 from vgfserve.runtime._executables import ExecutableKind, Module, ModuleImplementation
 from vgfserve.runtime._options import Limits, SessionOptions
 from vgfserve.runtime._plan import Plan
@@ -38,6 +38,7 @@ class CompiledExecution(Closable):
         max_shapes: int = 8,
         options: SessionOptions | None = None,
     ) -> None:
+        expect(workload, Workload, "give a CompiledExecution a Workload")
         options = options or SessionOptions()
         _check_options(context, options)
         if max_shapes < 1:
@@ -166,6 +167,7 @@ class CompiledExecution(Closable):
 
 
 def bind_module(choices: Choices, module: Module, implementation: ModuleImplementation) -> None:
+    expect(implementation, ModuleImplementation, "give a module's code as a ModuleImplementation")
     if module.kind is ExecutableKind.GRAPH and implementation.language is not Language.SPIRV:
         raise InvalidWorkloadError(
             f"module {module.name!r} is a graph, which must be SPIR-V and not source text"

@@ -17,7 +17,7 @@ from vgfserve.gpu.instance import Instance, find_emulation_layers
 from vgfserve.gpu.physical import DeviceInfo, PhysicalDevice, choose_device, physical_devices
 from vgfserve.runtime._allocations import Allocation, allocate
 from vgfserve.runtime._closable import ContextManaged
-from vgfserve.runtime._errors import UsageError
+from vgfserve.runtime._errors import UsageError, expect
 from vgfserve.runtime._resources import Resource, ResourceKind, Shape, Tiling
 
 Backend = Literal["auto", "compute", "data-graph"]
@@ -126,6 +126,10 @@ class Context(ContextManaged):
         nothing else is used. The application must not use the queue during a call into this library.
         """
         _check_backend(backend)
+        if not all((instance, physical_device, device, queue)):
+            raise UsageError("the instance, physical device, device and queue must not be null")
+        if isinstance(features, str):
+            raise UsageError(f"give the features as a list of names, such as [{features!r}]")
         wanted = handle("VkPhysicalDevice", physical_device)
         matches = [each for each in physical_devices(handle("VkInstance", instance)) if each.handle == wanted]
         if not matches:
@@ -189,6 +193,7 @@ class Context(ContextManaged):
     def _allocate(
         self, resource: Resource, kind: ResourceKind, tiling: Tiling, shape: Shape | None
     ) -> Allocation:
+        expect(resource, Resource, "give one of `workload.resources`")
         if resource.kind is not kind:
             raise UsageError(f"{resource.name!r} is a {resource.kind}, not a {kind}")
         with self._building() as scope:

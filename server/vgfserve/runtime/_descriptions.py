@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from vgfserve import vgf
-from vgfserve.runtime._errors import InvalidWorkloadError, translating
+from vgfserve.runtime._errors import InvalidWorkloadError, expect, translating
 from vgfserve.runtime._executables import ModuleImplementation
 from vgfserve.runtime._resources import Access, Shape
 from vgfserve.runtime._structure import Structure
@@ -67,6 +67,9 @@ class ResourceDescription:
     requirements: Requirements
     alias_group: int | None = None
 
+    def __post_init__(self) -> None:
+        expect(self.access, Access, f"give the access of {self.name!r} as an Access")
+
 
 @dataclass(frozen=True)
 class GraphConstant:
@@ -75,6 +78,9 @@ class GraphConstant:
     id: int
     value: NDArray[Any] = field(repr=False)
     sparsity_dimension: int | None = None  # the axis along which it is 2:4 sparse
+
+    def __post_init__(self) -> None:
+        expect(self.value, np.ndarray | np.generic, f"give constant {self.id} as a NumPy array")
 
 
 def describe_one(
@@ -86,6 +92,7 @@ def describe_one(
     push_constant_ranges: Sequence[vgf.PushConstantRange] = (),
 ) -> Structure:
     """The tables of a VGF with one segment, so that it is checked and run like any other."""
+    expect(implementation, ModuleImplementation | None, "give a module's code as a ModuleImplementation")
     if len({resource.name for resource in resources}) < len(resources):
         raise InvalidWorkloadError("each resource needs a name of its own")
     if len(dispatch) != 3:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import UnionType
 
 from vgfserve.compiler.errors import BudgetExceededError, InvalidGraphError, UnsupportedGraphError
 from vgfserve.spirv.glslang import MissingCompilerError
@@ -35,6 +36,12 @@ class LimitExceededError(WorkloadError):
 
 class UsageError(WorkloadError):
     """The library was called in the wrong order, or with objects that do not belong together."""
+
+
+def expect(value: object, kind: type | UnionType, advice: str) -> None:
+    """For arguments where a path, a name or source text is an easy mistake."""
+    if not isinstance(value, kind):
+        raise UsageError(f"{advice}, not a {type(value).__name__}")
 
 
 _TRANSLATIONS: tuple[tuple[type[Exception], type[WorkloadError]], ...] = (

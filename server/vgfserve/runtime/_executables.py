@@ -8,7 +8,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Self
 
-from vgfserve.runtime._errors import InvalidWorkloadError
+from vgfserve.runtime._errors import InvalidWorkloadError, expect
 from vgfserve.runtime._resources import Access, Resource
 from vgfserve.spirv.glslang import can_compile, compile_shader
 from vgfserve.spirv.specialization import Scalar, specialize
@@ -46,6 +46,9 @@ class ModuleImplementation:
     code: bytes | memoryview | str = field(repr=False)
     specialization: Mapping[int, Scalar] = field(default_factory=dict)
     defines: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        expect(self.language, Language, "give the language as a vgfserve.vgf.Language")
 
     @classmethod
     def from_bytes(cls, data: bytes | memoryview) -> Self:

@@ -74,6 +74,8 @@ class PreparedExecution(Execution):
         Keep this execution open, and do not run it otherwise, until that work is done.
         """
         self._check_open()
+        if not command_buffer:
+            raise UsageError("the command buffer is null")
         self._write(
             Recorder(self._scope.device, handle("VkCommandBuffer", command_buffer)),
             before and (lambda executable: before(command_buffer, executable)),

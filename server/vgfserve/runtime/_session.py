@@ -14,7 +14,7 @@ from vgfserve.runtime._bindings import BindingSet
 from vgfserve.runtime._closable import Closable
 from vgfserve.runtime._compiled import CompiledExecution, InputShapes, bind_module
 from vgfserve.runtime._context import Context
-from vgfserve.runtime._errors import UnsupportedError, UsageError
+from vgfserve.runtime._errors import UnsupportedError, UsageError, expect
 from vgfserve.runtime._executables import Executable, ExecutableKind, Module, ModuleImplementation
 from vgfserve.runtime._execution import Execution
 from vgfserve.runtime._options import DataGraphBinary, SessionOptions
@@ -43,6 +43,7 @@ class Session(Closable):
     def __init__(
         self, context: Context, source: Workload | CompiledExecution, options: SessionOptions | None = None
     ) -> None:
+        expect(source, Workload | CompiledExecution, "give a session a Workload or a CompiledExecution")
         with context._building() as scope:
             if isinstance(source, Workload):
                 with CompiledExecution(context, source, options=options) as compiled:
@@ -157,6 +158,7 @@ class Session(Closable):
         timeout: float | None = None,
     ) -> dict[str, NDArray[Any]]:
         """Run on arrays. One extra leading axis on every input is a batch, and the outputs gain it."""
+        expect(inputs, Mapping, "give the inputs as a dict of arrays by name")
         arrays = {name: np.asarray(value) for name, value in inputs.items()}
         rows, shapes = self.workload.check_inputs(arrays)
         pushed = self.workload.check_push_constants(push_constants)

@@ -156,7 +156,7 @@ def _find(items: Sequence[Named], key: Named | str | int, what: str, error: type
     elif key in items:
         return key
     else:
-        raise UsageError(f"{key.name!r} is not one of this workload's {what}s")
+        raise UsageError(f"{getattr(key, 'name', key)!r} is not one of this workload's {what}s")
     if len(matches) > 1:
         raise error(f"{len(matches)} {what}s are named {key!r}; give an index instead")
     if not matches:
