@@ -40,6 +40,7 @@ def plant(folder):
 
     folder = Path(folder)
     submit, wait, stage = runtime.StagedExecution.submit, runtime.StagedExecution.wait, runtime.Session.stage
+    done = runtime.StagedExecution.done
 
     def note(name):
         with (folder / name).open("ab") as file:
@@ -61,6 +62,13 @@ def plant(folder):
             raise runtime.DeviceLostError("VK_ERROR_DEVICE_LOST")
         wait(self, timeout)
 
+    def faulty_done(self):
+        if (folder / "slow-device").exists():
+            return False
+        if (folder / "lose-on-wait").exists():
+            raise runtime.DeviceLostError("VK_ERROR_DEVICE_LOST")
+        return done(self)
+
     def faulty_stage(self, batch=1, **options):
         if (folder / "no-memory-once").exists() or (folder / "no-memory").exists():
             (folder / "no-memory-once").unlink(missing_ok=True)
@@ -73,6 +81,7 @@ def plant(folder):
 
     runtime.StagedExecution.submit = faulty_submit
     runtime.StagedExecution.wait = faulty_wait
+    runtime.StagedExecution.done = faulty_done
     runtime.Session.stage = faulty_stage
 
 
