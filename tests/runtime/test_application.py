@@ -170,9 +170,13 @@ def test_the_applications_image(app, wrapped, glslang, monkeypatch, managed):
             barrier(*arguments)
 
         monkeypatch.setattr(vk, "vkCmdPipelineBarrier", watch)
+        with pytest.raises(ZeroDivisionError):
+            run_once(app.device, lambda into: execution.record(into.handle, before=lambda *_: 1 / 0))
+        transitions.clear()  # those commands never ran
         for picture in (PICTURE, -PICTURE):
             allocations["x"].write(picture)
             execution.run()
+            run_once(app.device, lambda into: execution.record(into.handle))
             run_once(app.device, lambda recorder: recorder.copy_from_image(image, host, 0))
             assert np.array_equal(host.mapped.view(np.int32), picture[:, :, ::-1].ravel())
     assert transitions == ([] if managed else [(image.handle, undefined, resource.required_layout)])

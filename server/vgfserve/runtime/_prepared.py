@@ -86,10 +86,10 @@ class PreparedExecution(Execution):
         recorder.finish_earlier(always=True)
         for image, layout in self._old_layouts.values():
             recorder.make_general(image, layout or 0)
-        self._old_layouts = {}
         self._wiring.record(recorder, self._push_constants, before=before, after=after)
         recorder.finish_earlier()
         recorder.show_to_host()
+        self._old_layouts = {}  # only now, since a hook that raises makes the caller discard the commands
 
 
 def bound_shapes(bindings: BindingSet) -> Mapping[str, Shape]:
