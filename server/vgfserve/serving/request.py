@@ -26,6 +26,9 @@ class Quota:
             )
         self.used += size
 
+    def give_back(self, size: int) -> None:
+        self.used -= size
+
 
 class Request:
     """`done` is called once, on the event loop, with `outputs` or `error` set; unless it is cancelled."""

@@ -113,6 +113,24 @@ def test_unread_responses_are_bounded_and_given_back(server):
     wait_until(lambda: server.metric("vgf_queued_bytes") == server.metric("vgf_streams") == 0)
 
 
+def test_an_unread_single_response_is_counted_and_its_client_may_leave(server):
+    with Client(server.address) as ours:
+        digest = ours.upload(toys.absolute((1 << 21,))).digest
+    request = request_with([bytes(1 << 23)], shape=[1 << 21])
+    request.model_name = digest
+    before = server.metric("vgf_requests_total", status="OK")
+    with grpc.insecure_channel(server.address, [("grpc.http2.bdp_probe", 0)]) as channel:
+        # As a stream, since gRPC reads the response to a single call at once.
+        start = channel.stream_stream("/inference.GRPCInferenceService/ModelInfer")
+        calls = [start(iter([request.SerializeToString()])) for _ in range(4)]
+        wait_until(lambda: server.metric("vgf_requests_total", status="OK") == before + 4)
+        wait_until(lambda: server.metric("vgf_queued_bytes") >= 4 << 23)
+        for call in calls:
+            call.cancel()
+    wait_until(lambda: server.metric("vgf_queued_bytes") == 0)
+    assert "Traceback" not in server.log()
+
+
 def request_with(raw=(), **fields):
     tensor = {"name": "input_0", "datatype": "INT32", "shape": [4]} | fields
     return service_pb2.ModelInferRequest(model_name="abs", inputs=[tensor], raw_input_contents=raw)
@@ -157,8 +175,7 @@ def test_push_constants_are_a_parameter(server, client):
     with Client(server.address) as ours:
         ours.upload(toys.scale_placeholder(), name="scale", modules={"scale": toys.SCALE_SHADER})
     x = inputs(x=X.astype(np.float32))
-    for key in ("push_constants:scale",):
-        result = client.infer("scale", x, parameters={key: np.float32(2).tobytes().hex()})
-        assert result.as_numpy("y").tolist() == (2 * X).tolist()
+    result = client.infer("scale", x, parameters={"push_constants:scale": np.float32(2).tobytes().hex()})
+    assert result.as_numpy("y").tolist() == (2 * X).tolist()
     with pytest.raises(InferenceServerException, match="hexadecimal"):
         client.infer("scale", x, parameters={"push_constants:scale": "two"})

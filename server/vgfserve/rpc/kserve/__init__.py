@@ -28,8 +28,10 @@ def add_kserve(server: grpc.aio.Server, service: Service, *, shared_memory: bool
         if method.server_streaming:
             handlers[method.name] = grpc.stream_stream_rpc_method_handler(behaviour, request.FromString)
         else:
+            # Inference serializes its own responses, to count their bytes.
+            serialize = None if response is pb.ModelInferResponse else response.SerializeToString
             handlers[method.name] = grpc.unary_unary_rpc_method_handler(
-                behaviour, request.FromString, response.SerializeToString
+                behaviour, request.FromString, serialize
             )
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(description.full_name, handlers)])
     return str(description.full_name)

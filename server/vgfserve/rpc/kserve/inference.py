@@ -49,8 +49,13 @@ class Inference:
         self._workers = ThreadPoolExecutor(4, "kserve")
 
     @reports_errors
-    async def ModelInfer(self, request: pb.ModelInferRequest, context: Any) -> pb.ModelInferResponse:
-        return await self._infer(request)
+    async def ModelInfer(self, request: pb.ModelInferRequest, context: Any) -> bytes:
+        """The response stays in the quota until the call ends, since its client may never read it."""
+        message = (await self._infer(request)).SerializeToString()
+        quota, size = self._service.scheduler.quota, len(message)
+        quota.used += size
+        context.add_done_callback(lambda _: quota.give_back(size))
+        return message
 
     @reports_errors
     async def ModelStreamInfer(self, requests: Any, context: Any) -> None:
@@ -119,7 +124,7 @@ class Inference:
         try:
             return await self._work(span.size, span.read)
         finally:
-            quota.used -= span.size
+            quota.give_back(span.size)
 
     async def _deliver(
         self, model: Model, output: Tensor, delivery: _Delivery, response: pb.ModelInferResponse
