@@ -112,6 +112,19 @@ def test_dead_code_and_its_weights_are_dropped(device):
     assert (operators(plan), plan.constant_bytes, plan.scratch_bytes) == (["ABS"], 0, 0)
 
 
+def test_a_long_chain_of_views_is_one_kernel(device):
+    """Each view uses the index of the next several times, which must not take exponential time."""
+    x, graph = s.integers((6, 35, 4)), Graph()
+    y, expected = graph.input(x.shape, "i8"), x
+    for shape in [(5, 4, 7, 6), (3, 14, 10, 2), (7, 8, 3, 5)] * 7:
+        y = s.transpose(graph, graph.op("reshape", [y, graph.shape(shape)], (shape, "i8")), 2, 0, 3, 1)
+        expected = expected.reshape(shape).transpose(2, 0, 3, 1)
+    vgf = assemble(graph, y)
+
+    assert len(device.plan(vgf).steps) == 1
+    np.testing.assert_array_equal(device.run(vgf, x)[0], expected)
+
+
 def test_views_that_cancel_are_removed(device):
     graph = Graph()
     x = graph.input((2, 3, 4), "f32")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from vgfserve.compiler.build import divide_up
@@ -87,7 +88,7 @@ class KernelContext:
     def value(self, index: Index) -> Value:
         total = self.builder.integer(0)
         for atom, coefficient in index.terms:
-            total += self._atom_value(atom) * coefficient
+            total += self.builder.remember(atom, partial(self._atom_value, atom)) * coefficient
         return total + index.constant
 
     def _atom_value(self, atom: Atom) -> Value:

@@ -11,12 +11,13 @@ import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
+from weakref import WeakValueDictionary
 
 
 class Atom:
     """A value of the shader (`number` is its id), or a non-negative index divided by or modulo `number`."""
 
-    __slots__ = ("_hash", "high", "key", "kind", "low", "number", "operand")
+    __slots__ = ("__weakref__", "_hash", "high", "key", "kind", "low", "number", "operand")
 
     def __init__(
         self,
@@ -34,7 +35,7 @@ class Atom:
         else:
             terms = tuple((atom.key, coefficient) for atom, coefficient in operand.terms)
             self.key = (terms[-1][0][0], kind, number, operand.constant, terms)
-        self._hash = hash(self.key)
+        self._hash = hash((kind, number, low, high, operand))
 
     def __hash__(self) -> int:
         return self._hash
@@ -44,6 +45,10 @@ class Atom:
 
 
 Terms = tuple[tuple[Atom, int], ...]
+
+# A chain of views uses each index several times, so walking an atom's tree takes exponential time.
+# Equal atoms are therefore one object, at which comparisons stop.
+_atoms: WeakValueDictionary[tuple[str, int, Index], Atom] = WeakValueDictionary()
 
 
 class Index:
@@ -123,6 +128,10 @@ def _split(index: Index, divisor: int) -> tuple[Index, Index]:
     return Index(shift, whole), rest - shift * divisor
 
 
+def _derived(kind: Literal["quotient", "remainder"], operand: Index, divisor: int, high: int) -> Index:
+    return Index.of(_atoms.setdefault((kind, divisor, operand), Atom(kind, divisor, 0, high, operand)))
+
+
 @functools.lru_cache(maxsize=16384)
 def _divide(index: Index, divisor: int) -> tuple[Index, Index]:
     whole, rest = _split(index, divisor)
@@ -137,8 +146,8 @@ def _divide(index: Index, divisor: int) -> tuple[Index, Index]:
             quotient, remainder = _divide(upper, divisor // factor)
             return whole + quotient, remainder * factor + lower
 
-    quotient = Index.of(Atom("quotient", divisor, 0, rest.high // divisor, rest))
-    remainder = Index.of(Atom("remainder", divisor, 0, divisor - 1, rest))
+    quotient = _derived("quotient", rest, divisor, rest.high // divisor)
+    remainder = _derived("remainder", rest, divisor, divisor - 1)
     (atom, coefficient), *others = rest.terms
     if atom.operand is not None and (coefficient, rest.constant, others) == (1, 0, []):
         if atom.kind == "quotient":
