@@ -118,21 +118,23 @@ def test_casts_between_floats_round_to_nearest_even(device, source):
         assert (np.signbit(got) == np.signbit(expected))[~np.isnan(expected)].all()
 
 
-def test_fp16_is_rounded_alike_by_the_device_and_by_emulation(device):
-    """Each operator of a fused chain rounds, however tempting it is to drop a conversion and its inverse."""
-    every = np.arange(1 << 16).astype(np.uint16).view(np.float16)
-    a, b, graph = every, np.random.default_rng(0).permutation(every), Graph()
-    x, y = graph.input(a.shape, "f16"), graph.input(b.shape, "f16")
-    product = graph.op("mul", [x, y, graph.constant([0], "i8")], x.type)
-    difference = graph.op("sub", [graph.op("add", [product, x], x.type), y], x.type)
-    vgf = assemble(graph, graph.op("cast", [difference], (a.shape, "f32")))
-    steps = np.float64([a, b, a * b, a * b + a, a * b + a - b])
+@pytest.mark.parametrize("factor", [None, 0.1], ids=["input", "constant"])
+def test_fp16_is_rounded_after_each_operator_of_a_fused_chain(device, factor):
+    """A driver that narrows fp32 arithmetic between two conversions may then contract it."""
+    a = np.arange(1 << 16).astype(np.uint16).view(np.float16)
+    b = np.full_like(a, factor) if factor else np.random.default_rng(0).permutation(a)
+    c, graph = a * b, Graph()
+    x, y, z = (graph.input(a.shape, "f16") for _ in range(3))
+    product = graph.op("mul", [x, graph.constant(b) if factor else y, graph.constant([0], "i8")], x.type)
+    residues = graph.op("sub", [z, product], x.type)
+    vgf = assemble(graph, residues, graph.op("sub", [graph.op("add", [x, y], x.type), x], x.type))
+    steps = np.float64([a, b, c, a + b, c - c, a + b - a])
     is_kept = ~is_subnormal(steps, "f16").any(0)
 
     for rounds_halves in {False, device.target.rounds_halves}:
-        (got,) = device.run(vgf, a, b, limits={"rounds_halves": rounds_halves})
+        got = device.run(vgf, a, b, c, limits={"rounds_halves": rounds_halves})
 
-        np.testing.assert_array_equal(got[is_kept], steps[-1, is_kept], f"{rounds_halves=}")
+        np.testing.assert_array_equal(np.array(got)[:, is_kept], steps[-2:, is_kept], f"{rounds_halves=}")
 
 
 @pytest.mark.parametrize("source", FLOATS)
