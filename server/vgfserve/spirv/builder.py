@@ -111,12 +111,12 @@ class Builder:
         self.require(Capability[mode.name])
         self._float_modes.add((mode, bits))
 
-    def round_to_half(self, x: Value) -> Value:
-        """The nearest fp16 to an fp32, as an fp32. Only for a device that `rounds_halves`."""
+    def to_half(self, x: Value) -> Value:
+        """The nearest fp16 to an fp32. Only for a device that `rounds_halves`."""
         self.require(Capability.FLOAT_16)
         for mode in _EXACT_FLOAT_MODES:
             self._control_floats(mode, 16)
-        return x.unary(Op.F_CONVERT, HALF).unary(Op.F_CONVERT, FLOAT)
+        return x.unary(Op.F_CONVERT, HALF)
 
     def _new_id(self) -> int:
         self._bound += 1

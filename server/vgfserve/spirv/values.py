@@ -101,7 +101,7 @@ class Value:
         )
 
     def _pick(self, integer: Op, real: Op) -> Op:
-        return real if self.type == FLOAT else integer
+        return real if self.type.opcode == Op.TYPE_FLOAT else integer
 
     def __add__(self, other: Value | float) -> Value:
         return self.apply(self._pick(Op.I_ADD, Op.F_ADD), other)
@@ -214,7 +214,7 @@ class Value:
         return self if type == self.type else self.unary(Op.BITCAST, type)
 
     def to_float(self) -> Value:
-        return self.unary(Op.CONVERT_S_TO_F, FLOAT)
+        return self.unary(Op.F_CONVERT if self.type == HALF else Op.CONVERT_S_TO_F, FLOAT)
 
     def to_int(self) -> Value:
         return self.unary(Op.CONVERT_F_TO_S, INT)

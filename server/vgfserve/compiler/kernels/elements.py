@@ -34,7 +34,7 @@ def round_to(dtype: ElementType, x: Value) -> Value:
     if dtype is FP32:
         return x
     if dtype is FP16 and x.builder.rounds_halves:
-        return x.builder.round_to_half(x)
+        return x.builder.to_half(x).to_float()
     bits = x.bitcast(INT)
     if dtype is BF16:
         rounded = (bits + 0x7FFF + bits.field(16, 1, signed=False)) & 0xFFFF_0000
