@@ -6,9 +6,12 @@ import resource
 import signal
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
+import tritonclient.grpc as triton
+from tritonclient.utils import InferenceServerException
 
 from tests.fuzz.mutations import damage_bytes
 from tests.support import pte
@@ -213,3 +216,30 @@ def test_sigterm_answers_what_was_taken_and_exits_cleanly(tmp_path):
         with refused("UNAVAILABLE"):
             busy.receive()
         assert server.process.wait(PATIENCE) == 0
+
+
+@pytest.mark.parametrize("protocol", ["ours", "kserve"])
+def test_sigterm_lets_an_upload_finish_and_takes_no_other(tmp_path, protocol):
+    faults = Faults(tmp_path)
+    with (
+        running_server(tmp_path, prelude=faults.prelude) as server,
+        server.client(reconnect_timeout=0) as client,
+        triton.InferenceServerClient(server.address) as other,
+        ThreadPoolExecutor(1) as thread,
+    ):
+
+        def upload(name):
+            if protocol == "ours":
+                return client.upload(adder(1), name)
+            return other.load_model(name, config="{}", files={"file:1/model.vgf": adder(1)})
+
+        with faults.during("slow-build"):
+            accepted = thread.submit(upload, "accepted")
+            wait_until(lambda: faults.count("held-builds"))
+            server.process.send_signal(signal.SIGTERM)
+            wait_until(lambda: server.health() == "NOT_SERVING")
+            with pytest.raises((VgfError, InferenceServerException), match="shutting down"):
+                upload("late")
+        accepted.result()
+        assert server.process.wait(PATIENCE) == 0
+    assert [path.name for path in (server.store / "names").iterdir()] == ["accepted"]

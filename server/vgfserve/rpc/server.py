@@ -46,8 +46,7 @@ async def run_server(context: Context, settings: Settings, endpoints: Endpoints)
 
     access = endpoints.access
     server = grpc.aio.server(options=_options(settings), interceptors=[access] if access.has_tokens else [])
-    servicer = WorkloadServicer(service, access)
-    servicer.add_to(server)
+    WorkloadServicer(service, access).add_to(server)
     names = [_wire.SERVICE, add_kserve(server, service, shared_memory=endpoints.shared_memory)]
     status = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(status, server)
@@ -76,7 +75,7 @@ async def run_server(context: Context, settings: Settings, endpoints: Endpoints)
     await report(health_pb2.HealthCheckResponse.NOT_SERVING)
     with suppress(TimeoutError):
         async with asyncio.timeout(endpoints.drain_seconds):
-            while service.live and (service.scheduler.quota.used or servicer.uploads_under_way):
+            while service.live and service.has_work:
                 await asyncio.sleep(0.01)
     if not service.live:
         await status.enter_graceful_shutdown()

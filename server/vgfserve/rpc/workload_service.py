@@ -16,7 +16,6 @@ from vgfserve.serving import InvalidRequestError, Service
 
 class WorkloadServicer:
     def __init__(self, service: Service, access: Access) -> None:
-        self.uploads_under_way = 0
         self._service = service
         self._access = access
 
@@ -43,12 +42,8 @@ class WorkloadServicer:
 
     @reports_errors
     async def UploadModel(self, requests: Any, _context: Call) -> pb.UploadModelResponse:
-        with self._service.stream_slot():
-            self.uploads_under_way += 1
-            try:
-                return await self._upload(requests)
-            finally:
-                self.uploads_under_way -= 1
+        with self._service.upload_slot():
+            return await self._upload(requests)
 
     async def _upload(self, requests: Any) -> pb.UploadModelResponse:
         header, data = _wire.parse(pb.UploadModelRequest, await anext(requests, b""))

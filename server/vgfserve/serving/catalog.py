@@ -32,7 +32,8 @@ class Catalog:
         self, store: Store, quarantine: Quarantine, scheduler: Scheduler, settings: Settings, metrics: Metrics
     ) -> None:
         self.registry = Registry(store, metrics, lambda old, new: self._warm(new.content, new.name))
-        self.folder = settings.models and Folder(settings.models, store, self.registry, self._load_file)
+        root = settings.models
+        self.folder = Folder(root, store, self.registry, self._load_file) if root else None
         self._store = store
         self._quarantine = quarantine
         self._scheduler = scheduler

@@ -39,6 +39,7 @@ class Service:
         self.started = asyncio.Event()  # the model folder has been loaded
         self.stopping = asyncio.Event()
         self._on_drain: dict[object, Callable[[], object]] = {}
+        self._uploads = 0
         self._chores = [
             asyncio.create_task(self._repeat(self._scan_folder)),
             asyncio.create_task(self._repeat(self._tidy)),
@@ -51,6 +52,11 @@ class Service:
     @property
     def ready(self) -> bool:
         return self.started.is_set() and not self.stopping.is_set()
+
+    @property
+    def has_work(self) -> bool:
+        """Whether a drain has anything left to wait for."""
+        return bool(self.scheduler.quota.used or self._uploads)
 
     @property
     def stream_count(self) -> int:
@@ -154,6 +160,16 @@ class Service:
             yield
         finally:
             del self._on_drain[token]
+
+    @contextmanager
+    def upload_slot(self) -> Iterator[None]:
+        """Held while an upload lasts. It counts as a stream, but a drain lets it finish."""
+        with self.stream_slot():
+            self._uploads += 1
+            try:
+                yield
+            finally:
+                self._uploads -= 1
 
     def drain(self) -> None:
         """Takes no more work; what was taken goes on."""

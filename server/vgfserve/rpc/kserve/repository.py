@@ -45,9 +45,11 @@ class Repository:
                     f"expected one file for each version, such as 'file:1/model.vgf'; got {key[:80]!r}"
                 )
             keys[int(match[1])] = key
-        for version, key in sorted(keys.items()):
-            await self._service.upload_bytes(request.parameters[key].bytes_param, request.model_name, version)
-        await self._service.load(request.model_name)
+        with self._service.upload_slot():
+            for version, key in sorted(keys.items()):
+                file = request.parameters[key].bytes_param
+                await self._service.upload_bytes(file, request.model_name, version)
+            await self._service.load(request.model_name)
         return pb.RepositoryModelLoadResponse()
 
     @reports_errors
