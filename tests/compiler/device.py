@@ -17,7 +17,6 @@ MINIMAL = {
     "storage_8bit": False,
     "storage_16bit": False,
     "packed_dot_product": False,
-    "rounds_halves": False,
     "matrix_shapes": (),
 }
 # Drivers without fast dot products still run the instruction, so lavapipe can test those kernels.

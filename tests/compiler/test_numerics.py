@@ -120,21 +120,22 @@ def test_casts_between_floats_round_to_nearest_even(device, source):
 
 @pytest.mark.parametrize("factor", [None, 0.1], ids=["input", "constant"])
 def test_fp16_is_rounded_after_each_operator_of_a_fused_chain(device, factor):
-    """A driver that narrows fp32 arithmetic between two conversions may then contract it."""
+    """Drivers drop pairs of conversions, or narrow the arithmetic between them and then contract it."""
     a = np.arange(1 << 16).astype(np.uint16).view(np.float16)
     b = np.full_like(a, factor) if factor else np.random.default_rng(0).permutation(a)
     c, graph = a * b, Graph()
     x, y, z = (graph.input(a.shape, "f16") for _ in range(3))
     product = graph.op("mul", [x, graph.constant(b) if factor else y, graph.constant([0], "i8")], x.type)
     residues = graph.op("sub", [z, product], x.type)
-    vgf = assemble(graph, residues, graph.op("sub", [graph.op("add", [x, y], x.type), x], x.type))
-    steps = np.float64([a, b, c, a + b, c - c, a + b - a])
+    restored = graph.op("sub", [graph.op("add", [x, y], x.type), x], x.type)
+    widened = graph.op("cast", [graph.op("sub", [x, y], x.type)], (a.shape, "f32"))
+    vgf = assemble(graph, residues, restored, widened)
+    steps = np.float64([a, b, c, a + b, c - c, a + b - a, a - b])
     is_kept = ~is_subnormal(steps, "f16").any(0)
 
-    for rounds_halves in {False, device.target.rounds_halves}:
-        got = device.run(vgf, a, b, c, limits={"rounds_halves": rounds_halves})
+    got = device.run(vgf, a, b, c)
 
-        np.testing.assert_array_equal(np.array(got)[:, is_kept], steps[-2:, is_kept], f"{rounds_halves=}")
+    np.testing.assert_array_equal(np.array(got)[:, is_kept], steps[-3:, is_kept])
 
 
 @pytest.mark.parametrize("source", FLOATS)

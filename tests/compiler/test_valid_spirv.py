@@ -23,10 +23,9 @@ GPU = Target(
     storage_16bit=True,
     packed_dot_product=True,
     preserves_nan=True,
-    rounds_halves=True,
     matrix_shapes=(MatrixShape("fp16", 16, 16, 16), MatrixShape("int8", 16, 16, 32)),
 )
-WITHOUT_MATRICES = replace(GPU, subgroup_size=64, rounds_halves=False, matrix_shapes=())
+WITHOUT_MATRICES = replace(GPU, subgroup_size=64, matrix_shapes=())
 
 
 @pytest.fixture(scope="module")

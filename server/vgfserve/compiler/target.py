@@ -39,8 +39,6 @@ class Target:
     storage_16bit: bool = False  # storageBuffer16BitAccess
     packed_dot_product: bool = False  # shaderIntegerDotProduct, with signed 4x8-bit products accelerated
     preserves_nan: bool = False  # shaderSignedZeroInfNanPreserveFloat32
-    # shaderFloat16, with rounding to even, subnormals and NaN that a shader can ask for on fp16 alone.
-    rounds_halves: bool = False
     # These need cooperativeMatrix, vulkanMemoryModel, shaderInt8, shaderFloat16, subgroupSizeControl
     # and computeFullSubgroups.
     matrix_shapes: tuple[MatrixShape, ...] = ()

@@ -141,7 +141,6 @@ class PhysicalDevice:
             storage_16bit="storageBuffer16BitAccess" in features,
             packed_dot_product=dot_product,
             preserves_nan=bool(version_12.shaderSignedZeroInfNanPreserveFloat32),
-            rounds_halves="shaderFloat16" in features and _rounds_halves_exactly(version_12),
             matrix_shapes=self._matrix_shapes if _MATRIX_FEATURES.issubset(features) else (),
         )
 
@@ -173,18 +172,6 @@ class PhysicalDevice:
             and not shape.saturatingAccumulation
         ]
         return tuple(dict.fromkeys(shapes))
-
-
-def _rounds_halves_exactly(controls: Struct) -> bool:
-    """Whether a shader can ask for IEEE rounding of fp16 without changing how fp32 behaves."""
-    independent = vk.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL
-    return bool(
-        controls.shaderRoundingModeRTEFloat16
-        and controls.shaderDenormPreserveFloat16
-        and controls.shaderSignedZeroInfNanPreserveFloat16
-        and controls.denormBehaviorIndependence == independent
-        and controls.roundingModeIndependence == independent
-    )
 
 
 def physical_devices(instance: Handle, layers: Sequence[str] = ()) -> list[PhysicalDevice]:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from vgfserve.spirv.enums import BuiltIn, Capability, Decoration, ExecutionMode, Op, Scope, StorageClass
 from vgfserve.spirv.module import assemble, encode_string
-from vgfserve.spirv.values import BOOL, FLOAT, HALF, INT, Type, Value, vector, wrap
+from vgfserve.spirv.values import BOOL, FLOAT, INT, Type, Value, vector, wrap
 
 T = TypeVar("T")
 
@@ -19,11 +19,6 @@ _MAKE_AVAILABLE_AND_VISIBLE = 0x6000
 _NON_PRIVATE_POINTER = 0x20
 _DONT_UNROLL = 2
 _CONTRACTIBLE = frozenset({Op.F_ADD, Op.F_SUB, Op.F_MUL, Op.F_DIV})
-_EXACT_FLOAT_MODES = (
-    ExecutionMode.DENORM_PRESERVE,
-    ExecutionMode.ROUNDING_MODE_RTE,
-    ExecutionMode.SIGNED_ZERO_INF_NAN_PRESERVE,
-)
 
 
 class Variable:
@@ -73,18 +68,10 @@ class Array:
 class Builder:
     """One entry point, "main". Repeated pure instructions are emitted once, and unused ones not at all."""
 
-    def __init__(
-        self,
-        workgroup_size: int,
-        *,
-        preserve_nan: bool = False,
-        rounds_halves: bool = False,
-        vulkan_memory_model: bool = False,
-    ) -> None:
+    def __init__(self, workgroup_size: int, *, preserve_nan: bool = False, vulkan_memory_model: bool = False):
         self.workgroup_size = workgroup_size
         self.uses_vulkan_memory_model = vulkan_memory_model
-        self.rounds_halves = rounds_halves
-        self._float_modes: set[tuple[ExecutionMode, int]] = set()
+        self._preserve_nan = preserve_nan
         self._main, self.glsl_set, self._entry_label = 1, 2, 3
         self._bound = 4
         self._label = self._entry_label
@@ -98,7 +85,7 @@ class Builder:
         self._declared: dict[Hashable, Any] = {}
         self._in_scope: dict[Hashable, Any] = {}
         if preserve_nan:
-            self._control_floats(ExecutionMode.SIGNED_ZERO_INF_NAN_PRESERVE, 32)
+            self.require(Capability.SIGNED_ZERO_INF_NAN_PRESERVE)
         if vulkan_memory_model:
             self.require(Capability.VULKAN_MEMORY_MODEL)
 
@@ -106,17 +93,6 @@ class Builder:
         self._capabilities.add(capability)
         if extension:
             self._extensions.add(extension)
-
-    def _control_floats(self, mode: ExecutionMode, bits: int) -> None:
-        self.require(Capability[mode.name])
-        self._float_modes.add((mode, bits))
-
-    def to_half(self, x: Value) -> Value:
-        """The nearest fp16 to an fp32. Only for a device that `rounds_halves`."""
-        self.require(Capability.FLOAT_16)
-        for mode in _EXACT_FLOAT_MODES:
-            self._control_floats(mode, 16)
-        return x.unary(Op.F_CONVERT, HALF)
 
     def _new_id(self) -> int:
         self._bound += 1
@@ -334,7 +310,8 @@ class Builder:
         void = Type(Op.TYPE_VOID)
         function = (self.type_id(void), self._main, 0, self.type_id(Type(Op.TYPE_FUNCTION, (void,))))
         body = self._live_body()
-        modes = [(ExecutionMode.LOCAL_SIZE, self.workgroup_size, 1, 1), *sorted(self._float_modes)]
+        modes = [(self._main, ExecutionMode.LOCAL_SIZE, self.workgroup_size, 1, 1)]
+        preserve = [(self._main, ExecutionMode.SIGNED_ZERO_INF_NAN_PRESERVE, 32)] * self._preserve_nan
         memory_model = _VULKAN_MEMORY_MODEL if self.uses_vulkan_memory_model else _GLSL_MEMORY_MODEL
         instructions = [
             *((Op.CAPABILITY, (capability,)) for capability in sorted(self._capabilities)),
@@ -342,7 +319,7 @@ class Builder:
             (Op.EXT_INST_IMPORT, (self.glsl_set, *encode_string("GLSL.std.450"))),
             (Op.MEMORY_MODEL, (0, memory_model)),
             (Op.ENTRY_POINT, (_GL_COMPUTE, self._main, *encode_string("main"), *self._interface)),
-            *((Op.EXECUTION_MODE, (self._main, *mode)) for mode in modes),
+            *((Op.EXECUTION_MODE, mode) for mode in (*modes, *preserve)),
             *self._decorations,
             *(
                 (Op.DECORATE, (operands[1], Decoration.NO_CONTRACTION))

@@ -2,7 +2,7 @@
 
 from vgfserve.spirv.builder import Array, Builder
 from vgfserve.spirv.enums import Capability, Op, Scope
-from vgfserve.spirv.values import FLOAT, HALF, INT, Type, Value
+from vgfserve.spirv.values import FLOAT, INT, Type, Value
 
 _USE_A, _USE_B, _USE_ACCUMULATOR = range(3)
 _ROW_MAJOR, _COLUMN_MAJOR = range(2)
@@ -19,7 +19,7 @@ class Matrices:
         builder.require(Capability.COOPERATIVE_MATRIX_KHR, "SPV_KHR_cooperative_matrix")
         builder.require(Capability.GROUP_NON_UNIFORM)
         builder.require(Capability.INT_8 if integer else Capability.FLOAT_16)
-        operand = Type(Op.TYPE_INT, (), (8, 1)) if integer else HALF
+        operand = Type(Op.TYPE_INT, (), (8, 1)) if integer else Type(Op.TYPE_FLOAT, (), (16,))
         accumulator = Type(Op.TYPE_INT, (), (32, 1)) if integer else FLOAT
 
         def matrix(component: Type, rows: int, columns: int, use: int) -> Type:

@@ -23,7 +23,6 @@ class Type(NamedTuple):
 BOOL = Type(Op.TYPE_BOOL)
 INT = Type(Op.TYPE_INT, (), (32, 0))
 FLOAT = Type(Op.TYPE_FLOAT, (), (32,))
-HALF = Type(Op.TYPE_FLOAT, (), (16,))
 
 
 def vector(component: Type, count: int) -> Type:
@@ -101,7 +100,7 @@ class Value:
         )
 
     def _pick(self, integer: Op, real: Op) -> Op:
-        return real if self.type.opcode == Op.TYPE_FLOAT else integer
+        return real if self.type == FLOAT else integer
 
     def __add__(self, other: Value | float) -> Value:
         return self.apply(self._pick(Op.I_ADD, Op.F_ADD), other)
@@ -214,7 +213,7 @@ class Value:
         return self if type == self.type else self.unary(Op.BITCAST, type)
 
     def to_float(self) -> Value:
-        return self.unary(Op.F_CONVERT if self.type == HALF else Op.CONVERT_S_TO_F, FLOAT)
+        return self.unary(Op.CONVERT_S_TO_F, FLOAT)
 
     def to_int(self) -> Value:
         return self.unary(Op.CONVERT_F_TO_S, INT)

@@ -46,12 +46,7 @@ class KernelContext:
     ) -> None:
         self.group = group
         self.target = target
-        self.builder = Builder(
-            threads,
-            preserve_nan=target.preserves_nan,
-            rounds_halves=target.rounds_halves,
-            vulkan_memory_model=matrices,
-        )
+        self.builder = Builder(threads, preserve_nan=target.preserves_nan, vulkan_memory_model=matrices)
         self._subgroup_size = target.subgroup_size if matrices else None
         self._uses: dict[Use, int] = {}
         self._iterations = 0  # of all loops so far, which are never nested

@@ -30,11 +30,12 @@ def with_sign_of(magnitude: Value, source: Value) -> Value:
 
 
 def round_to(dtype: ElementType, x: Value) -> Value:
-    """The nearest value of a float type, ties to even. Left to themselves, devices may round towards zero."""
+    """The nearest value of a float type, ties to even.
+
+    A device's own conversion may round towards zero, and NVIDIA's driver drops one to fp16 and back.
+    """
     if dtype is FP32:
         return x
-    if dtype is FP16 and x.builder.rounds_halves:
-        return x.builder.to_half(x).to_float()
     bits = x.bitcast(INT)
     if dtype is BF16:
         rounded = (bits + 0x7FFF + bits.field(16, 1, signed=False)) & 0xFFFF_0000

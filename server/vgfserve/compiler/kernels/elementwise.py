@@ -81,9 +81,6 @@ def add(node: Node, a: Value, b: Value) -> Value:
 
 @_meaning("MUL")
 def _multiply(node: Node, a: Value, b: Value, shift: Value | None = None) -> Value:
-    if node.dtype is FP16 and a.builder.rounds_halves:
-        # Left to narrow an fp32 product itself, NVIDIA's driver goes on to contract it with the next sum.
-        return (a.builder.to_half(a) * a.builder.to_half(b)).to_float()
     if shift is None or shift.constant == 0 or node.inputs[0].dtype is not INT32:
         return narrow(node.dtype, a * b)
     return shift.equals(0).select(a * b, Wide.product(a, b).round_right(shift))
