@@ -1,7 +1,8 @@
 """Compiles in a child process, which fills the disk cache that this process then reads.
 
 A client's shader may crash a compiler or a driver; in the child, that fails one request. And our own
-compiler is Python, so in this process it would hold the GIL while requests wait.
+compiler is Python, so in this process it would hold the GIL while requests wait. A CPU driver generates its
+code at the first run, which holds up the device for seconds; a run in the child fills the driver's own cache.
 """
 
 import json
@@ -12,13 +13,14 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 from vgfserve import runtime
 from vgfserve.serving.content import Content, Shapes
 from vgfserve.serving.errors import DamagedError, InvalidRequestError, LimitError, UnavailableError
+from vgfserve.serving.lane import Slot
 from vgfserve.serving.settings import Settings
 from vgfserve.serving.store import Manifest, Store
 
@@ -118,7 +120,12 @@ def _build(context: runtime.Context, job: dict[str, Any]) -> None:
     with runtime.CompiledExecution(
         context, content.workload, modules=content.modules, limits=limits
     ) as model:
-        model.compile(job["batch"], {name: tuple(shape) for name, shape in job["shapes"]} or None)
+        shapes = tuple((name, tuple(shape)) for name, shape in job["shapes"])
+        if context.info.is_cpu and not content.has_shaders:
+            with closing(Slot(context, model, job["batch"], shapes)) as slot:
+                slot.rehearse(job["limits"]["max_compile_seconds"])
+        else:
+            model.compile(job["batch"], dict(shapes) or None)
 
 
 def main() -> None:
