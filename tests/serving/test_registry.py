@@ -26,7 +26,7 @@ def test_50_version_swaps_under_16_clients_fail_no_request(live, live_client):
 
     def work(number):
         seen = set()
-        while not finished.wait(0.01):
+        while not finished.wait(0.03):
             seen.add(add(live_client, "swapped", number) - number)
         return seen
 

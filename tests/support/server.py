@@ -39,10 +39,10 @@ class Server:
             *("--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0", "--log-format", "json"),
             *("--store", self.store, "--cache-dir", folder / "cache", *arguments),
         ]
+        # Matrices that a CPU emulates are slow, and the compiler's tests cover them.
+        variables = os.environ | {"VGF_COOPERATIVE_MATRIX": "auto"} | (environment or {})
         with self._log_path.open("w") as log:
-            self.process = subprocess.Popen(
-                list(map(str, command)), stdout=log, stderr=log, env=os.environ | (environment or {})
-            )
+            self.process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, env=variables)
 
     def wait_until_listening(self):
         wait_until(lambda: self.events("listening") or self.process.poll() is not None, "the server")
