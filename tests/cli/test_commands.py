@@ -10,8 +10,10 @@ import numpy as np
 import pytest
 
 from tests.support import toys
+from tests.support.models import EMPTY_GLSL
 from tests.support.server import running_server
 from vgfserve.cli import main
+from vgfserve.vgf import VgfBuilder
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +54,15 @@ def test_upload_list_and_delete(cli, tmp_path):
     assert first["digest"] in cli("models other")
     cli("delete other")
     assert "other" not in [model["name"] for model in cli("models --json")]
+
+
+def test_a_tensors_name_cannot_drive_the_terminal(cli, tmp_path):
+    builder = VgfBuilder()
+    x, y = builder.input("x", np.int32, [4]), builder.output("y\x1b[2J", np.int32, [4])
+    builder.shader("empty", EMPTY_GLSL, inputs=[x], outputs=[y], dispatch=[1])
+    (tmp_path / "escape.vgf").write_bytes(builder.to_bytes())
+    for line in ("upload escape.vgf", "run escape a.npy"):
+        assert r"y\x1b[2J" in cli(line)
 
 
 def test_upload_draws_a_progress_bar_on_a_terminal(server, tmp_path):

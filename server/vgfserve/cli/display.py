@@ -18,6 +18,11 @@ from .arrays import describe
 console = Console(markup=False, highlight=False, emoji=False)
 
 
+def _plain(value: object) -> str:
+    """Names come from files and servers, so they must not drive the terminal. Line breaks are kept."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(value))
+
+
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, default=str))
 
@@ -30,16 +35,16 @@ def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> No
     ]
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for row in rows:
-        table.add_row(*map(str, row))
+        table.add_row(*map(_plain, row))
     console.print(table)
 
 
 def print_facts(facts: dict[str, object]) -> None:
     """One fact a line, never wrapped, so that digests can be copied."""
-    width = max(map(len, facts))
+    width = max(len(_plain(label)) for label in facts)
     for label, value in facts.items():
-        console.print(label.ljust(width + 2), style="bold", end="")
-        console.print(str(value), soft_wrap=True)
+        console.print(_plain(label).ljust(width + 2), style="bold", end="")
+        console.print(_plain(value), soft_wrap=True)
 
 
 def milliseconds(seconds: float) -> str:
