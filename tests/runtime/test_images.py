@@ -21,7 +21,7 @@ from tests.support.images import (
     sampler,
 )
 from tests.support.workloads import TENSOR, add_graph, load, run_bound
-from vgfserve.runtime import ImageBinding, Session, Tiling, UnsupportedError, UsageError
+from vgfserve.runtime import ImageBinding, InvalidWorkloadError, Session, Tiling, UnsupportedError, UsageError
 from vgfserve.vgf import SamplerConfig, VgfBuilder
 
 pytestmark = pytest.mark.usefixtures("glslang")
@@ -88,3 +88,55 @@ def test_graphs_and_a_shader_meet_through_images_that_alias_tensors(any_context,
 def test_an_image_over_the_devices_limit_is_refused(context):
     with pytest.raises(UnsupportedError, match="limit on width and height"):
         context.create_image(mirror((1, 1, 1 << 17, 4)).resource("x"))
+
+
+@pytest.mark.parametrize(
+    ("declaration", "place", "seen"),
+    [
+        ("rgba32f) uniform image2D", "ivec2(0)", "2D float"),
+        ("rgba32i) uniform iimage3D", "ivec3(0)", "3D integer"),
+        ("rgba32i) uniform iimage2DArray", "ivec3(0)", "2D array integer"),
+    ],
+)
+def test_a_shader_that_expects_another_kind_of_image_is_refused(cpu_context, declaration, place, seen):
+    code = f"""#version 450
+        layout(binding = 0, {declaration} x;
+        layout(binding = 1) buffer Y {{ vec4 y; }};
+        void main() {{ y = vec4(imageLoad(x, {place})); }}"""
+    builder = VgfBuilder()
+    x, y = builder.input("x", RGBA, SHAPE, **STORED), builder.output("y", np.float32, [4])
+    builder.shader("load", code, inputs=[x], outputs=[y], dispatch=[1])
+    with pytest.raises(InvalidWorkloadError, match=f"as a {seen} image, but x is a 2D integer one"):
+        Session(cpu_context, load(builder)).configure()
+
+
+def adding_in_place(image, buffer):
+    """An image and a buffer that alias each other, in a shader that marks neither of them `readonly`."""
+    return f"""#version 450
+        layout(local_size_x = 3, local_size_y = 2) in;
+        layout(binding = {image}, rgba32i) uniform iimage2D x;
+        layout(binding = {buffer}) buffer Y {{ ivec4 y[]; }};
+        void main() {{ y[gl_LocalInvocationIndex] = imageLoad(x, ivec2(gl_LocalInvocationID)) + 5; }}"""
+
+
+@pytest.mark.parametrize(("image", "buffer"), [(0, 1), (1, 0)])
+def test_the_workload_says_which_alias_a_shader_writes(context, run, image, buffer):
+    builder = VgfBuilder()
+    builder.input("x", np.int32, SHAPE, alias_group=0)
+    x = builder.intermediate(RGBA, SHAPE, alias_group=0, **STORED)
+    y = builder.output("y", np.int32, SHAPE, alias_group=0)
+    code = adding_in_place(image, buffer)
+    builder.shader("add", code, inputs={(0, image): x}, outputs={(0, buffer): y}, dispatch=[1])
+    assert np.array_equal(run(context, load(builder), x=PICTURE), PICTURE + 5)
+
+
+def test_writing_through_two_aliases_at_once_is_refused(context):
+    builder = VgfBuilder()
+    x = builder.intermediate(RGBA, SHAPE, alias_group=0, **STORED)
+    y = builder.output("y", np.int32, SHAPE, alias_group=0)
+    builder.shader("add", adding_in_place(0, 1), inputs=[], outputs=[x, y], dispatch=[1])
+    with (
+        Session(context, load(builder)) as session,
+        pytest.raises(UnsupportedError, match="only one of them"),
+    ):
+        session.run({})

@@ -27,6 +27,8 @@ from vgfserve.runtime import (
     Workload,
     supports,
 )
+from vgfserve.spirv.enums import Op
+from vgfserve.spirv.module import Instruction, Module
 from vgfserve.vgf import Language, PushConstantRange, VgfBuilder
 
 X = np.int32([1, 2, 3, 4])
@@ -280,3 +282,13 @@ def test_a_shader_never_sees_an_earlier_runs_data(context, glslang):
     builder.shader("accumulate", code, inputs=[x], outputs=[y], dispatch=[1])
     with Session(context, load(builder)) as session:
         assert session.run({"x": np.stack([X * 100, X])})["y"].tolist() == [(X * 100).tolist(), X.tolist()]
+
+
+@pytest.mark.parametrize(
+    ("capability", "words"), [(5116, "the Vulkan feature shaderBFloat16Type"), (6, "the SPIR-V capability 6")]
+)
+def test_a_capability_that_is_not_enabled_never_reaches_the_driver(cpu_context, capability, words):
+    module = Module.parse(reversing_code(4))
+    module.instructions.insert(0, Instruction(Op.CAPABILITY, (capability,)))
+    with pytest.raises(UnsupportedError, match=f"needs {words}, which this context does not have"):
+        answer(cpu_context, Workload.from_compute_shader(spirv(module.serialize()), BUFFERS, (1, 1, 1)))

@@ -91,3 +91,10 @@ def test_a_missing_or_old_compiler_says_what_to_install(monkeypatch, tmp_path):
     assert (can_compile(Language.HLSL), can_compile(Language.SPIRV)) == (False, True)
     with pytest.raises(MissingCompilerError, match="apt install glslang-tools"):
         compile_shader(EMPTY_GLSL, Language.GLSL)
+
+
+def test_a_comment_of_several_lines_does_not_end_a_directive():
+    source = "#version 450\n#define WIDTH 1 /* one,\nand two */ + 2\nlayout(local_size_x = WIDTH) in;\n"
+    assert reflect(compile_shader(source + "void main() {}", Language.GLSL), "main").local_size == (3, 1, 1)
+    with pytest.raises(SpirvError, match="stdin:5: 'oops'"):
+        compile_shader(source + "int x = oops;", Language.GLSL)

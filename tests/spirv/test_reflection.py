@@ -41,11 +41,15 @@ def test_bindings_that_the_entry_point_uses():
         ShaderBinding(0, 1, DescriptorType.STORAGE_BUFFER, 1, reads=False, writes=True),
         ShaderBinding(0, 2, DescriptorType.STORAGE_BUFFER, 3, reads=True, writes=True),
         ShaderBinding(0, 4, DescriptorType.UNIFORM_BUFFER, 1, reads=True, writes=False),
-        ShaderBinding(2, 0, DescriptorType.COMBINED_IMAGE_SAMPLER, 1, reads=True, writes=False),
-        ShaderBinding(2, 1, DescriptorType.STORAGE_IMAGE, 1, reads=False, writes=True),
-        ShaderBinding(2, 2, DescriptorType.SAMPLED_IMAGE, 1, reads=True, writes=False),
+        ShaderBinding(
+            2, 0, DescriptorType.COMBINED_IMAGE_SAMPLER, 1, reads=True, writes=False, image="2D float"
+        ),
+        ShaderBinding(2, 1, DescriptorType.STORAGE_IMAGE, 1, reads=False, writes=True, image="2D float"),
+        ShaderBinding(2, 2, DescriptorType.SAMPLED_IMAGE, 1, reads=True, writes=False, image="2D float"),
         ShaderBinding(2, 3, DescriptorType.SAMPLER, 1, reads=True, writes=False),
-        ShaderBinding(2, 4, DescriptorType.STORAGE_TEXEL_BUFFER, 1, reads=True, writes=True),
+        ShaderBinding(
+            2, 4, DescriptorType.STORAGE_TEXEL_BUFFER, 1, reads=True, writes=True, image="buffer float"
+        ),
     )
     assert (interface.local_size, interface.push_constant_size) == ((8, 2, 1), 0)
     assert Capability.SHADER in interface.capabilities

@@ -112,7 +112,9 @@ def feature_request(features: Collection[str], available: Collection[str]) -> tu
     return chain, extensions
 
 
-# What a shader that declares a SPIR-V capability needs enabled. Capabilities not listed need nothing.
+# The SPIR-V capabilities that Vulkan 1.2 has no feature for: the basics, subgroups and float controls.
+_CORE_CAPABILITIES = {0, 1, 40, 43, 44, 46, 47, 49, 50, 51, 4437, 5301, *range(61, 69), *range(4464, 4469)}
+# What each of the others needs enabled. One in neither list is refused, since a driver may crash on it.
 _CAPABILITY_FEATURES = {
     9: "shaderFloat16",
     10: "shaderFloat64",
@@ -124,6 +126,7 @@ _CAPABILITY_FEATURES = {
     55: "shaderStorageImageReadWithoutFormat",
     56: "shaderStorageImageWriteWithoutFormat",
     4174: "shaderTensorAccess",
+    4212: "shaderFloat8",
     4433: "storageBuffer16BitAccess",
     4434: "uniformAndStorageBuffer16BitAccess",
     4435: "storagePushConstant16",
@@ -132,10 +135,11 @@ _CAPABILITY_FEATURES = {
     4448: "storageBuffer8BitAccess",
     4449: "uniformAndStorageBuffer8BitAccess",
     4450: "storagePushConstant8",
+    5116: "shaderBFloat16Type",
     5345: "vulkanMemoryModel",
     5346: "vulkanMemoryModelDeviceScope",
     5347: "bufferDeviceAddress",
-    6019: "shaderIntegerDotProduct",
+    **dict.fromkeys(range(6016, 6020), "shaderIntegerDotProduct"),
     6022: "cooperativeMatrix",
     6033: "shaderBufferFloat32AtomicAdd",
 }
@@ -143,4 +147,6 @@ _CAPABILITY_FEATURES = {
 
 def missing_feature(capability: int, features: Collection[str]) -> str | None:
     feature = _CAPABILITY_FEATURES.get(capability)
-    return None if feature is None or feature in features else f"the Vulkan feature {feature}"
+    if capability in _CORE_CAPABILITIES or feature in features:
+        return None
+    return f"the Vulkan feature {feature}" if feature else f"the SPIR-V capability {capability}"

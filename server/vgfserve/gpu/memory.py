@@ -83,10 +83,6 @@ def round_up(size: int, multiple: int = ALIGNMENT) -> int:
     return -(-size // multiple) * multiple
 
 
-def packed_size(sizes: Sequence[int]) -> int:
-    return sum(round_up(size) for size in sizes)
-
-
 def allocate_spans(scope: Scope, needs: Sequence[Need], *, host: bool = False) -> list[Span]:
     """A span for each need, in as few buffers as will hold them."""
     capacity = min(_BLOCK_BYTES, scope.device.target.max_buffer_bytes)

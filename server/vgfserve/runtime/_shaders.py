@@ -21,7 +21,7 @@ from vgfserve.runtime._errors import InvalidWorkloadError, UnsupportedError
 from vgfserve.runtime._executables import Executable, ModuleImplementation, spirv_of
 from vgfserve.runtime._options import RobustAccess, Robustness
 from vgfserve.runtime._plan import Step
-from vgfserve.runtime._resources import Resource, ResourceKind, buffer_size
+from vgfserve.runtime._resources import Access, Resource, ResourceKind, buffer_size
 from vgfserve.runtime._stages import Setting, Shapes, Workshop, check_slots, slots_of
 from vgfserve.spirv.reflection import ShaderInterface, reflect
 from vgfserve.spirv.tensors import TensorLayout, rewrite_tensors
@@ -43,9 +43,8 @@ class ShaderStage:
         spirv = spirv_of(executable, implementation)
         interface = reflect(spirv, entry_point)
         self._slots = _used_slots(executable, interface, native_tensors)
-        written = {(binding.set, binding.binding) for binding in interface.bindings if binding.writes}
         self.reads: Sequence[Resource] = list(self._slots.values())
-        self.writes: Sequence[Resource] = [self._slots[slot] for slot in sorted(written)]
+        self.writes: Sequence[Resource] = _written(executable, interface)
         self.scratch_sizes: Sequence[int] = ()
         self.steps: Sequence[Step] = [
             Step(
@@ -121,12 +120,48 @@ def _used_slots(
             raise InvalidWorkloadError(
                 f"{usage} as a {wanted.name}, but {resource.name} is a {resource.descriptor_type.name}"
             )
+        image = "2D integer" if resource.format_name.endswith("INT") else "2D float"
+        if binding.image not in (None, image):
+            raise InvalidWorkloadError(
+                f"{usage} as a {binding.image} image, but {resource.name} is a {image} one, "
+                f"of {resource.format_name}"
+            )
+    _check_bindings_given(executable, interface)
     if interface.push_constant_size > executable.push_constant_size:
         raise InvalidWorkloadError(
             f"{executable} reads {interface.push_constant_size} bytes of push constants, "
             f"but the workload declares {executable.push_constant_size}"
         )
     return used
+
+
+def _check_bindings_given(executable: Executable, interface: ShaderInterface) -> None:
+    """glslang puts HLSL resources with no binding all at 0, and so t0 and u0, without a word."""
+    uses = Counter(
+        (each.set, each.binding)
+        for each in interface.bindings
+        if each.descriptor_type is not DescriptorType.SAMPLER
+    )
+    shared = [slot for slot, count in uses.items() if count > 1]
+    for output in executable.bindings:
+        if shared and output.access is Access.WRITE and (output.set, output.binding) not in uses:
+            raise InvalidWorkloadError(
+                f"{executable} has several resources at set {shared[0][0]}, binding {shared[0][1]}, and none "
+                f"for {output.resource.name} at set {output.set}, binding {output.binding}; "
+                "give each its own, in HLSL with [[vk::binding(binding, set)]]"
+            )
+
+
+def _written(executable: Executable, interface: ShaderInterface) -> list[Resource]:
+    """Shaders often leave `readonly` out, so between aliases the workload says which one is written."""
+    slots = {(each.set, each.binding) for each in interface.bindings if each.writes}
+    writable = [each for each in executable.bindings if (each.set, each.binding) in slots]
+    groups = {each.resource.alias_group for each in writable if each.access is not Access.READ} - {None}
+    return [
+        each.resource
+        for each in writable
+        if each.access is not Access.READ or each.resource.alias_group not in groups
+    ]
 
 
 def _check_device(device: Device, executable: Executable, interface: ShaderInterface, spirv: bytes) -> None:

@@ -14,6 +14,7 @@ from vgfserve.gpu.images import Image
 from vgfserve.gpu.memory import Need, Span, allocate_spans
 from vgfserve.gpu.pipelines import Bindable
 from vgfserve.gpu.tensors import Tensor
+from vgfserve.runtime._errors import UnsupportedError
 from vgfserve.runtime._executables import Executable, ExecutableKind
 from vgfserve.runtime._places import (
     Mirror,
@@ -50,6 +51,7 @@ class Wiring:
             for storage in variant.structure.storages
             for member in storage.members
         }
+        self._check_one_writer(places)
         # Scratch has buffers of its own, out of reach of a shader's robust but stray accesses.
         setting = Setting(
             scope, places, allocate_spans(scope, [Need(size) for size in variant.scratch_sizes])
@@ -133,6 +135,19 @@ class Wiring:
             for output in stage.writes
             if any(storage_of[resource] is storage_of[output] for resource in stage.reads)
         }
+
+    def _check_one_writer(self, places: Mapping[Resource, Bindable]) -> None:
+        """Copies cannot merge what one executable writes to two objects."""
+        storage_of = self.variant.structure.storage_of
+        for stage in self.variant.stages:
+            writers: dict[Storage, Resource] = {}
+            for resource in stage.writes:
+                first = writers.setdefault(storage_of[resource], resource)
+                if places[first] != places[resource] and {first, resource} & self._mirrors.keys():
+                    raise UnsupportedError(
+                        f"{stage.executable} writes both {first.name} and {resource.name}, which are aliases "
+                        "kept in step by copies; write through only one of them"
+                    )
 
     def _place(
         self, resource: Resource, storage: Storage, choices: Choices, laid_over: Tensor | None, apart: bool

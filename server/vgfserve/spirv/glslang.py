@@ -15,9 +15,18 @@ from vgfserve.vgf import Language
 
 _MEMORY_LIMIT = 2 << 30
 _MESSAGE_LIMIT = 2000
-_COMMENT = re.compile(rb"//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_COMMENT_OR_LINE_END = re.compile(rb"//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z)|(?<!\\)\n", re.DOTALL)
 _DIRECTIVES = rb"define|undef|if|ifdef|ifndef|elif|else|endif|error|pragma|extension|version|line"
 _HASH = re.compile(rb"(?<!\\\n)^[ \t]*#[ \t]*(?:" + _DIRECTIVES + rb")\b|##|(#[ \t]*\w*)", re.MULTILINE)
+_MEMBER_OFFSET = re.compile(rb"\bvk::offset\b")
+_PUSHED = rb"(\[\[\s*vk::push_constant\s*\]\])"
+_PUSHED_BUFFER = re.compile(_PUSHED + rb"(\s*)ConstantBuffer\s*<\s*(\w+)\s*>")
+_PUSHED_VARIABLE = re.compile(
+    _PUSHED + rb"(\s*(?:struct\b[^{};\[]*\{[^{}]*\}\s*|(?:const\s+)?\w+\s+)\w+\s*;)"
+)
+_NARROW_TYPES = {b"float16_t": b"half", b"int16_t": b"min16int", b"uint16_t": b"min16uint"}
+_NARROW_TYPE = re.compile(rb"\b(" + b"|".join(_NARROW_TYPES) + rb")(?=[1-4]?\b)")
+_IMAGE_FORMAT = re.compile(rb'\bvk::image_format\s*\(\s*"(\w+)"\s*\)')
 
 
 class MissingCompilerError(SpirvError):
@@ -47,7 +56,11 @@ def compile_shader(
             "Install it (Debian, Ubuntu: apt install glslang-tools), or supply the shader as SPIR-V"
         )
     command = [program, "--stdin", "-S", "comp", "-V", "--target-env", "vulkan1.2", "-e", entry_point]
-    command += ["-D"] if language is Language.HLSL else ["--source-entrypoint", "main"]
+    if language is Language.HLSL:
+        text = _from_dxc(text)
+        command += ["-D", "--hlsl-enable-16bit-types"]  # as in Arm's library; otherwise half has 32 bits
+    else:
+        command += ["--source-entrypoint", "main"]
     command += [f"-D{name}={value}" for name, value in (defines or {}).items()]
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "shader.spv")
@@ -71,7 +84,7 @@ def _prepare(source: bytes) -> bytes:
     if source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise SpirvError("the shader is saved as UTF-16; save it as UTF-8")
     source = b"\n".join(source.removeprefix(codecs.BOM_UTF8).splitlines()) + b"\n"
-    source = _COMMENT.sub(lambda comment: b" " + b"\n" * comment[0].count(b"\n"), source)
+    source = _blank_comments(source)
     for found in _HASH.finditer(source):
         if found[1]:
             line = source.count(b"\n", 0, found.start()) + 1
@@ -80,6 +93,31 @@ def _prepare(source: bytes) -> bytes:
                 "A shader must be one self-contained file, without #include"
             )
     return source
+
+
+def _blank_comments(source: bytes) -> bytes:
+    """A comment's line ends move to the end of its line, where they cannot cut a directive short."""
+    owed = 0
+
+    def blank(found: re.Match[bytes]) -> bytes:
+        nonlocal owed
+        owed += found[0].count(b"\n")
+        if found[0] != b"\n":
+            return b" "
+        ends, owed = b"\n" * owed, 0
+        return ends
+
+    return _COMMENT_OR_LINE_END.sub(blank, source)
+
+
+def _from_dxc(source: bytes) -> bytes:
+    """HLSL is written for Microsoft's compiler. Respell what glslang lacks, or would silently misread."""
+    if _MEMBER_OFFSET.search(source):
+        raise SpirvError("glslang ignores [[vk::offset]]; pad the struct, or use packoffset in a cbuffer")
+    source = _PUSHED_BUFFER.sub(rb"\1\2 \3 ", source)  # only a cbuffer gets the same offsets
+    source = _PUSHED_VARIABLE.sub(rb"\1 cbuffer VgfPushConstants {\2};", source)
+    source = _NARROW_TYPE.sub(lambda found: _NARROW_TYPES[found[1]], source)
+    return _IMAGE_FORMAT.sub(rb"spv::format_\1", source)
 
 
 def _run(command: list[str], text: bytes, timeout: float) -> tuple[int, str]:

@@ -20,6 +20,7 @@ _WRITABLE = (
     DescriptorType.TENSOR_ARM,
 )
 _BUFFER_DIMENSION, _STORAGE_USE = 5, 2  # operands of OpTypeImage
+_DIMENSIONS = ("1D", "2D", "3D", "cube", "rectangle", "buffer", "subpass")
 _ADDRESS_SIZE = 8
 _MAX_SIZE = 1 << 32
 
@@ -32,6 +33,7 @@ class ShaderBinding:
     count: int  # descriptors; 0 for an array without a fixed length
     reads: bool  # what its declaration allows
     writes: bool
+    image: str | None = None  # how it sees an image, such as "2D float" or "3D integer"
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,18 @@ def _binding(shader: Shader, variable: int, storage: int) -> ShaderBinding:
         count=count,
         reads=not is_marked(Decoration.NON_READABLE),
         writes=descriptor_type in _WRITABLE and not is_marked(Decoration.NON_WRITABLE),
+        image=_image(shader, kind),
     )
+
+
+def _image(shader: Shader, kind: Instruction) -> str | None:
+    if kind.opcode == Op.TYPE_SAMPLED_IMAGE:
+        kind = shader.types[kind.operands[1]]
+    if kind.opcode != Op.TYPE_IMAGE:
+        return None
+    _, channel, dimension, _, arrayed, multisampled, *_ = kind.operands
+    form = _DIMENSIONS[dimension] + " array" * bool(arrayed) + " multisampled" * bool(multisampled)
+    return f"{form} {'float' if shader.types[channel].opcode == Op.TYPE_FLOAT else 'integer'}"
 
 
 def _descriptor_type(shader: Shader, kind: Instruction, storage: int) -> DescriptorType:
