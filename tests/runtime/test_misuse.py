@@ -1,10 +1,13 @@
 """Easy mistakes get a UsageError that says what to give, before Vulkan sees anything."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
-from tests.support.workloads import bind_all, reverser, reversing_code
+from tests.support.workloads import bind_all, doubler, reverser, reversing_code
 from vgfserve.runtime import (
+    Access,
     BufferBinding,
     CompiledExecution,
     Context,
@@ -16,6 +19,7 @@ from vgfserve.runtime import (
     UsageError,
     Workload,
 )
+from vgfserve.vgf import Language
 
 FOUR = Requirements.buffer(np.int32, [4])
 
@@ -46,6 +50,19 @@ MISTAKES = {
     "the command buffer is null": lambda s: s.prepare(bind_all(s)[0]).record(None),
     "must not be null": lambda s: wrap(s, device=0),
     "a list of names": lambda s: wrap(s, features="shaderInt8"),
+    "a Context, not a NoneType": lambda s: Session(None, s.workload),
+    "as Limits, not a dict": lambda s: CompiledExecution(s.context, s.workload, limits={"max_operators": 1}),
+    "as SessionOptions, not a str": lambda s: Session(s.context, s.workload, "robust"),
+    "`create_binding_set`, not a dict": lambda s: s.prepare({}),
+    "a dict of bytes by executable": lambda s: s.run({"x": np.zeros(4, "i4")}, b"1234"),
+    "the batch size in whole numbers": lambda s: s.stage(1.5),
+    "the shape in whole numbers, not as 4": lambda _: Requirements.buffer(np.int32, 4),
+    "the dispatch in whole numbers": lambda _: Workload.from_compute_shader(None, [], (256 / 64, 1, 1)),
+    "PushConstantRange, not a tuple": lambda _: Workload.from_compute_shader(
+        None, [], (1, 1, 1), push_constant_ranges=[(0, 4)]
+    ),
+    "with Requirements, not a type": lambda _: ResourceDescription("x", 0, 0, Access.READ, np.int32),
+    "from_file": lambda _: ModuleImplementation(Language.GLSL, Path("add.comp")),
 }
 
 
@@ -53,3 +70,16 @@ MISTAKES = {
 def test_a_mistake_is_named(context, words):
     with Session(context, reverser()) as session, pytest.raises(UsageError, match=words):
         MISTAKES[words](session)
+
+
+def test_numpy_integers_are_no_mistake(context):
+    with Session(context, doubler()) as session:
+        execution = session.stage(np.int64(2), {"x": np.array([3])})
+        execution.inputs["x"][:] = [[1, 2, 3], [4, 5, 6]]
+        execution.run()
+        assert execution.outputs["y"].tolist() == [[2, 4, 6], [8, 10, 12]]
+
+
+def test_nor_is_a_back_ends_letter_case():
+    with Context.create(backend="Compute") as context:
+        assert context.backend == "compute"

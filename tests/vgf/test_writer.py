@@ -67,6 +67,8 @@ def test_a_constant_is_stored_dense_and_little_endian():
         (lambda builder: builder.shader("s", None, inputs=[3], outputs=[], dispatch=[1]), "out of range"),
         (lambda builder: builder.graph("g", None, inputs=[], outputs=[], constants={0: 5}), "not a constant"),
         (lambda builder: builder.graph("g", b"\3\2\x23\7\0", inputs=[], outputs=[]), "whole number"),
+        (lambda builder: builder.shader("s", "", inputs=[], outputs=[], dispatch=[1]), "is empty"),
+        (lambda builder: builder.input("x", np.int8, [4], alias_group=0xFFFFFFFF), "means none"),
     ],
 )
 def test_mistakes_are_named(mistake, message):
@@ -79,3 +81,8 @@ def test_mistakes_are_named(mistake, message):
 def test_a_misspelt_option_is_not_ignored():
     with pytest.raises(TypeError, match="stride"):
         VgfBuilder().input("x", np.int8, [4], stride=[1])
+
+
+def test_a_path_is_not_taken_for_source_text(tmp_path):
+    with pytest.raises(TypeError, match="Path"):
+        VgfBuilder().shader("s", tmp_path / "add.comp", inputs=[], outputs=[], dispatch=[1])

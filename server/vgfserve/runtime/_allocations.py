@@ -15,7 +15,7 @@ from vgfserve.gpu.pipelines import Bindable
 from vgfserve.gpu.submission import run_once
 from vgfserve.gpu.tensors import Tensor
 from vgfserve.runtime._closable import Closable
-from vgfserve.runtime._errors import InvalidInputError, UsageError
+from vgfserve.runtime._errors import InvalidInputError, UsageError, integers
 from vgfserve.runtime._places import Mirror, create_place, lay_over, linear_tensor, mirror_of, row_texels
 from vgfserve.runtime._resources import (
     Resource,
@@ -87,7 +87,7 @@ class Allocation(Closable):
 def allocate(
     scope: Scope, resource: Resource, tiling: Tiling, shape: Shape | None, *, native_tensors: bool
 ) -> Allocation:
-    shape = resource.shape if shape is None else tuple(shape)
+    shape = resource.shape if shape is None else integers(shape, "the shape")
     if -1 in shape or not fits(shape, resource.shape) or overlaps_itself(resource, shape):
         raise UsageError(
             f"{resource.name!r} is {list(resource.shape)}; pass a shape that fits it, with no -1"

@@ -8,7 +8,7 @@ from vgfserve.compiler import Options
 from vgfserve.gpu.device import Scope, temporary
 from vgfserve.runtime._closable import Closable
 from vgfserve.runtime._context import Context
-from vgfserve.runtime._errors import InvalidWorkloadError, UnsupportedError, UsageError, expect
+from vgfserve.runtime._errors import InvalidWorkloadError, UnsupportedError, UsageError, expect, integers
 from vgfserve.runtime._executables import ExecutableKind, Module, ModuleImplementation
 from vgfserve.runtime._options import Limits, SessionOptions
 from vgfserve.runtime._plan import Plan
@@ -39,6 +39,9 @@ class CompiledExecution(Closable):
         options: SessionOptions | None = None,
     ) -> None:
         expect(workload, Workload, "give a CompiledExecution a Workload")
+        expect(context, Context, "give a CompiledExecution a Context")
+        expect(limits, Limits | None, "give the limits as Limits")
+        expect(options, SessionOptions | None, "give the options as SessionOptions")
         options = options or SessionOptions()
         _check_options(context, options)
         if max_shapes < 1:
@@ -95,6 +98,7 @@ class CompiledExecution(Closable):
 
     def _variant(self, holder: Scope, choices: Choices, batch: int, input_shapes: InputShapes) -> Variant:
         """A variant that lives at least as long as `holder`. The first one built fixes the choices."""
+        [batch] = integers([batch], "the batch size")
         if batch < 1 or (batch > 1 and not self.batchable):
             allowed = (
                 "at least 1" if self.batchable else "1 for this workload and back end; run its rows in turn"

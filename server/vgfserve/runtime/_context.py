@@ -76,7 +76,7 @@ class Context(ContextManaged):
         Compiled kernels and pipelines are kept in `cache_dir`. A GPU's cooperative matrices are used unless
         `cooperative_matrix`, or else VGF_COOPERATIVE_MATRIX (auto, on or off), says otherwise.
         """
-        _check_backend(backend)
+        backend = _checked_backend(backend)
         with ExitStack() as unless_kept:
             instance = unless_kept.enter_context(closing(Instance()))
             physical = _choose(instance, device)
@@ -125,7 +125,7 @@ class Context(ContextManaged):
         Vulkan cannot tell what a device has enabled, so `features` names that, as in "shaderInt8", and
         nothing else is used. The application must not use the queue during a call into this library.
         """
-        _check_backend(backend)
+        backend = _checked_backend(backend)
         if not all((instance, physical_device, device, queue)):
             raise UsageError("the instance, physical device, device and queue must not be null")
         if isinstance(features, str):
@@ -217,9 +217,11 @@ class Context(ContextManaged):
                 self._quiet.notify_all()
 
 
-def _check_backend(backend: str) -> None:
-    if backend not in get_args(Backend):
+def _checked_backend(backend: str) -> str:
+    name = str(backend).strip().lower()
+    if name not in get_args(Backend):
         raise UsageError(f"the back end must be auto, compute or data-graph, not {backend!r}")
+    return name
 
 
 def _wants_cooperative_matrices(device: DeviceInfo) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from vgfserve import vgf
-from vgfserve.runtime._errors import InvalidWorkloadError, expect, translating
+from vgfserve.runtime._errors import InvalidWorkloadError, expect, integers, translating
 from vgfserve.runtime._executables import ModuleImplementation
 from vgfserve.runtime._resources import Access, Shape
 from vgfserve.runtime._structure import Structure
@@ -38,12 +38,17 @@ class Requirements:
     ) -> Self:
         """`strides` are in bytes. `image_aliasing` is for a tensor that will share memory with an image."""
         return cls(
-            DescriptorType.TENSOR_ARM, _format(dtype), tuple(shape), tuple(strides), None, image_aliasing
+            DescriptorType.TENSOR_ARM,
+            _format(dtype),
+            integers(shape, "the shape"),
+            integers(strides, "the strides"),
+            None,
+            image_aliasing,
         )
 
     @classmethod
     def buffer(cls, dtype: DTypeLike, shape: Sequence[int]) -> Self:
-        return cls(DescriptorType.STORAGE_BUFFER, _format(dtype), tuple(shape))
+        return cls(DescriptorType.STORAGE_BUFFER, _format(dtype), integers(shape, "the shape"))
 
     @classmethod
     def image(
@@ -55,7 +60,9 @@ class Requirements:
             texel = Format.of(format)
         kind = DescriptorType.COMBINED_IMAGE_SAMPLER if sampled else DescriptorType.STORAGE_IMAGE
         sampler = None if isinstance(sampled, bool) else sampled
-        return cls(kind, texel, (1, height, width, texel.components), sampler=sampler)
+        return cls(
+            kind, texel, (1, *integers((height, width), "the size"), texel.components), sampler=sampler
+        )
 
 
 @dataclass(frozen=True)
@@ -69,6 +76,7 @@ class ResourceDescription:
 
     def __post_init__(self) -> None:
         expect(self.access, Access, f"give the access of {self.name!r} as an Access")
+        expect(self.requirements, Requirements, f"describe {self.name!r} with Requirements")
 
 
 @dataclass(frozen=True)
@@ -95,6 +103,9 @@ def describe_one(
     expect(implementation, ModuleImplementation | None, "give a module's code as a ModuleImplementation")
     if len({resource.name for resource in resources}) < len(resources):
         raise InvalidWorkloadError("each resource needs a name of its own")
+    for pushed in push_constant_ranges:
+        expect(pushed, vgf.PushConstantRange, "give each range as a vgfserve.vgf.PushConstantRange")
+    dispatch = integers(dispatch, "the dispatch")
     if len(dispatch) != 3:
         raise InvalidWorkloadError(f"the dispatch must be three numbers, not {list(dispatch)}")
     entries = [_entry(resource) for resource in resources]

@@ -1,6 +1,7 @@
 """What can be wrong with a workload, or with the way it is used."""
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import UnionType
 
@@ -42,6 +43,14 @@ def expect(value: object, kind: type | UnionType, advice: str) -> None:
     """For arguments where a path, a name or source text is an easy mistake."""
     if not isinstance(value, kind):
         raise UsageError(f"{advice}, not a {type(value).__name__}")
+
+
+def integers(values: Iterable[int], what: str) -> tuple[int, ...]:
+    """As Python's own: NumPy's would overflow in the compiler, and a float would fail far from its source."""
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        raise UsageError(f"give {what} in whole numbers, not as {values!r}") from None
 
 
 _TRANSLATIONS: tuple[tuple[type[Exception], type[WorkloadError]], ...] = (

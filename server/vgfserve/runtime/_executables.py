@@ -8,7 +8,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Self
 
-from vgfserve.runtime._errors import InvalidWorkloadError, expect
+from vgfserve.runtime._errors import InvalidWorkloadError, UsageError, expect
 from vgfserve.runtime._resources import Access, Resource
 from vgfserve.spirv.glslang import can_compile, compile_shader
 from vgfserve.spirv.specialization import Scalar, specialize
@@ -49,6 +49,8 @@ class ModuleImplementation:
 
     def __post_init__(self) -> None:
         expect(self.language, Language, "give the language as a vgfserve.vgf.Language")
+        if isinstance(self.code, os.PathLike):
+            raise UsageError("give the code itself, or read its file with ModuleImplementation.from_file")
 
     @classmethod
     def from_bytes(cls, data: bytes | memoryview) -> Self:

@@ -44,6 +44,7 @@ class Session(Closable):
         self, context: Context, source: Workload | CompiledExecution, options: SessionOptions | None = None
     ) -> None:
         expect(source, Workload | CompiledExecution, "give a session a Workload or a CompiledExecution")
+        expect(context, Context, "give a session a Context")
         with context._building() as scope:
             if isinstance(source, Workload):
                 with CompiledExecution(context, source, options=options) as compiled:
@@ -129,6 +130,7 @@ class Session(Closable):
     def prepare(self, bindings: BindingSet, input_shapes: InputShapes = None) -> PreparedExecution:
         """Snapshot a binding set. Dynamic inputs have their allocations' shapes, or else `input_shapes`."""
         self._check_open()
+        expect(bindings, BindingSet, "give the result of `create_binding_set`")
         if bindings._owner is not self:
             raise UsageError("the binding set was created by another session")
         if missing := [repr(each.name) for each in self.workload.resources if each not in bindings._bound]:

@@ -4,7 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from vgfserve.compiler import GraphModule, Port
-from vgfserve.runtime._errors import InvalidInputError, InvalidWorkloadError, UnsupportedError, translating
+from vgfserve.runtime._errors import (
+    InvalidInputError,
+    InvalidWorkloadError,
+    UnsupportedError,
+    integers,
+    translating,
+)
 from vgfserve.runtime._executables import Executable
 from vgfserve.runtime._resources import Resource, ResourceKind, Shape, describe, fits, overlaps_itself
 from vgfserve.runtime._stages import Shapes, slots_of
@@ -35,7 +41,9 @@ def input_shapes_of(structure: Structure, given: Mapping[str, Sequence[int]] | N
     """The shape of each input. Only dynamic ones need be given."""
     given = given or {}
     check_names(given, structure.inputs, "input", complete=False)
-    shapes = tuple(tuple(given.get(resource.name, resource.shape)) for resource in structure.inputs)
+    shapes = tuple(
+        integers(given.get(resource.name, resource.shape), "a shape") for resource in structure.inputs
+    )
     for resource, shape in zip(structure.inputs, shapes, strict=True):
         if -1 in shape:
             raise InvalidInputError(

@@ -9,7 +9,7 @@ import numpy as np
 
 from vgfserve import vgf
 from vgfserve.runtime._descriptions import GraphConstant, ResourceDescription, describe_one
-from vgfserve.runtime._errors import InvalidInputError, UsageError, WorkloadError, translating
+from vgfserve.runtime._errors import InvalidInputError, UsageError, WorkloadError, expect, translating
 from vgfserve.runtime._executables import Executable, ExecutableKind, Module, ModuleImplementation
 from vgfserve.runtime._resources import Resource, Shape, describe, fits
 from vgfserve.runtime._structure import Structure
@@ -111,6 +111,7 @@ class Workload:
 
     def check_push_constants(self, payloads: PushConstants | None) -> dict[int, bytes]:
         """The payloads by executable index, once every executable has one of the size that it needs."""
+        expect(payloads, Mapping | None, "give the push constants as a dict of bytes by executable")
         found: dict[int, bytes] = {}
         for key, payload in (payloads or {}).items():
             executable = _find(self.executables, key, "executable", InvalidInputError)

@@ -170,7 +170,7 @@ class VgfBuilder:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         resource = Resource(
             category=category,
-            descriptor_type=options.get("descriptor_type", DescriptorType.STORAGE_BUFFER),
+            descriptor_type=DescriptorType(options.get("descriptor_type", DescriptorType.STORAGE_BUFFER)),
             format=element if isinstance(element, Format) else Format.from_dtype(element),
             shape=tuple(map(int, shape)),
             strides=tuple(map(int, options.get("strides", ()))),
@@ -208,8 +208,10 @@ class VgfBuilder:
 def _module(
     kind: ModuleKind, name: str, entry_point: str, code: str | bytes | None, language: Language | None
 ) -> Module:
-    if not code:
+    if code is None:
         return Module(kind, name, entry_point)
-    data = code.encode() if isinstance(code, str) else bytes(code)
+    data = code.encode() if isinstance(code, str) else bytes(memoryview(code))  # bytes() would take a Path
+    if not data:
+        raise VgfFormatError(f"the code of {name!r} is empty; for a placeholder, give None")
     language = language or (Language.SPIRV if data.startswith(_SPIRV_MAGIC) else Language.GLSL)
     return Module(kind, name, entry_point, language, data)

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import TypeVar
 
 from vgfserve.vgf._errors import VgfFormatError
+from vgfserve.vgf._layout import ABSENT
 from vgfserve.vgf._tables import (
     Category,
     Constant,
@@ -62,6 +63,8 @@ def _check_resource(resource: Resource, owner: str) -> None:
         raise VgfFormatError(f"{owner} has {len(resource.strides)} strides for {rank} dimensions")
     if any(stride < 0 for stride in resource.strides):
         raise VgfFormatError(f"{owner} has a negative stride in {list(resource.strides)}")
+    if resource.alias_group == ABSENT:
+        raise VgfFormatError(f"{owner} is in alias group {ABSENT}, which in a file means none")
     if resource.category is Category.CONSTANT:
         if resource.alias_group is not None:
             raise VgfFormatError(f"{owner} is a constant, which cannot be in an alias group")
