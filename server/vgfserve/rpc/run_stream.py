@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from vgfclient import _wire
 from vgfclient._generated import workload_service_pb2 as pb
 from vgfserve.rpc.access import Access
+from vgfserve.rpc.inbox import Inbox
 from vgfserve.rpc.messages import describe_model, start_upload
 from vgfserve.rpc.status import Call, status_of
 from vgfserve.runtime import WorkloadError
@@ -46,6 +47,7 @@ class RunStream:
         self._service = service
         self._access = access
         self._context = context
+        self._inbox = Inbox(context)
         self._quota = service.scheduler.quota
         self._loop = asyncio.get_running_loop()
         self._id = dict(context.invocation_metadata() or ()).get("x-request-id") or secrets.token_hex(4)
@@ -80,7 +82,7 @@ class RunStream:
                     self._service.check_running()
                 reader.result()
             finally:
-                reader.cancel()
+                self._inbox.close(reader)
                 for _, request, _ in self._pending:
                     request.cancel()
                 self._pending.clear()
@@ -137,7 +139,7 @@ class RunStream:
     async def _read_requests(self) -> None:
         if not await self._open():
             return
-        while (raw := await self._context.read()) is not _EOF:
+        while (raw := await self._inbox.read()) is not _EOF:
             await self._take(raw)
             del raw  # an idle stream must not hold its last request
             while len(self._pending) >= _WINDOW_REQUESTS or self._pending_bytes > _WINDOW_BYTES:
@@ -211,7 +213,7 @@ class RunStream:
         return layout, None
 
     async def _read_chunk(self) -> tuple[bool, memoryview]:
-        raw = await self._context.read()
+        raw = await self._inbox.read()
         if raw is _EOF:
             return False, memoryview(b"")
         message, data = _parse(raw)
@@ -229,7 +231,7 @@ class RunStream:
         return data
 
     async def _open(self) -> bool:
-        raw = await self._context.read()
+        raw = await self._inbox.read()
         if raw is _EOF:
             return False
         message, data = _parse(raw)

@@ -6,6 +6,7 @@ from typing import Any
 
 import grpc
 
+from vgfserve.rpc.inbox import Inbox, abandon
 from vgfserve.rpc.status import status_of
 from vgfserve.serving import Service
 
@@ -26,6 +27,7 @@ class InferStream:
         self._service = service
         self._infer = infer
         self._context = context
+        self._inbox = Inbox(context)
         self._errors_abort = ("triton_grpc_error", "true") in tuple(context.invocation_metadata())
         self._pending: asyncio.Queue[asyncio.Task[bytes] | None] = asyncio.Queue()
         self._window = asyncio.Semaphore(_WINDOW)
@@ -41,17 +43,15 @@ class InferStream:
                 self._service.check_running()
                 await reader
             finally:
-                _abandon(reader)
+                self._inbox.close(reader)
                 while not self._pending.empty():
                     if answer := self._pending.get_nowait():
-                        _abandon(answer)
+                        abandon(answer)
                 self._count_unsent(-self._unsent_bytes)
 
     async def _read_requests(self) -> None:
         try:
-            while (
-                await self._window.acquire() and (request := await self._context.read()) is not grpc.aio.EOF
-            ):
+            while await self._window.acquire() and (request := await self._inbox.read()) is not grpc.aio.EOF:
                 self._pending.put_nowait(asyncio.create_task(self._answer(request)))
                 del request
         finally:
@@ -81,8 +81,3 @@ class InferStream:
         """Responses stay in the quota until they are written, since a client may never read them."""
         self._unsent_bytes += size
         self._service.scheduler.quota.used += size
-
-
-def _abandon(task: asyncio.Task[Any]) -> None:
-    if not task.cancel() and not task.cancelled():
-        task.exception()  # asyncio would log it as never retrieved
