@@ -1,5 +1,9 @@
 """Standalone graphs on both back ends, and what is particular to the data-graph one."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -105,3 +109,16 @@ def test_dynamic_shapes_are_sent_to_the_other_back_end(graph_context):
         pytest.raises(UnsupportedError, match="only the compute"),
     ):
         session.run({"x": X})
+
+
+def test_a_process_ends_cleanly_with_its_context_still_open(graph_context):
+    script = """if True:
+        from tests.support.workloads import adder
+        from vgfserve.runtime import Context, Session
+        with Session(Context.create(backend="data-graph"), adder()) as session:
+            execution = session.stage()
+            execution.run()
+            kept = execution.outputs["y"]
+        print(kept)"""
+    root = Path(__file__).parents[2]
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=root, text=True) == "[[10 20 30 40]]\n"

@@ -1,5 +1,6 @@
 """A logical device, its queues, and the scopes that own everything made from it."""
 
+import atexit
 import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator
@@ -42,7 +43,7 @@ class Device:
         # Re-entrant, because the garbage collector may free mapped memory at any point.
         self.lock = threading.RLock()
         self.scopes: dict[Scope, None] = {}
-        self._mappings: dict[int, Callable[[], object]] = {}
+        self._mappings: set[Callable[[], None]] = set()  # what frees each
         self._destroy: Callable[[], None] | None = None
 
     @classmethod
@@ -115,37 +116,42 @@ class Device:
 
     def free_when_unreferenced(self, mapping: object, free: Callable[[], None]) -> None:
         """Keep mapped memory for as long as any array points into it, so that none can dangle."""
-        key = id(mapping)
-
-        def finish() -> None:
-            with self.lock:
-                free()
-                del self._mappings[key]
-                self._destroy_if_unused()
-
         with self.lock:
-            finalizer = self._mappings[key] = weakref.finalize(mapping, finish)
-            finalizer.atexit = False
+            self._mappings.add(free)
+            weakref.finalize(mapping, self._free_mapping, free).atexit = False
 
     def abandon(self) -> None:
         """Give up on work that never ends. What it may still be using is never freed."""
         self.lost = self.abandoned = True
 
-    def close(self) -> None:
+    def close_at_exit(self) -> None:
+        """Arm's layers crash as the process ends if one of their devices is still there."""
+        atexit.register(self.close, despite_arrays=True)
+
+    def close(self, *, despite_arrays: bool = False) -> None:
         with self.lock:
             scopes = list(self.scopes)
         for scope in reversed(scopes):
             scope.destroy()
         with self.lock:
-            if self._destroy is None:  # the application is about to destroy its device, arrays or not
-                for finalizer in list(self._mappings.values()):
-                    finalizer()
+            # An application is about to destroy the device that it lent, arrays or not.
+            if despite_arrays or self._destroy is None:
+                for free in list(self._mappings):
+                    self._free_mapping(free)
             self.closed = True
             self._destroy_if_unused()
+
+    def _free_mapping(self, free: Callable[[], None]) -> None:
+        with self.lock:
+            if free in self._mappings:
+                free()
+                self._mappings.remove(free)
+                self._destroy_if_unused()
 
     def _destroy_if_unused(self) -> None:
         if self.closed and not self._mappings and not self.abandoned and self._destroy:
             destroy, self._destroy = self._destroy, None
+            atexit.unregister(self.close)
             destroy()
 
 

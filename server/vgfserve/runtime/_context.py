@@ -97,6 +97,8 @@ class Context(ContextManaged):
             )
             unless_kept.pop_all()
             unless_kept.callback(opened.close)
+            if instance.layers:
+                opened.close_at_exit()
             context = cls(opened, "data-graph" if data_graph else "compute", cache_dir)
             unless_kept.pop_all()
         if context.info.is_cpu and str(device).strip().lower() == "auto":
