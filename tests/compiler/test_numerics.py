@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from tests.compiler import shorthand as s
 from tests.compiler.assembly import assemble
 from tests.compiler.bounds import FUNCTIONS, function_bound, power_bound
 from tests.compiler.signatures import FLOATS, FP8, INTEGERS
@@ -210,3 +211,32 @@ def test_a_product_is_rounded_before_it_is_added(device):
     total = graph.op("add", [graph.op("mul", [x, y, graph.constant([0], "i8")], x.type), z], x.type)
 
     assert not device.run(assemble(graph, total), a, b, -(a * b))[0].any()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "kernel", "stride"),
+    [(np.float32, (3, 3), (2, 2)), (np.float16, (5, 2), (3, 4)), (np.float32, (4, 1), (2, 2))],
+)
+def test_a_transposed_convolution_keeps_nan_and_infinity_in_their_windows(device, dtype, kernel, stride):
+    x, weights = s.integers((2, 4, 5, 3), dtype, 4), s.integers((2, *kernel, 3), dtype, 4) + dtype(0.5)
+    x[0, 1, 2, 0], x[1, 2, 1, 1] = np.nan, np.inf
+    expected = np.ones((2, 3 * stride[0] + kernel[0], 4 * stride[1] + kernel[1], 2), dtype)
+    for row, column in np.ndindex(kernel):
+        expected[:, row :: stride[0], column :: stride[1]][:, :4, :5] += x @ weights[:, row, column].T
+    graph = Graph()
+    bias, zero = graph.constant(dtype([1])), graph.constant(dtype([0]))
+    operands = [graph.input(x.shape, dtype), graph.constant(weights), bias, zero, zero]
+    y = graph.op(
+        "transpose_conv2d", operands, (expected.shape, dtype), out_pad=[0] * 4, stride=stride, acc_type="f32"
+    )
+
+    np.testing.assert_array_equal(device.run(assemble(graph, y), x)[0], expected)
+
+
+def test_nan_is_cast_to_the_least_integer_whether_or_not_it_is_a_constant(device):
+    x, graph = np.float32([np.nan, np.inf]), Graph()
+    sources = graph.input(x.shape, "f32"), graph.constant(x)
+    outputs = [graph.op("cast", [source], (x.shape, element)) for source in sources for element in INTEGERS]
+
+    for got in device.run(assemble(graph, *outputs), x):
+        assert got.tolist() == [np.iinfo(got.dtype).min, np.iinfo(got.dtype).max]

@@ -49,7 +49,8 @@ def _pad(node: Node, x: Any, fill: Any) -> Any:
 def _cast(node: Node, x: Any) -> Any:
     source = node.inputs[0].dtype
     if source.is_float and node.dtype.is_integer:
-        return np.rint(x.astype(np.float64)).clip(*node.dtype.limits)
+        least, greatest = node.dtype.limits
+        return np.fmax(np.rint(x.astype(np.float64)), least).clip(max=greatest)  # NaN gives the least
     if node.dtype is BOOLEAN or not node.dtype.is_float:
         return x
     # Through fp32, a wide integer would be rounded twice.

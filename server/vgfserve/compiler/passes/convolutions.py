@@ -6,6 +6,7 @@ Both yield accumulators, and read the attribute `fill` wherever a tap falls outs
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -82,30 +83,56 @@ def _lower_convolution(node: Node) -> Node:
     return build.cast(_add_bias(total, bias), node.dtype)
 
 
+class _Phases(NamedTuple):
+    """Neighbouring phases of a transposed convolution's stride, along one axis, with equally many taps."""
+
+    first: int
+    size: int
+    taps: int
+
+
+def _split_phases(extent: int, stride: int, dtype: ElementType) -> list[_Phases]:
+    taps, longer = divmod(extent, stride)
+    if not dtype.is_float:  # zero weights even out the phases; in floats, they would spread NaN and infinity
+        return [_Phases(0, stride, taps + bool(longer))]
+    parts = _Phases(0, longer, taps + 1), _Phases(longer, stride - longer, taps)
+    return [part for part in parts if part.size and part.taps]
+
+
 def _lower_transposed(node: Node) -> Node:
-    """One ordinary convolution computes every phase of the stride as channels, which are then interleaved."""
+    """Ordinary convolutions compute the phases of the stride as channels, which are then interleaved."""
     x, weight, bias, input_point, weight_point = node.inputs
     weight = _centred(weight, weight_point)
-    features, channels = weight.shape[0], weight.shape[3]
-    strides = node["stride"]
-    taps = [build.divide_up(weight.shape[1 + i], strides[i]) for i in range(2)]
+    features, *extents, channels = weight.shape
+    strides, accumulator = node["stride"], _accumulator(node)
+    taps = [build.divide_up(extents[i], strides[i]) for i in range(2)]
     sizes = [x.shape[1 + i] + taps[i] - 1 for i in range(2)]
     for i in range(2):
         weight = build.window(weight, 1 + i, 0, taps[i] * strides[i])
     weight = build.reshape(weight, features, taps[0], strides[0], taps[1], strides[1], channels)
-    weight = build.transpose(build.reverse(build.reverse(weight, 1), 3), 2, 4, 0, 1, 3, 5)
-    weight = build.reshape(weight, -1, *taps, channels)
 
-    accumulator = _accumulator(node)
-    phases = replace(
-        node,
-        operator="CONV2D",
-        dtype=accumulator,
-        shape=(x.shape[0], *sizes, weight.shape[0]),
-        inputs=(x, weight, build.scalar(0, accumulator, 1), input_point, build.scalar(0, weight.dtype, 1)),
-        attributes={"pad": (taps[0] - 1,) * 2 + (taps[1] - 1,) * 2, "stride": (1, 1), "dilation": (1, 1)},
-    )
-    total = build.reshape(_lower_convolution(phases), x.shape[0], *sizes, *strides, features)
+    def convolve(rows: _Phases, columns: _Phases) -> Node:
+        part = weight
+        for axis, phases in (1, rows), (3, columns):
+            part = build.reverse(build.window(part, axis, 0, phases.taps), axis)
+            part = build.window(part, axis + 1, phases.first, phases.size)
+        part = build.reshape(build.transpose(part, 2, 4, 0, 1, 3, 5), -1, rows.taps, columns.taps, channels)
+        pad = (rows.taps - 1, taps[0] - 1, columns.taps - 1, taps[1] - 1)
+        convolution = replace(
+            node,
+            operator="CONV2D",
+            dtype=accumulator,
+            shape=(x.shape[0], *sizes, part.shape[0]),
+            inputs=(x, part, build.scalar(0, accumulator, 1), input_point, build.scalar(0, part.dtype, 1)),
+            attributes={"pad": pad, "stride": (1, 1), "dilation": (1, 1)},
+        )
+        total = _lower_convolution(convolution)
+        return build.reshape(total, x.shape[0], *sizes, rows.size, columns.size, features)
+
+    down, across = (_split_phases(extents[i], strides[i], node.dtype) for i in range(2))
+    total = build.concat([build.concat([convolve(r, c) for c in across], 4) for r in down], 3)
+    for i in range(2):  # a stride longer than the kernel leaves gaps
+        total = build.window(total, 3 + i, 0, strides[i])
     total = build.transpose(total, 0, 1, 3, 2, 4, 5)
     total = build.reshape(total, x.shape[0], sizes[0] * strides[0], sizes[1] * strides[1], features)
     for i in range(2):
