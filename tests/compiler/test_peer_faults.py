@@ -109,11 +109,23 @@ def test_a_large_window_is_not_cut_short(device):
     assert device.run(assemble(graph, y), x)[0].ravel().tolist() == [120, 127]
 
 
+@pytest.mark.parametrize(("dtype", "shape"), [(np.int8, (1, 1080, 1920, 2)), (np.float16, (2, 9, 11, 3))])
+def test_a_global_maximum_of_any_size(device, dtype, shape):
+    x, graph = s.integers(shape, dtype, 100), Graph()
+    x[:, -1, -1] = np.arange(shape[3]) + 101
+    x[0, 0, 0, 0] = np.nan if dtype is np.float16 else 0
+    expected = np.nanmax(x, (1, 2), keepdims=True)
+    window = {"kernel": shape[1:3], "stride": [1, 1], "pad": [0] * 4, "nan_mode": "IGNORE"}
+    y = graph.op("max_pool2d", [graph.input(shape, dtype)], (expected.shape, dtype), **window)
+
+    np.testing.assert_array_equal(device.run(assemble(graph, y), x)[0], expected)
+
+
 def test_windows_that_share_a_kernel_share_its_loop_budget(device):
     """Behind a PAD, each of a thread's four lanes runs a loop of its own."""
-    x, graph = s.integers((1, 100, 401, 6), limit=100), Graph()
+    x, graph = s.integers((1, 99, 401, 6), limit=100), Graph()
     x[0, -1, -1] = np.arange(101, 107)
-    window = {"kernel": [100, 401], "stride": [1, 1], "pad": [0] * 4}
+    window = {"kernel": [100, 401], "stride": [1, 1], "pad": [1, 0, 0, 0]}
     y = graph.op("max_pool2d", [graph.input(x.shape, "i8")], ((1, 1, 1, 6), "i8"), **window)
     y = graph.op("pad", [y, graph.shape([0] * 6 + [1, 1]), graph.constant([0], "i8")], ((1, 1, 1, 8), "i8"))
 

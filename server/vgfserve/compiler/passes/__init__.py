@@ -9,7 +9,7 @@ from vgfserve.compiler.passes.fourier import lower_fourier_transforms
 from vgfserve.compiler.passes.interface import add_request_axis, isolate_interface
 from vgfserve.compiler.passes.layouts import lay_out_contractions
 from vgfserve.compiler.passes.operands import normalise_operands
-from vgfserve.compiler.passes.pools import lower_average_pools
+from vgfserve.compiler.passes.pools import lower_pools
 from vgfserve.compiler.passes.settings import Settings
 from vgfserve.compiler.passes.simplify import merge_common_subexpressions, simplify_views
 from vgfserve.compiler.passes.splitting import split_concatenations, split_long_reductions
@@ -20,7 +20,7 @@ PASSES: tuple[Pass, ...] = (
     normalise_operands,
     fold_constants,
     lower_fourier_transforms,
-    lower_average_pools,
+    lower_pools,
     lower_convolutions,
     fold_constants,
     lay_out_contractions,

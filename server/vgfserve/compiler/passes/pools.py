@@ -1,6 +1,10 @@
-"""Turns AVG_POOL2D into a sum over each window, then a scale that depends on how much of it is padding."""
+"""Turns AVG_POOL2D into a sum over each window, then a scale that depends on how much of it is padding.
+
+A large global pool of either kind becomes a reduction, which spreads it over many threads.
+"""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,19 +20,36 @@ from vgfserve.compiler.tosa.instructions import SINGLE_ROUND
 _LARGE_WINDOW = 64
 
 
-def lower_average_pools(graph: Graph, _: Settings) -> Graph:
-    return graph.rewrite(lambda node: _lower(node) if node.operator == "AVG_POOL2D" else None)
+def lower_pools(graph: Graph, _: Settings) -> Graph:
+    def lower(node: Node) -> Node | None:
+        match node.operator:
+            case "AVG_POOL2D":
+                return _lower_average(node)
+            case "MAX_POOL2D" if _is_large_and_global(node):
+                attributes = {"axis": 2, "nan_mode": node["nan_mode"]}
+                inputs = (_as_one_row(node.inputs[0]),)
+                return replace(node, operator="REDUCE_MAX", inputs=inputs, attributes=attributes)
+        return None
+
+    return graph.rewrite(lower)
 
 
-def _lower(node: Node) -> Node:
+def _is_large_and_global(node: Node) -> bool:
+    kernel = node["kernel"]
+    return math.prod(kernel) > _LARGE_WINDOW and kernel == node.inputs[0].shape[1:3] and not any(node["pad"])
+
+
+def _as_one_row(x: Node) -> Node:
+    return build.reshape(x, x.shape[0], 1, -1, x.shape[3])
+
+
+def _lower_average(node: Node) -> Node:
     x, input_point, output_point = node.inputs
     x, fill = split_zero_point(x, input_point)
     accumulator = FP32 if node.dtype.is_float else INT32
     area = math.prod(node["kernel"])
-    if area > _LARGE_WINDOW and node["kernel"] == x.shape[1:3] and not any(node["pad"]):
-        # A reduction spreads a global pool over many threads.
-        rows = build.reshape(build.cast(x, accumulator), x.shape[0], 1, area, -1)
-        total = build.reduce_sum(rows, 2)
+    if _is_large_and_global(node):
+        total = build.reduce_sum(_as_one_row(build.cast(x, accumulator)), 2)
     else:
         total = Node("SUM_POOL", accumulator, node.shape, (x,), {**node.attributes, "fill": fill})
 
