@@ -240,3 +240,16 @@ def test_nan_is_cast_to_the_least_integer_whether_or_not_it_is_a_constant(device
 
     for got in device.run(assemble(graph, *outputs), x):
         assert got.tolist() == [np.iinfo(got.dtype).min, np.iinfo(got.dtype).max]
+
+
+@pytest.mark.parametrize("element", FLOATS)
+def test_a_constant_factor_of_zero_keeps_nan_and_signs(device, element):
+    x, graph = np.array([3, -3, np.inf, np.nan], DTYPES[element]), Graph()
+    source, shift = graph.input(x.shape, element), graph.constant([0], "i8")
+    factors = [source, graph.constant([0.0], element)], [graph.constant([-0.0], element), source]
+    outputs = [graph.op("mul", [*pair, shift], source.type) for pair in factors]
+
+    results = np.float32(device.run(assemble(graph, *outputs), x))
+
+    np.testing.assert_array_equal(results, [[0, 0, np.nan, np.nan]] * 2)
+    assert np.signbit(results[:, :2]).tolist() == [[False, True], [True, False]]

@@ -112,6 +112,16 @@ def test_dead_code_and_its_weights_are_dropped(device):
     assert (operators(plan), plan.constant_bytes, plan.scratch_bytes) == (["ABS"], 0, 0)
 
 
+@pytest.mark.parametrize(("element", "size"), [("f32", 3), ("f32", 9), ("i8", 3)])
+def test_the_plan_names_an_average_pool(device, element, size):
+    graph = Graph()
+    x, zero = graph.input((1, size, size, 2), element), graph.constant([0], element)
+    window = {"kernel": [size] * 2, "stride": [1, 1], "pad": [0] * 4, "acc_type": element[0] + "32"}
+    y = graph.op("avg_pool2d", [x, zero, zero], ((1, 1, 1, 2), element), **window)
+
+    assert operators(device.plan(assemble(graph, y))) == ["AVG_POOL2D"]
+
+
 def test_a_long_chain_of_views_is_one_kernel(device):
     """Each view uses the index of the next several times, which must not take exponential time."""
     x, graph = s.integers((6, 35, 4)), Graph()

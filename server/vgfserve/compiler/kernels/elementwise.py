@@ -7,11 +7,11 @@ from collections.abc import Callable
 from vgfserve.compiler.element_types import BOOLEAN, FP16, FP32, INT8, INT32, INT48, ElementType
 from vgfserve.compiler.ir import Node
 from vgfserve.compiler.kernels import transcendental
-from vgfserve.compiler.kernels.elements import round_to
+from vgfserve.compiler.kernels.elements import round_to, with_sign_of
 from vgfserve.compiler.kernels.wide import Wide
 from vgfserve.compiler.tosa.instructions import DOUBLE_ROUND, IGNORE_NAN
 from vgfserve.spirv.enums import Glsl
-from vgfserve.spirv.values import Value
+from vgfserve.spirv.values import FLOAT, INT, Value
 
 Meaning = Callable[..., Value]  # takes the node, then one value for each of its inputs
 MEANINGS: dict[str, Meaning] = {}
@@ -81,6 +81,10 @@ def add(node: Node, a: Value, b: Value) -> Value:
 
 @_meaning("MUL")
 def _multiply(node: Node, a: Value, b: Value, shift: Value | None = None) -> Value:
+    if node.dtype.is_float and 0 in (a.constant, b.constant):
+        # Mesa 22 folds this product to zero, even if the other factor is infinite or NaN.
+        signs = (a.bitcast(INT) ^ b.bitcast(INT)).bitcast(FLOAT)
+        return with_sign_of((abs(a + b) < math.inf).select(0.0, math.nan), signs)
     if shift is None or shift.constant == 0 or node.inputs[0].dtype is not INT32:
         return narrow(node.dtype, a * b)
     return shift.equals(0).select(a * b, Wide.product(a, b).round_right(shift))

@@ -52,11 +52,11 @@ def _lower_average(node: Node) -> Node:
         total = build.reduce_sum(_as_one_row(build.cast(x, accumulator)), 2)
     else:
         total = Node("SUM_POOL", accumulator, node.shape, (x,), {**node.attributes, "fill": fill})
+    total = replace(total, origin=node.origin)
 
     counts = (_covered(node, 0)[:, None] * _covered(node, 1))[None, :, :, None]
     if node.dtype.is_float:
-        mean = build.multiply(total, constant(1 / counts, FP32))
-        return Node("CAST", node.dtype, node.shape, (mean,), origin=node.origin)
+        return build.cast(build.multiply(total, constant(1 / counts, FP32)), node.dtype)
     # The specification's reciprocal_scale.
     bits = np.frexp(counts - 1)[1].astype(np.int64)
     operands = (
@@ -67,7 +67,7 @@ def _lower_average(node: Node) -> Node:
         build.along_last_axis(output_point, 4),
     )
     attributes = {"rounding_mode": SINGLE_ROUND, "input_unsigned": False, "output_unsigned": False}
-    return Node("RESCALE", node.dtype, node.shape, operands, attributes, origin=node.origin)
+    return Node("RESCALE", node.dtype, node.shape, operands, attributes)
 
 
 def _covered(node: Node, axis: int) -> NDArray[Any]:
