@@ -28,6 +28,15 @@ def test_shapes_follow_the_request(device, write):
         np.testing.assert_array_equal(session.run({"input_0": x})["output_0"], expected)
 
 
+def test_an_output_that_is_an_input_takes_its_shape(device):
+    graph = Graph()
+    x = graph.input((-1, 3), "i32")
+    vgf = convert(graph.mlir(x, graph.op("abs", [x], x.type)))
+    values = s.integers((5, 3), np.int32)
+
+    np.testing.assert_array_equal(device.run(vgf, values), [values, abs(values)])
+
+
 def test_a_size_of_minus_one_takes_what_is_left(device):
     graph = Graph()
     pairs = graph.op("reshape", [graph.input((-1,), "i32"), graph.shape([-1, 2])], ((-1, 2), "i32"))

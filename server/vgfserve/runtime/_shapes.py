@@ -59,11 +59,13 @@ def infer_shapes(structure: Structure, graphs: Sequence[Graph], input_shapes: Se
     known |= {resource._entry: shape for resource, shape in zip(structure.inputs, input_shapes, strict=True)}
 
     def shape_of(resource: Resource) -> Shape:
-        if resource._entry not in known:
-            raise UnsupportedError(
-                f"{resource.name} is {list(resource.shape)}, and no graph determines its shape"
-            )
-        return known[resource._entry]
+        # The converter makes an output that is just an input an alias of it.
+        for twin in (resource, *structure.storage_of[resource].members):
+            if twin._entry in known and (twin.dtype, twin.shape) == (resource.dtype, resource.shape):
+                return known[twin._entry]
+        raise UnsupportedError(
+            f"{resource.name} is {list(resource.shape)}, and no graph determines its shape"
+        )
 
     for graph in graphs:
         try:
