@@ -30,7 +30,7 @@ class Faults:
             (self.folder / name).unlink()
 
     def count(self, name):
-        """Of "submits" or "held-builds" so far."""
+        """Of "submits", "held-polls", "held-waits", "quick-polls" or "held-builds" so far."""
         return (self.folder / name).stat().st_size if self.is_set(name) else 0
 
 
@@ -57,14 +57,20 @@ def plant(folder):
         submit(self, *arguments, **options)
 
     def faulty_wait(self, timeout=None):
-        hold("slow-device")
+        if (folder / "slow-device").exists():
+            note("held-waits")
+            hold("slow-device")
         if (folder / "lose-on-wait").exists():
             raise runtime.DeviceLostError("VK_ERROR_DEVICE_LOST")
         wait(self, timeout)
 
     def faulty_done(self):
         if (folder / "slow-device").exists():
+            note("held-polls")
             return False
+        if (folder / "quick-device").exists():  # as a GPU is with a tiny model: done before anyone asks
+            note("quick-polls")
+            wait(self)
         if (folder / "lose-on-wait").exists():
             raise runtime.DeviceLostError("VK_ERROR_DEVICE_LOST")
         return done(self)

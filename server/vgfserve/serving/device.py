@@ -75,7 +75,10 @@ class DeviceQueue:
 
     def _poll(self) -> None:
         self._poll_is_due = False
-        while self._polled:
+        # Each that finishes starts another. A quick device would keep the loop here until no rows were left.
+        for _ in range(len(self._polled)):
+            if not self._polled:  # the threads have taken the rest
+                return
             batch = self._polled[0]
             try:
                 if not batch.slot.execution.done():
