@@ -54,6 +54,15 @@ def test_a_newer_format_is_refused_untouched(tmp_path):
     assert not (tmp_path / "blobs").exists()
 
 
+@pytest.mark.parametrize("folder", ["blobs", "incoming", "models"])
+def test_a_folder_that_has_other_files_is_not_taken_over(tmp_path, folder):
+    (tmp_path / folder).mkdir()
+    (tmp_path / folder / "mine.vgf").write_bytes(b"mine")
+    with pytest.raises(PreconditionError, match=f"other files in {folder}/"):
+        Store(tmp_path, 1000)
+    assert files_of(tmp_path) == {f"{folder}/mine.vgf": b"mine", "lock": b""}
+
+
 def test_versions_rise_and_are_never_reused(store):
     assert [put(store, data, "m").version for data in (b"a", b"a", b"b", b"a")] == [1, 1, 2, 3]
     store.delete(Reference("m", 3))

@@ -78,15 +78,18 @@ class Store:
         root.mkdir(parents=True, exist_ok=True)
         with self._locked():
             marker = root / "format"
-            found = marker.read_text(errors="replace").strip() if marker.exists() else None
-            if found not in (FORMAT, None):
+            if not marker.exists():
+                self._check_is_unused()
+                marker.touch()  # claims the folder, should a crash come before the rest
+            found = marker.read_text(errors="replace").strip()
+            if found not in (FORMAT, ""):
                 raise PreconditionError(
                     f"the store in {root} has format {found[:20]!r}; this vgf-serve reads format {FORMAT}"
                 )
             self.blobs = Blobs(root)
             self._models.mkdir(exist_ok=True)
             self._names.mkdir(exist_ok=True)
-            if found is None:
+            if not found:
                 self._write(marker, f"{FORMAT}\n".encode())
             self.blobs.sweep_incoming()
 
@@ -199,6 +202,15 @@ class Store:
                 doomed -= set(self._pins.values())
             self._remove(doomed)
             return doomed
+
+    def _check_is_unused(self) -> None:
+        """The store removes files from its folders, so it takes over none that has someone else's."""
+        for folder in ("blobs", "incoming", "models", "names"):
+            if any((self.root / folder).glob("*")):
+                raise PreconditionError(
+                    f"{self.root} is not a store, and has other files in {folder}/; "
+                    "give --store a folder of its own"
+                )
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
