@@ -1,5 +1,6 @@
 """How a client connects: target, credentials and channel options."""
 
+import codecs
 import json
 import os
 import socket
@@ -11,7 +12,7 @@ from typing import Any, TypeAlias
 
 import grpc
 
-from ._errors import VgfError
+from ._errors import VgfError, invalid
 from ._generated import workload_service_pb2 as pb
 from ._wire import SERVICE
 
@@ -52,15 +53,22 @@ class Tls:
             raise ValueError("mutual TLS needs both a certificate and its key")
 
 
-def _read(pem: Pem | None) -> bytes | None:
-    return pem if pem is None or isinstance(pem, bytes) else Path(pem).read_bytes()
+def read_pem(pem: Pem, kind: str) -> bytes:
+    """gRPC takes a byte order mark or a wrong file for a failure to connect, or to listen."""
+    data = pem if isinstance(pem, bytes) else Path(pem).expanduser().read_bytes()
+    if f"{kind}-----".encode() not in data:
+        source = "TLS data" if isinstance(pem, bytes) else pem
+        raise invalid(f"{source} must be PEM, and hold a {kind.lower()}")
+    return data.removeprefix(codecs.BOM_UTF8)
 
 
 def _target(address: str | Sequence[str]) -> str:
     if isinstance(address, str):
         return address
+    endpoints = [each.rpartition(":") for each in address]
+    if not all(host and port.isdecimal() for host, _, port in endpoints):
+        raise invalid(f"expected HOST:PORT for each of {address}")
     try:
-        endpoints = [each.rpartition(":") for each in address]
         return "ipv4:" + ",".join(f"{socket.gethostbyname(host)}:{port}" for host, _, port in endpoints)
     except OSError as error:
         raise VgfError(grpc.StatusCode.UNAVAILABLE, f"cannot resolve {address}: {error}") from None
@@ -77,7 +85,10 @@ class Connection:
         if tls is None:
             self._open = partial(api.insecure_channel, _target(address), _OPTIONS)
         else:
-            credentials = grpc.ssl_channel_credentials(_read(tls.ca), _read(tls.key), _read(tls.certificate))
+            files = ((tls.ca, "CERTIFICATE"), (tls.key, "PRIVATE KEY"), (tls.certificate, "CERTIFICATE"))
+            credentials = grpc.ssl_channel_credentials(
+                *(None if pem is None else read_pem(pem, kind) for pem, kind in files)
+            )
             name = [("grpc.ssl_target_name_override", tls.server_name)] if tls.server_name else []
             self._open = partial(api.secure_channel, _target(address), credentials, [*_OPTIONS, *name])
 

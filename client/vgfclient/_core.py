@@ -20,6 +20,7 @@ Runnable: TypeAlias = Model | str | InlineModel
 
 # A server that is stopping may cancel its calls.
 _CONNECTION_LOST = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+_FOR_EVER_SECONDS = 1e9  # much more overflows gRPC's clock, and the call expires at once
 
 
 def deadline_after(timeout: float | None) -> float | None:
@@ -55,7 +56,7 @@ class Core:
         self, push_constants: PushConstants | None, outputs: Iterable[str] | None, timeout: float | None
     ) -> RequestOptions:
         names = None if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs)
-        return RequestOptions(push_constants, names, self._timeout if timeout is None else timeout)
+        return RequestOptions(push_constants, names, self._seconds(timeout))
 
     async def persist(self, attempt: Callable[[], Awaitable[_T]], deadline: float | None) -> _T:
         """Repeat `attempt` while the connection is at fault. The first repeat is at once, and always made."""
@@ -124,7 +125,11 @@ class Core:
         )
 
     def _deadline(self, timeout: float | None) -> float | None:
-        return deadline_after(self._timeout if timeout is None else timeout)
+        return deadline_after(self._seconds(timeout))
+
+    def _seconds(self, timeout: float | None) -> float | None:
+        seconds = self._timeout if timeout is None else timeout
+        return None if seconds is None or seconds > _FOR_EVER_SECONDS else seconds
 
     async def upload(
         self,

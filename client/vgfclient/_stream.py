@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from . import _errors, _wire
 from ._arrays import as_array
 from ._errors import VgfError
@@ -40,6 +42,8 @@ def encode_request(request_id: int, inputs: Inputs, model: Model, options: Reque
         request.timeout_us = max(1, int(options.timeout * 1e6))
     for executable, payload in (options.push_constants or {}).items():
         try:
+            if isinstance(payload, np.ndarray):
+                payload = _wire.flat_bytes(payload.astype(payload.dtype.newbyteorder("<"), copy=False))
             request.push_constants[str(executable)] = memoryview(payload).tobytes()
         except TypeError:
             raise _errors.invalid(f"the push constants of {executable!r} must be bytes or an array") from None

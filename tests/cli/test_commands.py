@@ -98,8 +98,18 @@ def test_run_binds_modules_and_pushes_constants(cli, tmp_path):
     (tmp_path / "scale.vgf").write_bytes(toys.scale_placeholder())
     (tmp_path / "scale.comp").write_bytes(toys.SCALE_SHADER)
     np.save("x.npy", np.float32([1, 2, np.inf, np.nan]))
-    result = cli("run scale.vgf x.npy --module scale=scale.comp --push-constants scale=00000040 --json")
-    assert result["outputs"]["y"]["values"] == [2, 4, "inf", "nan"]
+    line = "scale.vgf x.npy --module scale=scale.comp --json --push-constants"
+    assert cli(f"run {line} scale=00000040")["outputs"]["y"]["values"] == [2, 4, "inf", "nan"]
+    assert cli(f"bench {line} 0=00000040 --duration 0.01", remote=False)["runs"]
+
+
+def test_a_list_of_servers_and_an_endless_timeout_as_people_type_them(cli, server, monkeypatch):
+    line = ["run", "pair.vgf", "a.npy", "b.npy", "--only", "output_0", "--only", "output_0", "-o", "sum.npy"]
+    servers = f"{server.address}, {server.address},"
+    monkeypatch.setattr(sys, "argv", ["vgf-serve", *line, "--timeout", "inf", "--server", servers])
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main()
+    assert np.load("sum.npy").tolist() == [6, 7, 8, 9]
 
 
 @pytest.mark.parametrize(
@@ -114,6 +124,8 @@ def test_run_binds_modules_and_pushes_constants(cli, tmp_path):
         ("models --token clé", "printable ASCII"),
         ("upload pair.vgf --name \udcff", "as utf-8"),
         ("models --tls-cert a.npy", "go together"),
+        ("models --tls-ca a.npy", "a.npy must be PEM"),
+        ("models --server 127.0.0.1:1,127.0.0.1", "expected HOST:PORT"),
         ("bench pair.vgf --profile", "not for a server"),
     ],
 )

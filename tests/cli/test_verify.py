@@ -25,7 +25,7 @@ def verify(tmp_path, monkeypatch, capsys):
 
     def run(expected, options=""):
         np.save("y.npy", expected)
-        options += " --module reverse=reverse.spv --push-constants reverse=00000000"
+        options += " --module reverse=reverse.spv --push-constants 0=00000000"
         line = f"vgf-serve verify model.vgf x.npy -e y.npy {options}"
         monkeypatch.setattr(sys, "argv", line.split())
         with pytest.raises(SystemExit) as end:

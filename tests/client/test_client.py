@@ -66,8 +66,11 @@ def test_tensors_larger_than_a_message(client):
 
 def test_modules_push_constants_and_inline_models(client):
     files = {"source": toys.scale_placeholder(), "modules": {"scale": toys.SCALE_SHADER}}
-    for model, executable in ((client.upload(**files), "scale"), (InlineModel(**files), 0)):
-        outputs = client.run(model, {"x": [1, 2, 3, 4]}, push_constants={executable: np.float32(2)})
+    for model, push_constants in (
+        (client.upload(**files), {"scale": np.float32(2)}),
+        (InlineModel(**files), {0: np.array([2], ">f4")}),
+    ):
+        outputs = client.run(model, {"x": [1, 2, 3, 4]}, push_constants=push_constants)
         assert outputs["y"].tolist() == [2, 4, 6, 8]
 
 

@@ -138,6 +138,8 @@ def test_tls(tmp_path, mutual):
     authority, stranger = certify(tmp_path, "authority"), certify(tmp_path, "stranger")
     own, friend = certify(tmp_path, "server", authority), certify(tmp_path, "friend", authority)
     ca = authority["certificate"]
+    for file in (ca, *own.values(), *friend.values()) if mutual else ():  # as Windows saves them
+        file.write_text(file.read_text(), encoding="utf-8-sig", newline="\r\n")
     options = ["--tls-cert", own["certificate"], "--tls-key", own["key"]]
     options += ["--tls-client-ca", ca] if mutual else ["--allow-unauthenticated"]
     with running_server(tmp_path, *options, prelude=BEYOND_LOOPBACK) as server:
@@ -156,6 +158,7 @@ def test_unsafe_or_wrong_options_stop_the_server_with_one_line(tmp_path, live):
         (("--manage-token-file", empty), "", "holds at least one"),
         (("--tls-cert", empty, "--tls-key", empty), "", "must be PEM"),
         (("--listen", live.address), "", "in use"),
+        (("--store", live.store, "--models", live.store / "models"), "", "belongs to the store"),
     ):
         server = Server(tmp_path, arguments, prelude)
         try:

@@ -1,10 +1,12 @@
 """Names, versions, replicas, the model folder and the cache, on live servers."""
 
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
+import tritonclient.grpc as triton
 
 from tests.support.served import add, adder, in_threads
 from tests.support.server import running_server, wait_until
@@ -178,6 +180,19 @@ def test_the_model_folder_is_watched_and_a_broken_file_stops_nothing(live, live_
     becomes("triton", 142)
     becomes("flat", "NOT_FOUND")
     wait_until(lambda: not broken())
+
+
+def test_kserve_lists_broken_files_whatever_their_names_and_runs_what_it_lists(live, live_client):
+    path = live.folder / os.fsdecode(b"caf\xe9.vgf")
+    path.write_bytes(b"")
+    wait_until(live_client.list_broken_models)
+    digest = live_client.upload(adder(145)).digest
+    with triton.InferenceServerClient(live.address) as client:
+        index = {model.name: model for model in client.get_model_repository_index().models}
+        assert (index["caf?"].state, index["caf?"].version) == ("UNAVAILABLE", "1")
+        assert client.is_model_ready(digest, index[digest].version)
+    path.unlink()
+    wait_until(lambda: not live_client.list_broken_models())
 
 
 def test_a_stateful_stream_keeps_its_version(live, live_client):

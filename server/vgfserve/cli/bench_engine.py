@@ -18,6 +18,7 @@ from vgfserve.runtime import (
     StagedExecution,
     Workload,
 )
+from vgfserve.serving.content import read_push_constants
 
 from .arrays import Array, load_arrays, random_arrays
 from .display import console, print_facts, print_table
@@ -30,7 +31,7 @@ _MINIMUM_RUNS = 3
 @dataclass(frozen=True)
 class _Timer:
     inputs: Mapping[str, Array]
-    push_constants: Mapping[str | int, bytes]
+    push_constants: Mapping[int, bytes]
     duration: float
 
     def runs(self, execution: StagedExecution) -> Iterator[float]:
@@ -69,7 +70,7 @@ def measure_engine(
     file: Path,
     input_files: list[str] | None,
     modules: Mapping[str, Path],
-    push_constants: Mapping[str | int, bytes],
+    push_constants: Mapping[str, bytes],
     *,
     batch: int,
     duration: float,
@@ -81,7 +82,7 @@ def measure_engine(
     if rows is not None:
         raise CommandError("give inputs with no batch axis; --batch repeats them")
     bound = {name: ModuleImplementation.from_file(path) for name, path in modules.items()}
-    timer = _Timer(inputs, push_constants, duration)
+    timer = _Timer(inputs, read_push_constants(workload, push_constants), duration)
     with (
         CompiledExecution(context, workload, modules=bound) as compiled,
         Session(context, compiled) as session,

@@ -37,7 +37,7 @@ class Load:
     remote: Remote
     model: str
     inputs: Mapping[str, Array]
-    push_constants: Mapping[str | int, bytes]
+    push_constants: Mapping[str, bytes]
     rows: int
     streams: int
     in_flight: int

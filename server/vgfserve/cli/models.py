@@ -46,5 +46,6 @@ def models(
     else:
         print("The server has no models. Add one with `vgf-serve upload FILE`.")
     for each in broken:
-        print(f"warning: {each.name} is not served: {each.reason}", file=sys.stderr)
+        label = f"{each.name}:{each.version}" if each.version else each.name
+        print(f"warning: cannot load {label}: {each.reason}", file=sys.stderr)
     return None

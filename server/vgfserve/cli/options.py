@@ -21,7 +21,7 @@ ModulesOption = Annotated[
 ]
 PushConstantsOption = Annotated[
     list[str] | None,
-    typer.Option("--push-constants", metavar="EXECUTABLE=HEX", help="An executable's whole payload."),
+    typer.Option("--push-constants", metavar="EXECUTABLE=HEX", help="Its whole payload, by name or index."),
 ]
 
 
@@ -42,8 +42,8 @@ def parse_modules(arguments: Iterable[str] | None) -> dict[str, Path]:
     return {name: Path(file).expanduser() for name, file in pairs.items()}
 
 
-def parse_push_constants(arguments: Iterable[str] | None) -> dict[str | int, bytes]:
-    payloads: dict[str | int, bytes] = {}
+def parse_push_constants(arguments: Iterable[str] | None) -> dict[str, bytes]:
+    payloads = {}
     for name, digits in parse_pairs(arguments, "--push-constants EXECUTABLE=HEX").items():
         try:
             payloads[name] = bytes.fromhex(digits)

@@ -38,7 +38,7 @@ class Remote:
         secure = self.tls or self.tls_ca or self.tls_cert
         tls = Tls(ca=self.tls_ca, certificate=self.tls_cert, key=self.tls_key) if secure else None
         address = self.server or DEFAULT_ADDRESS
-        addresses = address.split(",") if "," in address else address
+        addresses = address.replace(",", " ").split() if "," in address else address.strip()
         return kind(addresses, token=self.token, tls=tls, timeout=self.timeout, reconnect_timeout=1)
 
 

@@ -61,7 +61,7 @@ def run(
         raise CommandError(f"--output must end in .npy or .npz, unlike {output}")
     with remote.connect(Client) as client:
         found = find_model(client, model, parse_modules(modules))
-        names = only or [spec.name for spec in found.outputs]
+        names = list(dict.fromkeys(only or [spec.name for spec in found.outputs]))
         if output and output.suffix.lower() == ".npy" and len(names) != 1:
             raise CommandError(f"a .npy file holds one of {names}: save to an .npz file, or pick with --only")
         arrays = load_arrays(inputs, found.inputs)

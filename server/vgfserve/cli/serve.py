@@ -179,6 +179,8 @@ def serve(
         max_queued_bytes=int(max_queued_bytes),
         max_store_bytes=int(max_store_bytes),
     )
+    if settings.models and settings.models.resolve() == (settings.store / "models").resolve():
+        raise CommandError(f"--models: {models} belongs to the store; give --store a folder of its own")
     endpoints = Endpoints(address, metrics, tls, access, shared_memory, drain_seconds)
     context = Context.create(device=device, backend=backend, cache_dir=settings.cache_dir)
     _tune_process()

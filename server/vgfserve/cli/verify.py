@@ -9,6 +9,7 @@ import numpy as np
 import typer
 
 from vgfserve.runtime import CompiledExecution, Context, ModuleImplementation, Session, Workload
+from vgfserve.serving.content import read_push_constants
 
 from .arrays import Array, describe, load_arrays
 from .display import print_json, print_table
@@ -62,9 +63,10 @@ def verify(
     if not wanted:
         raise CommandError("the expected files hold no arrays")
     bound = {name: ModuleImplementation.from_file(path) for name, path in parse_modules(modules).items()}
+    payloads = read_push_constants(workload, parse_push_constants(push_constants))
     with Context.create(device, backend) as context:
         session = Session(context, CompiledExecution(context, workload, bound))
-        outputs = session.run(arrays, parse_push_constants(push_constants))
+        outputs = session.run(arrays, payloads)
     differences = [compare(name, outputs[name], array, rtol, atol) for name, array in wanted.items()]
     unchecked = [name for name in outputs if name not in wanted]
     failed = [difference.output for difference in differences if difference.mismatches]

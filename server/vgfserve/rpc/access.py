@@ -10,6 +10,7 @@ from typing import Any
 
 import grpc
 
+from vgfclient._channel import read_pem
 from vgfserve.rpc.status import Call
 from vgfserve.serving import ForbiddenError, InvalidRequestError
 
@@ -89,8 +90,8 @@ class Tls:
     client_ca: Path | None = None  # if set, clients must show a certificate that it signed
 
     def credentials(self) -> grpc.ServerCredentials:
-        key, certificate = self.key.read_bytes(), self.certificate.read_bytes()
-        client_ca = self.client_ca.read_bytes() if self.client_ca else None
+        key, certificate = read_pem(self.key, "PRIVATE KEY"), read_pem(self.certificate, "CERTIFICATE")
+        client_ca = read_pem(self.client_ca, "CERTIFICATE") if self.client_ca else None
         try:
             # gRPC would report a bad file only as a failure to bind the port.
             check = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -5,7 +5,6 @@ import secrets
 import time
 from collections import deque
 from contextlib import ExitStack
-from typing import Any
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -26,7 +25,7 @@ from vgfserve.serving import (
     ServingError,
     UnavailableError,
 )
-from vgfserve.serving.content import Content, Layout
+from vgfserve.serving.content import Content, Layout, read_push_constants
 from vgfserve.serving.request import Data
 from vgfserve.serving.scattered import Scattered
 from vgfserve.serving.state import State
@@ -204,12 +203,7 @@ class RunStream:
         else:
             layout = content.layout(headers, outputs, self._service.settings)
         if content.takes_push_constants or message.push_constants:
-            names = {step.name for step in content.workload.executables}
-            payloads: dict[Any, bytes] = {
-                int(key) if key not in names and key.isdecimal() and len(key) < 10 else key: payload
-                for key, payload in message.push_constants.items()
-            }
-            return layout, content.workload.check_push_constants(payloads)
+            return layout, read_push_constants(content.workload, message.push_constants)
         return layout, None
 
     async def _read_chunk(self) -> tuple[bool, memoryview]:

@@ -72,8 +72,7 @@ class WorkloadServicer:
         return pb.ListModelsResponse(
             models=[describe_model(model, self._service) for model in models],
             broken=[
-                # File names need not be valid UTF-8.
-                pb.BrokenModel(name=_text(name), version=number, reason=_text(reason))
+                pb.BrokenModel(name=name, version=number, reason=reason)
                 for (name, number), reason in broken.items()
             ],
         )
@@ -102,7 +101,3 @@ class WorkloadServicer:
             uploads=self._service.settings.uploads,
             limits=self._service.settings.limits(),
         )
-
-
-def _text(text: str) -> str:
-    return text.encode(errors="replace").decode()

@@ -64,6 +64,16 @@ def _spec(resource: Resource) -> TensorSpec:
     return TensorSpec(resource.name, resource.dtype, resource.shape, scale, zero_point)
 
 
+def read_push_constants(workload: Workload, payloads: Mapping[str, bytes]) -> dict[int, bytes]:
+    """Checks payloads whose keys came as text: an executable's name or, failing that, its index."""
+    names = {step.name for step in workload.executables}
+    keyed: dict[str | int, bytes] = {
+        int(key) if key not in names and key.isdecimal() and len(key) < 10 else key: payload
+        for key, payload in payloads.items()
+    }
+    return workload.check_push_constants(keyed)
+
+
 class Content:
     """Opening and `verify` block; the rest belongs to the event loop."""
 

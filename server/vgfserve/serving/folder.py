@@ -53,7 +53,11 @@ class Folder:
 
     @property
     def problems(self) -> dict[Version, str]:
-        return {version: tracked.problem for version, tracked in self._tracked.items() if tracked.problem}
+        return {
+            (_text(name), number): _text(tracked.problem)
+            for (name, number), tracked in self._tracked.items()
+            if tracked.problem
+        }
 
     async def scan(self, retry: str = "") -> None:
         """Loads what has changed, and the broken files of the name `retry`."""
@@ -120,3 +124,8 @@ class Folder:
                         if VERSION.fullmatch(file.parent.name) and file.stem.lower() == "model":
                             note(path.name, int(file.parent.name), file)
         return found
+
+
+def _text(text: str) -> str:
+    """File names need not be valid UTF-8, as messages must."""
+    return text.encode(errors="replace").decode()

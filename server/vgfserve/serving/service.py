@@ -9,7 +9,7 @@ from typing import Any
 
 from vgfserve.runtime import Context, WorkloadError
 from vgfserve.serving.catalog import Catalog
-from vgfserve.serving.content import Tensor
+from vgfserve.serving.content import Tensor, read_push_constants
 from vgfserve.serving.errors import InvalidRequestError, LimitError, ServingError, UnavailableError
 from vgfserve.serving.metrics import Metrics
 from vgfserve.serving.model import Model
@@ -104,7 +104,7 @@ class Service:
         *,
         request_id: str = "",
         timeout: float | None = None,
-        push_constants: Mapping[Any, bytes] | None = None,
+        push_constants: Mapping[str, bytes] | None = None,
         outputs: Sequence[str] = (),
     ) -> Request:
         """Never raises: `done` gets the outcome, perhaps before this returns."""
@@ -122,7 +122,7 @@ class Service:
                     )
             request.data = [memoryview(tensor.data) for tensor in tensors]
             if push_constants or content.takes_push_constants:
-                request.push_constants = content.workload.check_push_constants(push_constants)
+                request.push_constants = read_push_constants(content.workload, push_constants or {})
             if timeout is not None:
                 request.deadline = request.arrived + timeout
             self.scheduler.submit(request)

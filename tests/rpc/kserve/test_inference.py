@@ -175,7 +175,8 @@ def test_push_constants_are_a_parameter(server, client):
     with Client(server.address) as ours:
         ours.upload(toys.scale_placeholder(), name="scale", modules={"scale": toys.SCALE_SHADER})
     x = inputs(x=X.astype(np.float32))
-    result = client.infer("scale", x, parameters={"push_constants:scale": np.float32(2).tobytes().hex()})
-    assert result.as_numpy("y").tolist() == (2 * X).tolist()
+    for key in ("push_constants:scale", "push_constants:0"):
+        result = client.infer("scale", x, parameters={key: np.float32(2).tobytes().hex()})
+        assert result.as_numpy("y").tolist() == (2 * X).tolist()
     with pytest.raises(InferenceServerException, match="hexadecimal"):
         client.infer("scale", x, parameters={"push_constants:scale": "two"})

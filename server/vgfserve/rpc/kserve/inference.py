@@ -27,8 +27,8 @@ class _Delivery(NamedTuple):
     classes: int = 0
 
 
-def _push_constants(request: pb.ModelInferRequest) -> dict[str | int, bytes]:
-    payloads: dict[str | int, bytes] = {}
+def _push_constants(request: pb.ModelInferRequest) -> dict[str, bytes]:
+    payloads = {}
     for key in request.parameters:
         if key.startswith(_PUSH_CONSTANTS):
             try:

@@ -4,7 +4,8 @@ from vgfserve.serving import Model, Service
 
 
 async def find_model(service: Service, name: str, version: str) -> Model:
-    reference = f"{name}:{version}" if version else name
+    unversioned = not version or (version == "0" and ":" in name)  # as an unnamed model is reported
+    reference = name if unversioned else f"{name}:{version}"
     return service.lookup(reference) or await service.resolve(reference)
 
 

@@ -21,15 +21,17 @@ class Repository:
         self, request: pb.RepositoryIndexRequest, context: Any
     ) -> pb.RepositoryIndexResponse:
         response = pb.RepositoryIndexResponse()
-        for model in await self._service.models():
+        await self._service.started.wait()
+        models, broken = await self._service.catalog.listing()
+        for model in models:
             entry = {"name": name_of(model), "version": str(model.version)}
             if not self._service.is_unloaded(model.name):
                 response.models.add(**entry, state="READY")
             elif not request.ready:
                 response.models.add(**entry, state="UNAVAILABLE", reason="unloaded")
         if not request.ready:
-            for name, reason in self._service.problems.items():
-                response.models.add(name=name, state="UNAVAILABLE", reason=reason)
+            for (name, version), reason in broken.items():
+                response.models.add(name=name, version=str(version), state="UNAVAILABLE", reason=reason)
         return response
 
     @reports_errors
