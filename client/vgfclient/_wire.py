@@ -117,11 +117,6 @@ def _layout(tensor: pb.Tensor) -> tuple[np.dtype[Any], list[int], int]:
     return dtype, shape, math.prod(shape) * dtype.itemsize
 
 
-def declared_bytes(tensors: Iterable[pb.Tensor]) -> list[int]:
-    """Each tensor's size by its description, so that limits can be checked before its data arrives."""
-    return [_layout(tensor)[2] for tensor in tensors]
-
-
 def unpack(tensors: Iterable[pb.Tensor], data: Bytes | Array) -> dict[str, Array]:
     """Views of the flat bytes `data` by name. They may be unaligned, and are read-only if `data` is."""
     arrays: dict[str, Array] = {}
