@@ -1,4 +1,4 @@
-"""Serves the files in `--models`: `name.vgf`, and Triton's `name/1/model.vgf`.
+"""Serves the files in `--models`: `name.vgf`, `name/model.vgf`, and Triton's `name/1/model.vgf`.
 
 Each file is copied into the store, so that editing it cannot disturb a model that is running.
 """
@@ -120,9 +120,10 @@ class Folder:
             if not path.name.startswith("."):
                 with suppress(FileNotFoundError):
                     note(path.stem, 1, path)
-                    for file in sorted(path.glob("*/*")):
-                        if VERSION.fullmatch(file.parent.name) and file.stem.lower() == "model":
-                            note(path.name, int(file.parent.name), file)
+                    for file in sorted([*path.glob("*"), *path.glob("*/*")]):
+                        version = "1" if file.parent == path else file.parent.name
+                        if VERSION.fullmatch(version) and file.stem.lower() == "model":
+                            note(path.name, int(version), file)
         return found
 
 
