@@ -39,7 +39,7 @@ class Remote:
         tls = Tls(ca=self.tls_ca, certificate=self.tls_cert, key=self.tls_key) if secure else None
         address = self.server or DEFAULT_ADDRESS
         addresses = address.replace(",", " ").split() if "," in address else address.strip()
-        return kind(addresses, token=self.token, tls=tls, timeout=self.timeout, reconnect_timeout=1)
+        return kind(addresses, token=self.token, tls=tls, timeout=self.timeout)
 
 
 def takes_remote(command: Callable[..., None]) -> Callable[..., None]:
