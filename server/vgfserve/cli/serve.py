@@ -17,7 +17,7 @@ from .errors import CommandError
 log = logging.getLogger(__name__)
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", re.IGNORECASE)
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from malloc.h
 _TOKEN = re.compile(r"[!-~]+")  # what a header can carry
 
 
@@ -182,6 +182,7 @@ def serve(
     if settings.models and settings.models.resolve() == (settings.store / "models").resolve():
         raise CommandError(f"--models: {models} belongs to the store; give --store a folder of its own")
     endpoints = Endpoints(address, metrics, tls, access, shared_memory, drain_seconds)
+    _tune_allocator()
     context = Context.create(device=device, backend=backend, cache_dir=settings.cache_dir)
     _tune_process()
 
@@ -209,15 +210,21 @@ def _tokens(given: list[str] | None, file: Path | None) -> list[str]:
     return tokens
 
 
+def _tune_allocator() -> None:
+    """Call before the driver starts its threads, since a thread keeps the arena that it first gets."""
+    libc = ctypes.CDLL(None)
+    # glibc would return each large buffer to the kernel, and page faults double the cost of a copy.
+    libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+    libc.mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+    # gRPC reads on any of its threads. With an arena each, every one would grow to hold the largest burst.
+    libc.mallopt(_M_ARENA_MAX, 1)
+
+
 def _tune_process() -> None:
     # Each open model maps a file, and each client has a socket.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # The event loop gives up the GIL many times a request; a compiling thread then keeps it this long.
     sys.setswitchinterval(0.0005)
-    # glibc would return each large buffer to the kernel, and page faults double the cost of a copy.
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-    libc.mallopt(_M_TRIM_THRESHOLD, 128 << 20)
     # Full collections then skip the many objects that importing made.
     gc.freeze()
