@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 
 from vgfclient import _wire
 from vgfclient._generated import workload_service_pb2 as pb
+from vgfserve.rpc import outbox
 from vgfserve.rpc.access import Access
 from vgfserve.rpc.inbox import Inbox
 from vgfserve.rpc.messages import describe_model, start_upload
@@ -119,7 +120,7 @@ class RunStream:
             )
             request.error = None  # its traceback leads back to the request
         for message in messages:
-            await self._context.write(message)
+            await outbox.write(self._context, message)
         self._pending.popleft()
         self._pending_bytes -= share
         self._unsent_bytes -= request.held
@@ -250,7 +251,7 @@ class RunStream:
         else:
             self._reference = message.open.model
         response = pb.RunWorkloadResponse(id=message.id, model=describe_model(self._model, self._service))
-        await self._context.write(response.SerializeToString())
+        await outbox.write(self._context, response.SerializeToString())
         return True
 
     async def _receive_model(self, message: pb.RunWorkloadRequest, data: memoryview) -> Model:

@@ -6,6 +6,7 @@ from typing import Any
 
 import grpc
 
+from vgfserve.rpc import outbox
 from vgfserve.rpc.inbox import Inbox, abandon
 from vgfserve.rpc.status import status_of
 from vgfserve.serving import Service
@@ -73,7 +74,7 @@ class InferStream:
         return message
 
     async def _write(self, message: bytes) -> None:
-        await self._context.write(message)
+        await outbox.write(self._context, message)
         self._count_unsent(-len(message))
         self._window.release()
 
