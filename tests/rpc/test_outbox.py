@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import gc
+import weakref
 
 import grpc
 import pytest
@@ -69,18 +70,28 @@ def test_messages_arrive_in_order():
     assert converse(handler, client)[1] == messages
 
 
-@pytest.mark.parametrize("error", [grpc.aio.InternalError, asyncio.CancelledError])
-def test_a_write_that_fails_or_is_cancelled_raises_and_leaves_nothing_behind(error):
+async def fail(context):
+    with pytest.raises(grpc.aio.InternalError):
+        await outbox.write(context, MESSAGE)
+
+
+async def abandon(context):
+    written, released = outbox.write(context, MESSAGE), asyncio.Event()
+    written.cancel()
+    weakref.finalize(written, released.set)
+    del written
+    await released.wait()  # gRPC allows one write at a time
+
+
+@pytest.mark.parametrize("attempt", [fail, abandon])
+def test_a_write_that_fails_or_is_abandoned_leaves_nothing_behind(attempt):
     async def handler(context):
         await outbox.write(context, MESSAGE)
         with pytest.raises(asyncio.CancelledError):
             await asyncio.Event().wait()
         before = heap_bytes()
         for _ in range(WRITES):
-            if error is asyncio.CancelledError:
-                asyncio.current_task().cancel()
-            with pytest.raises(error):
-                await outbox.write(context, MESSAGE)
+            await attempt(context)
         return (heap_bytes() - before) / WRITES
 
     assert converse(handler, read_one_and_leave)[0] < 32  # the smallest block that malloc gives

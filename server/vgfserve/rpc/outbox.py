@@ -5,42 +5,28 @@ failure or a cancellation skips those lines, so a client could leak 270 bytes wi
 """
 
 import asyncio
-import types
-from collections.abc import Generator
 from contextlib import suppress
 from typing import Any
 
 from vgfserve.rpc.status import Call
 
 
-class _Uninterrupted:
-    """A future as a task sees it. Cancelling the task then takes effect once the future is done."""
+def write(context: Call, message: bytes) -> "asyncio.Future[None]":
+    """Like `context.write`, but gRPC's coroutine always runs to its end, whatever befalls the caller."""
+    coroutine: Any = context.write(message)
+    completion: asyncio.Future[None] = coroutine.send(None)
+    written = completion.get_loop().create_future()
 
-    _asyncio_future_blocking = True
+    def finish(completion: "asyncio.Future[None]") -> None:
+        with suppress(StopIteration):
+            coroutine.throw(StopIteration())  # its `await` returns, even if the write failed
+        error = completion.exception()
+        if written.cancelled():
+            return
+        if error:
+            written.set_exception(error)
+        else:
+            written.set_result(None)
 
-    def __init__(self, future: "asyncio.Future[None]") -> None:
-        self.get_loop = future.get_loop
-        self.add_done_callback = future.add_done_callback
-
-    def cancel(self, msg: object = None) -> bool:
-        return False
-
-
-@types.coroutine
-def write(context: Call, message: bytes) -> Generator[Any, None, None]:
-    """Like `context.write`, but a cancellation waits for the write. That ends when its call does."""
-    steps: Any = context.write(message)
-    while (completion := _advance(steps)) is not None:
-        try:
-            yield _Uninterrupted(completion)
-        except (Exception, asyncio.CancelledError):
-            with suppress(StopIteration):
-                steps.throw(StopIteration())  # gRPC's `await` returns, as if all had gone well
-            raise
-
-
-def _advance(steps: Any) -> Any:
-    try:
-        return steps.send(None)
-    except StopIteration:
-        return None
+    completion.add_done_callback(finish)
+    return written
