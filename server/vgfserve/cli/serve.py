@@ -124,6 +124,9 @@ def serve(
     max_run_seconds: Annotated[
         float, _seconds("max-run-seconds", "After this, a batch counts as a hung device.")
     ] = 60,
+    max_connection_seconds: Annotated[
+        float, _seconds("max-connection-seconds", "Then new calls reconnect, and find new replicas.", 1)
+    ] = 300,
     drain_seconds: Annotated[float, _seconds("drain-seconds", "To finish work after SIGTERM.", 0)] = 25,
     poll_seconds: Annotated[float, _seconds("poll-seconds", "Between looks at the store and --models.")] = 1,
 ) -> None:
@@ -181,7 +184,7 @@ def serve(
     )
     if settings.models and settings.models.resolve() == (settings.store / "models").resolve():
         raise CommandError(f"--models: {models} belongs to the store; give --store a folder of its own")
-    endpoints = Endpoints(address, metrics, tls, access, shared_memory, drain_seconds)
+    endpoints = Endpoints(address, metrics, tls, access, shared_memory, drain_seconds, max_connection_seconds)
     _tune_allocator()
     context = Context.create(device=device, backend=backend, cache_dir=settings.cache_dir)
     _tune_process()

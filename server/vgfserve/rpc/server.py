@@ -26,6 +26,7 @@ EXIT_DEVICE_FAULT = 3
 LIVENESS = "liveness"  # a health service that is SERVING from the start, before the models have loaded
 _FAULT_NOTICE_SECONDS = 2.0  # how long health says NOT_SERVING before the process exits
 _LAST_ANSWERS_SECONDS = 1.0
+_STOP_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Endpoints:
     access: Access
     shared_memory: bool
     drain_seconds: float
+    max_connection_seconds: float
 
 
 async def run_server(context: Context, settings: Settings, endpoints: Endpoints) -> int:
@@ -45,7 +47,8 @@ async def run_server(context: Context, settings: Settings, endpoints: Endpoints)
         asyncio.get_running_loop().add_signal_handler(number, _on_signal, service, number)
 
     access = endpoints.access
-    server = grpc.aio.server(options=_options(settings), interceptors=[access] if access.has_tokens else [])
+    options = _options(settings, endpoints)
+    server = grpc.aio.server(options=options, interceptors=[access] if access.has_tokens else [])
     WorkloadServicer(service, access).add_to(server)
     names = [_wire.SERVICE, add_kserve(server, service, shared_memory=endpoints.shared_memory)]
     status = health.aio.HealthServicer()
@@ -80,7 +83,8 @@ async def run_server(context: Context, settings: Settings, endpoints: Endpoints)
     if not service.live:
         await status.enter_graceful_shutdown()
         await asyncio.sleep(_FAULT_NOTICE_SECONDS)
-    await server.stop(_LAST_ANSWERS_SECONDS)
+    # gRPC would wait on for a connection whose socket is full.
+    await asyncio.wait([asyncio.create_task(server.stop(_LAST_ANSWERS_SECONDS))], timeout=_STOP_SECONDS)
     service.close()
     log.info("stopped")
     return 0 if service.live else EXIT_DEVICE_FAULT
@@ -93,13 +97,15 @@ def _on_signal(service: Service, number: signal.Signals) -> None:
     service.drain()
 
 
-def _options(settings: Settings) -> list[tuple[str, int]]:
+def _options(settings: Settings, endpoints: Endpoints) -> list[tuple[str, int]]:
     # KServe sends a whole request, or a whole model, as one message.
     largest = max(settings.max_tensor_bytes, settings.max_model_bytes) + 4 * MIB
     return [
         ("grpc.max_receive_message_length", min(largest, 2**31 - 1)),
         ("grpc.http2.max_frame_size", 4 * MIB),
         ("grpc.so_reuseport", 0),  # or a second server would silently share the port
+        # Clients look for new replicas only when they reconnect. Open calls stay on the old connection.
+        ("grpc.max_connection_age_ms", int(1000 * endpoints.max_connection_seconds)),
         # A client that vanishes must give back its streams and their state.
         ("grpc.keepalive_time_ms", 60_000),
         ("grpc.http2.max_pings_without_data", 0),
