@@ -96,7 +96,7 @@ def measure(args: argparse.Namespace) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("cases", type=Path, nargs="+")
-    parser.add_argument("--device", default="auto")
+    parser.add_argument("--device", default="auto", help="ours alone; VK_DRIVER_FILES binds Arm's too")
     parser.add_argument("--batch", type=int, action="append", default=[], help="a batch size besides 1")
     parser.add_argument("--serve", type=Path, help="also measure this case over gRPC, as load.py does")
     parser.add_argument("--seconds", type=float, default=1, help="for each measurement")

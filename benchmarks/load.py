@@ -171,7 +171,7 @@ def echo_round_trips(address: str, request: bytes, seconds: float) -> list[float
 
 
 def echo(case: Case, processes: int, in_flight: int, seconds: float) -> dict[str, Any]:
-    """The transport's ceiling: a server that answers a request's bytes with a response's, unparsed."""
+    """The baseline: an untuned server that answers a request's bytes with a response's, unparsed."""
     request, reply = (bytes(sum(a.nbytes for a in side.values())) for side in (case.inputs, case.expected))
     context = multiprocessing.get_context("spawn")
     port = context.Queue()
