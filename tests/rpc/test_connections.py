@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 
 from tests.support.link import Link
-from tests.support.served import adder
+from tests.support.served import adder, tiling
 from tests.support.server import PATIENCE, running_server, wait_until
 from tests.support.streams import RawStream
-from tests.support.tosa import Graph, convert
 from vgfclient import Client
 
 ROWS = 2 << 20  # 32 MiB, more than the kernel's socket buffers hold
@@ -24,9 +23,7 @@ WIDE_WINDOW = [
 
 @pytest.fixture(scope="module")
 def large_answers():
-    graph = Graph()
-    tiled = graph.op("tile", [graph.input((1, 4), "i32"), graph.shape((ROWS, 1))], ((ROWS, 4), "i32"))
-    return convert(graph.mlir(tiled))
+    return tiling((1, 4), (ROWS, 1))
 
 
 @contextmanager

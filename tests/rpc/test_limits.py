@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.support.faults import Faults
-from tests.support.served import add, adder, in_threads
+from tests.support.served import add, adder, in_threads, tiling
 from tests.support.server import running_server, wait_until
 from tests.support.streams import RawStream, refused, start_upload
 from tests.support.tosa import Graph, convert
@@ -51,13 +51,6 @@ def channel(server):
     wait_until(lambda: server.metric("vgf_streams") == 0)
     with grpc.insecure_channel(server.address) as channel:
         yield channel
-
-
-def tiling(shape, multiples):
-    graph = Graph()
-    x = graph.input(shape, "i32")
-    result = [size * times if size > 0 else -1 for size, times in zip(shape, multiples, strict=True)]
-    return convert(graph.mlir(graph.op("tile", [x, graph.shape(multiples)], (result, "i32"))))
 
 
 def test_the_server_reports_its_limits(client):

@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.support.served import add, adder
+from tests.support.served import add, adder, tiling
 from tests.support.server import wait_until
 from tests.support.streams import RawCall, RawStream, refused, start_upload
-from tests.support.tosa import Graph, convert
 from vgfclient._generated import workload_service_pb2 as pb
 
 INT32 = pb.DATA_TYPE_INT32
@@ -81,11 +80,8 @@ def test_a_failed_opening_ends_the_stream(live_channel, opening, code):
 
 
 def test_a_34_mb_output_and_a_model_larger_than_a_message(live_client):
-    graph = Graph()
-    x = graph.input((1, 1024), "i32")
-    tiled = graph.op("tile", [x, graph.shape([8400, 1])], ((8400, 1024), "i32"))
     row = np.arange(1024, dtype=np.int32)[None]
-    y = live_client.run(live_client.upload(convert(graph.mlir(tiled))), {"input_0": row})["output_0"]
+    y = live_client.run(live_client.upload(tiling((1, 1024), (8400, 1))), {"input_0": row})["output_0"]
     assert y.shape == (8400, 1024)
     assert (y == row).all()
 

@@ -28,6 +28,14 @@ def add(client, model, x=0, shape=(4,), **options):
     return int(y.flat[0])
 
 
+def tiling(shape, multiples):
+    """output_0 repeats input_0, so a small request gets a large answer."""
+    graph = Graph()
+    x = graph.input(shape, "i32")
+    result = [size * times if size > 0 else -1 for size, times in zip(shape, multiples, strict=True)]
+    return convert(graph.mlir(graph.op("tile", [x, graph.shape(multiples)], (result, "i32"))))
+
+
 def shader(body, head="", dispatch=(1,)):
     """A model that runs the GLSL statements `body` over int x[4] and y[4], with i the invocation."""
     builder = VgfBuilder()
