@@ -15,6 +15,7 @@ def write(context: Call, message: bytes) -> "asyncio.Future[None]":
     """Like `context.write`, but gRPC's coroutine always runs to its end, whatever befalls the caller."""
     coroutine: Any = context.write(message)
     completion: asyncio.Future[None] = coroutine.send(None)
+    # Not asyncio.shield: on Python 3.14 it logs an error for each abandoned write that fails.
     written = completion.get_loop().create_future()
 
     def finish(completion: "asyncio.Future[None]") -> None:
