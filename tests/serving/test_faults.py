@@ -96,6 +96,17 @@ def test_a_build_that_crashes_or_stalls_fails_only_its_client(tmp_path):
         client.upload(shader("y[i] = x[i];"))
 
 
+def test_a_shader_that_stalls_a_cpu_driver_at_its_first_run_fails_only_its_client(tmp_path, cpu_only):
+    # lavapipe makes this pipeline at once, and then spends minutes on the array's machine code.
+    stalling = shader(
+        "int a[1 << 20]; for (int n = 0; n < 1000; n++) a[n * (x[i] + 977)] = n; y[i] = a[x[i]];"
+    )
+    with running_server(tmp_path, "--max-compile-seconds", 3) as server, server.client() as client:
+        with refused("RESOURCE_EXHAUSTED", "compile time"):
+            client.upload(stalling)
+        assert add(client, client.upload(adder(1))) == 1
+
+
 def test_an_include_reads_no_file_of_the_servers(live_client, tmp_path):
     secret = tmp_path / "secret.h"
     secret.write_text("#define SECRET 4711\n")

@@ -2,7 +2,7 @@
 
 A client's shader may crash a compiler or a driver; in the child, that fails one request. And our own
 compiler is Python, so in this process it would hold the GIL while requests wait. A CPU driver generates its
-code at the first run, which holds up the device for seconds; a run in the child fills the driver's own cache.
+code only at the first run, so there the child also runs the model, which fills the driver's own cache too.
 """
 
 import json
@@ -117,13 +117,14 @@ def _build(context: runtime.Context, job: dict[str, Any]) -> None:
         Manifest.decode(job["manifest"]), {key: Path(path) for key, path in job["paths"].items()}
     )
     limits = runtime.Limits(**job["limits"])
-    with runtime.CompiledExecution(
-        context, content.workload, modules=content.modules, limits=limits
-    ) as model:
+    workload = content.trial_workload() if context.info.is_cpu else content.workload
+    with runtime.CompiledExecution(context, workload, modules=content.modules, limits=limits) as model:
         shapes = tuple((name, tuple(shape)) for name, shape in job["shapes"])
-        if context.info.is_cpu and not content.has_shaders:
+        if context.info.is_cpu:
             with closing(Slot(context, model, job["batch"], shapes)) as slot:
-                slot.rehearse(job["limits"]["max_compile_seconds"])
+                slot.execution.run(
+                    {step.index: bytes(step.push_constant_size) for step in workload.executables}
+                )
         else:
             model.compile(job["batch"], dict(shapes) or None)
 

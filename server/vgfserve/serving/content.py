@@ -5,17 +5,19 @@ import math
 import mmap
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from vgfserve.runtime import ModuleImplementation, Resource, Workload
+from vgfserve.runtime._structure import Structure
 from vgfserve.serving.errors import DamagedError, InvalidRequestError, PreconditionError
 from vgfserve.serving.references import digest_hex
 from vgfserve.serving.settings import Settings
 from vgfserve.serving.store import Manifest
+from vgfserve.vgf import read_vgf
 
 Shape: TypeAlias = tuple[int, ...]
 Header: TypeAlias = tuple[str, np.dtype[Any], Shape]
@@ -109,6 +111,12 @@ class Content:
         if not whole or hashlib.sha256(self._mapping).hexdigest() != digest_hex(self.manifest.file):
             self.damaged = True
             raise DamagedError.mismatch(self.manifest.file)
+
+    def trial_workload(self) -> Workload:
+        """With one workgroup for each shader, so that a run is brief even if zeros make no sense to it."""
+        file = read_vgf(memoryview(self._mapping))
+        segments = tuple(replace(segment, dispatch=(1, 1, 1)) for segment in file.segments)
+        return Workload(Structure(replace(file, segments=segments)))
 
     def remember_built(self, shapes: Shapes, size: int) -> None:
         if len(self.built) >= _REMEMBERED:
