@@ -184,6 +184,25 @@ def test_the_model_folder_is_watched_and_a_broken_file_stops_nothing(live, live_
     wait_until(lambda: not broken())
 
 
+def test_a_misplaced_file_is_logged_once_and_a_link_to_nothing_is_broken(live, live_client, tmp_path):
+    misplaced = [live.folder / "stray" / path for path in ("0/model.vgf", "1/stray.vgf", "v2/model.pte")]
+    for path in misplaced:
+        path.parent.mkdir(parents=True)
+        path.write_bytes(adder(146))
+    link, target = live.folder / "linked.vgf", tmp_path / "target.vgf"
+    link.symlink_to(target)
+    (broken,) = wait_until(live_client.list_broken_models)
+    assert broken.name == "linked"
+    assert "No such file" in broken.reason
+
+    target.write_bytes(adder(146))
+    wait_until(lambda: answer_or_code(live_client, "linked") == 146)
+    skipped = [event["file"] for event in live.events("skipping a file in the model folder")]
+    assert [skipped.count(str(path)) for path in misplaced] == [1, 1, 1]
+    link.unlink()
+    wait_until(lambda: answer_or_code(live_client, "linked") == "NOT_FOUND")
+
+
 def test_kserve_lists_broken_files_whatever_their_names_and_runs_what_it_lists(live, live_client):
     path = live.folder / os.fsdecode(b"caf\xe9.vgf")
     path.write_bytes(b"")

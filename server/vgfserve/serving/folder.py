@@ -49,6 +49,7 @@ class Folder:
         self._registry = registry
         self._load = load
         self._tracked: dict[Version, _Tracked] = {}
+        self._misplaced: set[Path] = set()
         self._scanning = asyncio.Lock()
 
     @property
@@ -108,10 +109,12 @@ class Folder:
 
     def _list(self) -> dict[Version, list[_Found]]:
         found: dict[Version, list[_Found]] = {}
+        misplaced: set[Path] = set()
 
         def note(name: str, number: int, path: Path) -> None:
-            if path.suffix.lower() in _SUFFIXES and path.is_file():
-                status = path.stat()
+            # A link to nothing is listed too, so that it is reported as broken.
+            if path.suffix.lower() in _SUFFIXES and (path.is_file() or not path.exists()):
+                status = path.stat(follow_symlinks=path.exists())
                 file = _Found(path, status.st_ino, status.st_size, status.st_ctime_ns)
                 found.setdefault((name, number), []).append(file)
 
@@ -124,6 +127,14 @@ class Folder:
                         version = "1" if file.parent == path else file.parent.name
                         if VERSION.fullmatch(version) and file.stem.lower() == "model":
                             note(path.name, int(version), file)
+                        elif file.suffix.lower() in _SUFFIXES and not file.name.startswith("."):
+                            misplaced.add(file)
+        for file in sorted(misplaced - self._misplaced):
+            log.warning(
+                "skipping a file in the model folder",
+                extra={"file": str(file), "expected": "NAME/model.vgf or NAME/VERSION/model.vgf, from 1 up"},
+            )
+        self._misplaced = misplaced
         return found
 
 
