@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from tests.support import toys
+from tests.support.link import Link
 from tests.support.models import EMPTY_GLSL
 from tests.support.server import running_server
 from vgfserve.cli import main
@@ -140,6 +141,11 @@ def test_a_missing_server_is_named(cli):
         bound.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{bound.getsockname()[1]}"
         assert f"no server is available at {address}" in cli(f"models --server {address}", fails=True)
+
+
+def test_a_command_waits_for_a_server_that_is_still_starting(cli, server):
+    with Link(server.address, down_seconds=1.5) as link:
+        assert cli(f"models --json --server {link.address}") == cli("models --json")
 
 
 def test_bench_times_a_file(cli):

@@ -2,11 +2,14 @@
 
 import socket
 import threading
+import time
 from contextlib import suppress
 
 
 class Link:
-    def __init__(self, target):
+    def __init__(self, target, down_seconds=0):
+        """For `down_seconds` it hangs up on every client, as if there were no server yet."""
+        self._up_at = time.monotonic() + down_seconds
         host, port = target.rsplit(":", 1)
         self._target = (host, int(port))
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -27,6 +30,9 @@ class Link:
         with suppress(OSError):
             while True:
                 client, _ = self._listener.accept()
+                if time.monotonic() < self._up_at:
+                    client.close()
+                    continue
                 self.connections += 1
                 threading.Thread(target=self._relay, args=(client,), daemon=True).start()
 
