@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from stat import S_ISLNK, S_ISREG
 from typing import NamedTuple, TypeAlias
 
 from vgfserve.runtime import DeviceError, WorkloadError
@@ -110,25 +111,13 @@ class Folder:
     def _list(self) -> dict[Version, list[_Found]]:
         found: dict[Version, list[_Found]] = {}
         misplaced: set[Path] = set()
-
-        def note(name: str, number: int, path: Path) -> None:
-            # A link to nothing is listed too, so that it is reported as broken.
-            if path.suffix.lower() in _SUFFIXES and (path.is_file() or not path.exists()):
-                status = path.stat(follow_symlinks=path.exists())
-                file = _Found(path, status.st_ino, status.st_size, status.st_ctime_ns)
-                found.setdefault((name, number), []).append(file)
-
         for path in sorted(self._root.iterdir()):
-            # Hidden entries are editors' and copy tools' unfinished files, and Kubernetes' own.
-            if not path.name.startswith("."):
-                with suppress(FileNotFoundError):
-                    note(path.stem, 1, path)
-                    for file in sorted([*path.glob("*"), *path.glob("*/*")]):
-                        version = "1" if file.parent == path else file.parent.name
-                        if VERSION.fullmatch(version) and file.stem.lower() == "model":
-                            note(path.name, int(version), file)
-                        elif file.suffix.lower() in _SUFFIXES and not file.name.startswith("."):
-                            misplaced.add(file)
+            with suppress(FileNotFoundError):
+                for file in _model_files(path):
+                    if not (version := _version_of(file.relative_to(self._root))):
+                        misplaced.add(file)
+                    elif entry := _examine(file):
+                        found.setdefault(version, []).append(entry)
         for file in sorted(misplaced - self._misplaced):
             log.warning(
                 "skipping a file in the model folder",
@@ -136,6 +125,39 @@ class Folder:
             )
         self._misplaced = misplaced
         return found
+
+
+def _model_files(path: Path) -> list[Path]:
+    """At or below an entry of the folder, by their names alone."""
+    # Hidden entries are editors' and copy tools' unfinished files, and Kubernetes' own.
+    if path.name.startswith("."):
+        return []
+    return [
+        file
+        for file in sorted([path, *path.glob("*"), *path.glob("*/*")])
+        if file.suffix.lower() in _SUFFIXES and not file.name.startswith(".")
+    ]
+
+
+def _version_of(relative: Path) -> Version | None:
+    match relative.with_suffix("").parts:
+        case [name]:
+            return name, 1
+        case [name, stem] if stem.lower() == "model":
+            return name, 1
+        case [name, number, stem] if stem.lower() == "model" and VERSION.fullmatch(number):
+            return name, int(number)
+    return None
+
+
+def _examine(path: Path) -> _Found | None:
+    try:
+        status = path.stat()
+    except OSError:
+        status = path.lstat()  # a link to nothing is listed too, so that it is reported as broken
+    if S_ISREG(status.st_mode) or S_ISLNK(status.st_mode):
+        return _Found(path, status.st_ino, status.st_size, status.st_ctime_ns)
+    return None
 
 
 def _text(text: str) -> str:
