@@ -186,7 +186,8 @@ def test_the_model_folder_is_watched_and_a_broken_file_stops_nothing(live, live_
 
 def test_a_misplaced_file_is_logged_once_and_a_link_to_nothing_is_broken(live, live_client, tmp_path):
     misplaced = [live.folder / "stray" / path for path in ("0/model.vgf", "1/stray.vgf", "v2/model.pte")]
-    for path in misplaced:
+    hidden = [live.folder / "stray" / path for path in (".copying/model.vgf", "2/.model.vgf")]
+    for path in misplaced + hidden:
         path.parent.mkdir(parents=True)
         path.write_bytes(adder(146))
     link, target = live.folder / "linked.vgf", tmp_path / "target.vgf"
@@ -199,6 +200,7 @@ def test_a_misplaced_file_is_logged_once_and_a_link_to_nothing_is_broken(live, l
     wait_until(lambda: answer_or_code(live_client, "linked") == 146)
     skipped = [event["file"] for event in live.events("skipping a file in the model folder")]
     assert [skipped.count(str(path)) for path in misplaced] == [1, 1, 1]
+    assert not set(map(str, hidden)) & set(skipped)
     link.unlink()
     wait_until(lambda: answer_or_code(live_client, "linked") == "NOT_FOUND")
 

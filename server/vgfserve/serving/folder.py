@@ -135,7 +135,8 @@ def _model_files(path: Path) -> list[Path]:
     return [
         file
         for file in sorted([path, *path.glob("*"), *path.glob("*/*")])
-        if file.suffix.lower() in _SUFFIXES and not file.name.startswith(".")
+        if file.suffix.lower() in _SUFFIXES
+        and not any(part.startswith(".") for part in file.relative_to(path).parts)
     ]
 
 
