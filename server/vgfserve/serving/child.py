@@ -122,9 +122,7 @@ def _build(context: runtime.Context, job: dict[str, Any]) -> None:
         shapes = tuple((name, tuple(shape)) for name, shape in job["shapes"])
         if context.info.is_cpu:
             with closing(Slot(context, model, job["batch"], shapes)) as slot:
-                slot.execution.run(
-                    {step.index: bytes(step.push_constant_size) for step in workload.executables}
-                )
+                slot.rehearse(job["limits"]["max_compile_seconds"])
         else:
             model.compile(job["batch"], dict(shapes) or None)
 

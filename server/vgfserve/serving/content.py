@@ -114,6 +114,8 @@ class Content:
 
     def trial_workload(self) -> Workload:
         """With one workgroup for each shader, so that a run is brief even if zeros make no sense to it."""
+        if not self.has_shaders:
+            return self.workload
         file = read_vgf(memoryview(self._mapping))
         segments = tuple(replace(segment, dispatch=(1, 1, 1)) for segment in file.segments)
         return Workload(Structure(replace(file, segments=segments)))

@@ -24,6 +24,7 @@ class Slot:
         """Blocks, and compiles if need be."""
         self.size = size
         self.build_seconds = 0.0
+        self._executables = compiled.workload.executables
         self._session = Session(context, compiled)
         try:
             self.execution = self._session.stage(batch=size, input_shapes=dict(shapes) or None)
@@ -55,9 +56,10 @@ class Slot:
         """Runs once on zeros, since drivers put off work until first use. Blocks, and returns the seconds."""
         for array in self.execution.inputs.values():
             array[...] = 0
+        push_constants = {step.index: bytes(step.push_constant_size) for step in self._executables}
         start = time.monotonic()
         try:
-            self.execution.submit()
+            self.execution.submit(push_constants)
         except OutOfDeviceMemoryError:
             self.close()
             raise
