@@ -35,9 +35,12 @@ _ENUMERATIONS = {
 _DEFAULTS = {"nan_mode": "PROPAGATE", "local_bound": False}
 
 
-def assemble(graph, *outputs, instruction_set=INSTRUCTION_SET):
-    """The tensors are named as the converter names them: input_0... and output_0..."""
-    writer = _Writer(graph, outputs, instruction_set)
+def assemble(graph, *outputs, instruction_set=INSTRUCTION_SET, constant_type=lambda kind: kind):
+    """The tensors are named as the converter names them: input_0... and output_0...
+
+    `constant_type` changes the type that the SPIR-V declares for each graph constant.
+    """
+    writer = _Writer(graph, outputs, instruction_set, constant_type)
     builder, kind = VgfBuilder(), {"descriptor_type": DescriptorType.TENSOR_ARM}
     builder.graph(
         "graph",
@@ -52,8 +55,8 @@ def assemble(graph, *outputs, instruction_set=INSTRUCTION_SET):
 
 
 class _Writer:
-    def __init__(self, graph, outputs, instruction_set):
-        self.constants = []
+    def __init__(self, graph, outputs, instruction_set, constant_type):
+        self.constants, self._constant_type = [], constant_type
         self._last_id, self._declarations, self._body = 0, [], []
         self._set = self._declare(Op.EXT_INST_IMPORT, None, *encode_string(instruction_set))
         ports = [*graph.inputs, *outputs]
@@ -109,10 +112,11 @@ class _Writer:
         attributes, results = _DEFAULTS | operation.attributes, operation.results
         if operation.name == "const_shape":
             return [self._literal(attributes["values"])]
-        kinds = [self._type(result.type) for result in results]
         if operation.name == "const":
             self.constants.append(attributes["values"])
-            return [self._declare(Op.GRAPH_CONSTANT_ARM, kinds[0], len(self.constants) - 1)]
+            kind = self._type(self._constant_type(results[0].type))
+            return [self._declare(Op.GRAPH_CONSTANT_ARM, kind, len(self.constants) - 1)]
+        kinds = [self._type(result.type) for result in results]
         number = _NUMBERS[operation.name]
         operands = [self._literal(attributes[name]) for name in SIGNATURES[number].leading]
         operands += [self._ids[value] for value in operation.inputs]

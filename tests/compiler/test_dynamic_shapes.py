@@ -3,8 +3,15 @@ import pytest
 
 from tests.compiler import shorthand as s
 from tests.compiler.assembly import assemble
-from tests.support.tosa import Graph, convert
-from vgfserve.runtime import CompiledExecution, InvalidInputError, Session, Workload
+from tests.support.tosa import Graph, convert, tensor
+from vgfserve.runtime import (
+    CompiledExecution,
+    Context,
+    InvalidInputError,
+    InvalidWorkloadError,
+    Session,
+    Workload,
+)
 
 WEIGHTS = s.integers((4, 3, 2, 2))
 
@@ -69,3 +76,35 @@ def test_only_the_most_recent_shapes_are_kept(device):
 
         assert [size for size in range(1, 6) if compiled.is_compiled(1, {"input_0": [size]})] == [1, 4, 5]
         assert counts[0] < counts[2] == counts[-1]
+
+
+def with_only_a_rank(kind):
+    return tensor([-1] * len(kind.shape), kind.element)
+
+
+def test_a_constant_may_have_its_shape_only_in_the_resource_table(device):
+    vgf, x = assemble(*convolution_of_any_size(), constant_type=with_only_a_rank), s.integers((1, 5, 4, 2))
+
+    np.testing.assert_array_equal(device.run(vgf, x)[0], s.convolved(x, WEIGHTS))
+
+
+def test_such_shapes_are_in_the_cache_key(tmp_path):
+    x = np.zeros((2, 2), np.int32)
+    for offsets in np.int32([[1, 2]]), np.int32([[1], [2]]):  # the same SPIR-V, and the same bytes
+        graph = Graph()
+        source = graph.input(x.shape, "i32")
+        y = graph.op("add", [source, graph.constant(offsets)], source.type)
+        workload = Workload.from_vgf(assemble(graph, y, constant_type=with_only_a_rank))
+        with Context.create(backend="compute", cache_dir=tmp_path) as context:
+            got = Session(context, workload).run({"input_0": x})["output_0"]
+
+        np.testing.assert_array_equal(got, x + offsets)
+
+
+def test_a_constant_whose_two_ranks_differ_is_refused(device):
+    vgf = assemble(*convolution_of_any_size(), constant_type=lambda kind: tensor([-1] * 2, kind.element))
+
+    with pytest.raises(
+        InvalidWorkloadError, match=r"constant 0 has rank 2 in the graph, but the shape \[1\]"
+    ):
+        device.run(vgf, s.integers((1, 5, 4, 2)))

@@ -174,10 +174,19 @@ class VariantBuilder:
         known = self._graphs.get(executable)
         if known is None or known[0] is not implementation:
             file = self._structure.file
-            constants = file.graph_constants(file.segments[executable.index])
+            segment = file.segments[executable.index]
+            constants = file.graph_constants(segment)
+            shapes = {
+                entry.graph_id: file.resources[file.constants[entry.constant].resource].shape
+                for entry in segment.constants
+            }
             with translating(str(executable)):
                 module = read_graph(
-                    spirv_of(executable, implementation), executable.module.entry_point, constants, budget
+                    spirv_of(executable, implementation),
+                    executable.module.entry_point,
+                    constants,
+                    budget,
+                    shapes,
                 )
             known = self._graphs[executable] = implementation, Graph.connect(executable, module)
         return known[1]

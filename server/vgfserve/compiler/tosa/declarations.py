@@ -48,12 +48,15 @@ def look_up(table: Mapping[int, T], id: int, what: str) -> T:
 class Declarations:
     """Fed the instructions outside graphs, in order; it ignores those that declare nothing of use."""
 
-    def __init__(self, graph_constants: Mapping[int, memoryview]) -> None:
+    def __init__(
+        self, graph_constants: Mapping[int, memoryview], constant_shapes: Mapping[int, Shape]
+    ) -> None:
         self.types: dict[int, TensorType] = {}
         self.structures: dict[int, Sequence[int]] = {}
         self.pointees: dict[int, int] = {}
         self.constants: dict[int, Node] = {}
         self._graph_constants = graph_constants
+        self._constant_shapes = constant_shapes
         self._inline_bytes = 0
 
     def read(self, opcode: int, operands: Sequence[int]) -> None:
@@ -76,14 +79,16 @@ class Declarations:
                 self.structures[id] = members
             case Op.TYPE_POINTER, [id, _, pointee]:
                 self.pointees[id] = pointee
+            case Op.GRAPH_CONSTANT_ARM, [type_id, id, number]:
+                type = self.type(type_id)
+                self.constants[id] = constant(self._graph_constant(number, type), type.dtype)
             case (
                 Op.CONSTANT_TRUE
                 | Op.CONSTANT_FALSE
                 | Op.CONSTANT
                 | Op.CONSTANT_NULL
                 | Op.CONSTANT_COMPOSITE
-                | Op.CONSTANT_COMPOSITE_REPLICATE_EXT
-                | Op.GRAPH_CONSTANT_ARM,
+                | Op.CONSTANT_COMPOSITE_REPLICATE_EXT,
                 [type_id, id, *parts],
             ):
                 type = self.type(type_id)
@@ -125,8 +130,6 @@ class Declarations:
 
     def _data(self, opcode: int, type: TensorType, parts: Sequence[int]) -> NDArray[Any]:
         dtype, shape = type.dtype.numpy, type.shape
-        if opcode == Op.GRAPH_CONSTANT_ARM and len(parts) == 1:
-            return self._graph_constant(parts[0], type)
         if opcode in (Op.CONSTANT_TRUE, Op.CONSTANT_FALSE, Op.CONSTANT_NULL):
             return np.broadcast_to(np.array(opcode == Op.CONSTANT_TRUE).astype(dtype), shape)
         if opcode == Op.CONSTANT and not shape and 4 * len(parts) >= dtype.itemsize:
@@ -147,6 +150,15 @@ class Declarations:
     def _graph_constant(self, number: int, type: TensorType) -> NDArray[Any]:
         if number not in self._graph_constants:
             raise InvalidGraphError(f"the graph uses constant {number}, which the workload does not supply")
+        if -1 in type.shape:  # the type gives only a rank
+            shape = self._constant_shapes.get(number, type.shape) or (1,)
+            if -1 in shape:
+                raise InvalidGraphError(f"constant {number} has no static shape")
+            if len(shape) != len(type.shape):
+                raise InvalidGraphError(
+                    f"constant {number} has rank {len(type.shape)} in the graph, but the shape {list(shape)}"
+                )
+            type = self._sized(type.dtype, shape)
         data = np.frombuffer(self._graph_constants[number], np.uint8)
         expected = math.prod(type.shape) * type.dtype.size
         if data.size != expected:

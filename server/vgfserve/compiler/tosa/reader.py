@@ -53,21 +53,27 @@ def read_graph(
     entry_point: str,
     constants: Mapping[int, memoryview],
     budget: Budget = UNLIMITED,
+    constant_shapes: Mapping[int, Shape] | None = None,
 ) -> GraphModule:
-    """`constants` maps graph constant ids to their bytes, which are not copied."""
+    """`constants` maps graph constant ids to their bytes, which are not copied.
+
+    `constant_shapes` serves for those whose type in the graph has only a rank.
+    """
+    constant_shapes = constant_shapes or {}
     try:
-        reader = _Reader(Module.parse(spirv).instructions, constants)
+        reader = _Reader(Module.parse(spirv).instructions, Declarations(constants, constant_shapes))
     except SpirvError as error:
         raise InvalidGraphError(str(error)) from None
     inputs, outputs, graph = reader.read(entry_point, budget)
     numbers = sorted(constants)
-    sources = (spirv, repr((entry_point, numbers)).encode(), *(constants[number] for number in numbers))
+    summary = repr((entry_point, [(number, constant_shapes.get(number)) for number in numbers]))
+    sources = (spirv, summary.encode(), *(constants[number] for number in numbers))
     return GraphModule(inputs, outputs, graph, sources)
 
 
 class _Reader:
-    def __init__(self, instructions: list[Instruction], constants: Mapping[int, memoryview]) -> None:
-        self._declarations = Declarations(constants)
+    def __init__(self, instructions: list[Instruction], declarations: Declarations) -> None:
+        self._declarations = declarations
         self._sets: dict[int, str] = {}
         self._decorations: dict[tuple[int, int], int] = {}
         self._variables: dict[int, int] = {}
