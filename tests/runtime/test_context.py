@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.workloads import adder, bind_all, sandwich, sandwich_answer
 from vgfserve.compiler import DiskCache
-from vgfserve.runtime import Context, DeviceUnavailableError, Session, UsageError, _context, list_devices
+from vgfserve.runtime import Context, DeviceUnavailableError, Session, UsageError, list_devices
 
 X = np.int32([1, 2, 3, 4])
 
@@ -36,7 +36,7 @@ def test_auto_does_not_choose_emulation(graph_context):
 def test_a_back_end_that_cannot_be_had_says_why(cpu_context, monkeypatch):
     with pytest.raises(UsageError, match="auto, compute or data-graph, not 'cuda'"):
         Context.create(backend="cuda")
-    monkeypatch.setattr(_context, "find_emulation_layers", lambda: False)
+    monkeypatch.setattr("vgfserve.runtime._context.context.find_emulation_layers", lambda: False)
     with pytest.raises(DeviceUnavailableError, match=r"Install vgf-serve\[emulation\]"):
         Context.create("cpu", "data-graph")
 

@@ -8,11 +8,19 @@ from vgfserve.gpu.errors import (
     OutOfDeviceMemoryError,
 )
 from vgfserve.gpu.physical import DeviceInfo
-from vgfserve.runtime._allocations import Allocation
-from vgfserve.runtime._bindings import BindingSet, BufferBinding, ImageBinding, TensorBinding
-from vgfserve.runtime._compiled import CompiledExecution
-from vgfserve.runtime._context import Context, VulkanHandles, list_devices
-from vgfserve.runtime._descriptions import GraphConstant, Requirements, ResourceDescription
+from vgfserve.runtime._build.compiled import CompiledExecution
+from vgfserve.runtime._build.options import (
+    BinaryStorage,
+    DataGraphBinary,
+    Limits,
+    RobustAccess,
+    Robustness,
+    SessionOptions,
+    StatisticsMode,
+)
+from vgfserve.runtime._build.plan import Plan, Step
+from vgfserve.runtime._context.allocations import Allocation
+from vgfserve.runtime._context.context import Context, VulkanHandles, list_devices
 from vgfserve.runtime._errors import (
     InvalidInputError,
     InvalidWorkloadError,
@@ -22,7 +30,12 @@ from vgfserve.runtime._errors import (
     UsageError,
     WorkloadError,
 )
-from vgfserve.runtime._executables import (
+from vgfserve.runtime._execute.bindings import BindingSet, BufferBinding, ImageBinding, TensorBinding
+from vgfserve.runtime._execute.prepared import PreparedExecution
+from vgfserve.runtime._execute.session import Session
+from vgfserve.runtime._execute.staged import StagedExecution
+from vgfserve.runtime._workload.descriptions import GraphConstant, Requirements, ResourceDescription
+from vgfserve.runtime._workload.executables import (
     DescriptorBinding,
     Executable,
     ExecutableKind,
@@ -31,21 +44,8 @@ from vgfserve.runtime._executables import (
     ModuleImplementation,
     supports,
 )
-from vgfserve.runtime._options import (
-    BinaryStorage,
-    DataGraphBinary,
-    Limits,
-    RobustAccess,
-    Robustness,
-    SessionOptions,
-    StatisticsMode,
-)
-from vgfserve.runtime._plan import Plan, Step
-from vgfserve.runtime._prepared import PreparedExecution
-from vgfserve.runtime._resources import Access, Resource, ResourceKind, Tiling
-from vgfserve.runtime._session import Session
-from vgfserve.runtime._staged import StagedExecution
-from vgfserve.runtime._workload import Workload
+from vgfserve.runtime._workload.resources import Access, Resource, ResourceKind, Tiling
+from vgfserve.runtime._workload.workload import Workload
 
 __all__ = [
     "Access",

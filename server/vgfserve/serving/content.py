@@ -5,19 +5,18 @@ import math
 import mmap
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from vgfserve.runtime import ModuleImplementation, Resource, Workload
-from vgfserve.runtime._structure import Structure
+from vgfserve.runtime.hosting import trial_workload
 from vgfserve.serving.errors import DamagedError, InvalidRequestError, PreconditionError
 from vgfserve.serving.references import digest_hex
 from vgfserve.serving.settings import Settings
 from vgfserve.serving.store import Manifest
-from vgfserve.vgf import read_vgf
 
 Shape: TypeAlias = tuple[int, ...]
 Header: TypeAlias = tuple[str, np.dtype[Any], Shape]
@@ -114,11 +113,7 @@ class Content:
 
     def trial_workload(self) -> Workload:
         """With one workgroup for each shader, so that a run is brief even if zeros make no sense to it."""
-        if not self.has_shaders:
-            return self.workload
-        file = read_vgf(memoryview(self._mapping))
-        segments = tuple(replace(segment, dispatch=(1, 1, 1)) for segment in file.segments)
-        return Workload(Structure(replace(file, segments=segments)))
+        return trial_workload(self.workload)
 
     def remember_built(self, shapes: Shapes, size: int) -> None:
         if len(self.built) >= _REMEMBERED:

@@ -8,11 +8,11 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 
 from vgfserve import vgf
-from vgfserve.runtime._descriptions import GraphConstant, ResourceDescription, describe_one
 from vgfserve.runtime._errors import InvalidInputError, UsageError, WorkloadError, expect, translating
-from vgfserve.runtime._executables import Executable, ExecutableKind, Module, ModuleImplementation
-from vgfserve.runtime._resources import Resource, Shape, describe, fits
-from vgfserve.runtime._structure import Structure
+from vgfserve.runtime._workload.descriptions import GraphConstant, ResourceDescription, describe_one
+from vgfserve.runtime._workload.executables import Executable, ExecutableKind, Module, ModuleImplementation
+from vgfserve.runtime._workload.resources import Resource, Shape, describe, fits
+from vgfserve.runtime._workload.structure import Structure
 
 Payload = bytes | bytearray | memoryview
 PushConstants = Mapping[str, Payload] | Mapping[int, Payload] | Mapping[str | int, Payload]

@@ -11,11 +11,11 @@ from vgfserve.runtime._errors import (
     integers,
     translating,
 )
-from vgfserve.runtime._executables import Executable
-from vgfserve.runtime._resources import Resource, ResourceKind, Shape, describe, fits, overlaps_itself
-from vgfserve.runtime._stages import Shapes, slots_of
-from vgfserve.runtime._structure import Structure
-from vgfserve.runtime._workload import check_names
+from vgfserve.runtime._workload.executables import Executable
+from vgfserve.runtime._workload.resources import Resource, ResourceKind, Shape, describe, fits, overlaps_itself
+from vgfserve.runtime._build.stages import Shapes, slots_of
+from vgfserve.runtime._workload.structure import Structure
+from vgfserve.runtime._workload.workload import check_names
 
 
 @dataclass(frozen=True)

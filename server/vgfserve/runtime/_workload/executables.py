@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from vgfserve.runtime._errors import InvalidWorkloadError, UsageError, expect
-from vgfserve.runtime._resources import Access, Resource
+from vgfserve.runtime._workload.resources import Access, Resource
 from vgfserve.spirv.glslang import can_compile, compile_shader
 from vgfserve.spirv.specialization import Scalar, specialize
 from vgfserve.vgf import Language, PushConstantRange

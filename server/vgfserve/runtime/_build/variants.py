@@ -11,18 +11,18 @@ from vgfserve.compiler import Budget, Options, compile_graph, read_graph
 from vgfserve.gpu.api import handle
 from vgfserve.gpu.device import Scope
 from vgfserve.gpu.memory import Span
-from vgfserve.runtime._context import Context
-from vgfserve.runtime._data_graphs import DataGraphStage
+from vgfserve.runtime._context.context import Context
+from vgfserve.runtime._build.data_graphs import DataGraphStage
 from vgfserve.runtime._errors import InvalidWorkloadError, LimitExceededError, UnsupportedError, translating
-from vgfserve.runtime._executables import Executable, ExecutableKind, ModuleImplementation, spirv_of
-from vgfserve.runtime._options import Limits, SessionOptions
-from vgfserve.runtime._plan import Plan
-from vgfserve.runtime._programs import Kernels, ProgramStage, Weights
-from vgfserve.runtime._resources import ResourceKind, Shape, buffer_size, padded_strides
-from vgfserve.runtime._shaders import ShaderStage
-from vgfserve.runtime._shapes import Graph, infer_shapes
-from vgfserve.runtime._stages import Choices, Shapes, Stage, Workshop
-from vgfserve.runtime._structure import Storage, Structure
+from vgfserve.runtime._workload.executables import Executable, ExecutableKind, ModuleImplementation, spirv_of
+from vgfserve.runtime._build.options import Limits, SessionOptions
+from vgfserve.runtime._build.plan import Plan
+from vgfserve.runtime._build.programs import Kernels, ProgramStage, Weights
+from vgfserve.runtime._workload.resources import ResourceKind, Shape, buffer_size, padded_strides
+from vgfserve.runtime._build.shaders import ShaderStage, check_shader
+from vgfserve.runtime._build.shapes import Graph, infer_shapes
+from vgfserve.runtime._build.stages import Choices, Shapes, Stage, Workshop
+from vgfserve.runtime._workload.structure import Storage, Structure
 
 
 @dataclass(frozen=True)
@@ -89,9 +89,22 @@ class VariantBuilder:
             for executable in self._structure.executables
             if executable.kind is ExecutableKind.GRAPH and not self._native
         ]
+        self._check_back_end()
+        return infer_shapes(self._structure, graphs, input_shapes)
+
+    def check_without_shapes(self, choices: Choices) -> None:
+        self._check_back_end()
+        budget = self._budget()
+        for executable in self._structure.executables:
+            if executable.kind is ExecutableKind.COMPUTE:
+                with translating(str(executable)):
+                    check_shader(executable, choices.implementation(executable), self._native)
+            elif not self._native:
+                self._graph(executable, choices, budget)
+
+    def _check_back_end(self) -> None:
         if self._native and any(-1 in resource.shape for resource in self._structure.storage_of):
             raise UnsupportedError("the workload has dynamic shapes, which only the compute back end can run")
-        return infer_shapes(self._structure, graphs, input_shapes)
 
     def build(self, scope: Scope, choices: Choices, batch: int, input_shapes: Sequence[Shape]) -> Variant:
         started, budget, structure = time.monotonic(), self._budget(), self._structure

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from vgfserve.compiler.program import Program
-from vgfserve.runtime._resources import Shape
+from vgfserve.runtime._workload.resources import Shape
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from vgfserve import vgf
 from vgfserve.runtime._errors import InvalidWorkloadError, expect, integers, translating
-from vgfserve.runtime._executables import ModuleImplementation
-from vgfserve.runtime._resources import Access, Shape
-from vgfserve.runtime._structure import Structure
+from vgfserve.runtime._workload.executables import ModuleImplementation
+from vgfserve.runtime._workload.resources import Access, Shape
+from vgfserve.runtime._workload.structure import Structure
 from vgfserve.vgf import Category, DescriptorType, Format, SamplerConfig
 from vgfserve.vgf._validation import validate
 

@@ -11,11 +11,11 @@ from vgfserve.gpu.device import Device, Scope
 from vgfserve.gpu.memory import Memory, Span
 from vgfserve.gpu.pipelines import Bindable, BlobCache, Slot
 from vgfserve.runtime._errors import MissingModuleError, UnsupportedError
-from vgfserve.runtime._executables import Executable, Module, ModuleImplementation
-from vgfserve.runtime._options import DataGraphBinary, SessionOptions
-from vgfserve.runtime._plan import Step
-from vgfserve.runtime._resources import Resource, Shape, Tiling
-from vgfserve.runtime._structure import Storage
+from vgfserve.runtime._workload.executables import Executable, Module, ModuleImplementation
+from vgfserve.runtime._build.options import DataGraphBinary, SessionOptions
+from vgfserve.runtime._build.plan import Step
+from vgfserve.runtime._workload.resources import Resource, Shape, Tiling
+from vgfserve.runtime._workload.structure import Storage
 
 Shapes = Mapping[Resource, Shape]
 

@@ -7,14 +7,21 @@ from dataclasses import dataclass, replace
 
 from vgfserve import vgf
 from vgfserve.runtime._errors import InvalidWorkloadError, UnsupportedError
-from vgfserve.runtime._executables import (
+from vgfserve.runtime._workload.executables import (
     DescriptorBinding,
     Executable,
     ExecutableKind,
     Module,
     ModuleImplementation,
 )
-from vgfserve.runtime._resources import Access, Resource, ResourceKind, Shape, Tiling, overlaps_itself
+from vgfserve.runtime._workload.resources import (
+    Access,
+    Resource,
+    ResourceKind,
+    Shape,
+    Tiling,
+    overlaps_itself,
+)
 from vgfserve.vgf import DescriptorType
 
 _KINDS = {
@@ -80,6 +87,16 @@ class Structure:
             [*self.public, *(each for each in self._by_entry.values() if each.index is None)]
         )
         self.storage_of = {member: storage for storage in self.storages for member in storage.members}
+
+    def is_batchable(self, backend: str) -> bool:
+        return (
+            backend == "compute"
+            and all(executable.kind is ExecutableKind.GRAPH for executable in self.executables)
+            and all(
+                storage.constant is None and len({member._entry for member in storage.members}) == 1
+                for storage in self.storages
+            )
+        )
 
     def _read_interface(self, in_table_order: bool) -> tuple[tuple[Resource, ...], ...]:
         public: dict[tuple[str, int], Resource] = {}

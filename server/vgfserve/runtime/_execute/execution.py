@@ -2,10 +2,10 @@
 
 from vgfserve.gpu.device import Scope
 from vgfserve.gpu.submission import Submitter
-from vgfserve.runtime._closable import Closable
+from vgfserve.runtime._build.plan import Plan
+from vgfserve.runtime._context.closable import Closable
 from vgfserve.runtime._errors import UsageError
-from vgfserve.runtime._plan import Plan
-from vgfserve.runtime._wiring import Wiring
+from vgfserve.runtime._execute.wiring import Wiring
 
 
 class Execution(Closable):

@@ -11,16 +11,16 @@ from vgfserve.gpu.images import Image
 from vgfserve.gpu.memory import Span
 from vgfserve.gpu.pipelines import Bindable
 from vgfserve.gpu.tensors import Tensor, view_tensor
-from vgfserve.runtime._allocations import Allocation
-from vgfserve.runtime._bindings import BindingSet, Bound, BufferBinding, ImageBinding, TensorBinding
+from vgfserve.runtime._build.stages import Choices
+from vgfserve.runtime._build.variants import Variant
+from vgfserve.runtime._context.allocations import Allocation
+from vgfserve.runtime._context.places import tensor_description
 from vgfserve.runtime._errors import UsageError
-from vgfserve.runtime._executables import Executable, ExecutableKind
-from vgfserve.runtime._execution import Execution
-from vgfserve.runtime._places import tensor_description
-from vgfserve.runtime._resources import Resource, Shape, Tiling, buffer_size, image_size
-from vgfserve.runtime._stages import Choices
-from vgfserve.runtime._variants import Variant
-from vgfserve.runtime._wiring import Hook, Wiring
+from vgfserve.runtime._execute.bindings import BindingSet, Bound, BufferBinding, ImageBinding, TensorBinding
+from vgfserve.runtime._execute.execution import Execution
+from vgfserve.runtime._execute.wiring import Hook, Wiring
+from vgfserve.runtime._workload.executables import Executable, ExecutableKind
+from vgfserve.runtime._workload.resources import Resource, Shape, Tiling, buffer_size, image_size
 
 RecordHook = Callable[[Handle, Executable], object]
 

@@ -21,10 +21,10 @@ from vgfserve.gpu.pipelines import (
     create_layout,
 )
 from vgfserve.gpu.transfer import upload
-from vgfserve.runtime._executables import Executable
-from vgfserve.runtime._plan import Step
-from vgfserve.runtime._resources import Resource
-from vgfserve.runtime._stages import Setting, Workshop
+from vgfserve.runtime._workload.executables import Executable
+from vgfserve.runtime._build.plan import Step
+from vgfserve.runtime._workload.resources import Resource
+from vgfserve.runtime._build.stages import Setting, Workshop
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from vgfserve.gpu.api import Handle
-from vgfserve.runtime._allocations import Allocation
-from vgfserve.runtime._context import Context
+from vgfserve.runtime._context.allocations import Allocation
+from vgfserve.runtime._context.context import Context
 from vgfserve.runtime._errors import UsageError
-from vgfserve.runtime._executables import Executable
-from vgfserve.runtime._resources import Resource, ResourceKind
-from vgfserve.runtime._workload import Payload, Workload, checked_payload
+from vgfserve.runtime._workload.executables import Executable
+from vgfserve.runtime._workload.resources import Resource, ResourceKind
+from vgfserve.runtime._workload.workload import Payload, Workload, checked_payload
 
 
 @dataclass(frozen=True)

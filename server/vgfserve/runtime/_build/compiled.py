@@ -6,17 +6,17 @@ from collections.abc import Mapping, Sequence
 
 from vgfserve.compiler import Options
 from vgfserve.gpu.device import Scope, temporary
-from vgfserve.runtime._closable import Closable
-from vgfserve.runtime._context import Context
+from vgfserve.runtime._context.closable import Closable
+from vgfserve.runtime._context.context import Context
 from vgfserve.runtime._errors import InvalidWorkloadError, UnsupportedError, UsageError, expect, integers
-from vgfserve.runtime._executables import ExecutableKind, Module, ModuleImplementation
-from vgfserve.runtime._options import Limits, SessionOptions
-from vgfserve.runtime._plan import Plan
-from vgfserve.runtime._resources import Shape
-from vgfserve.runtime._shapes import input_shapes_of
-from vgfserve.runtime._stages import Choices
-from vgfserve.runtime._variants import Variant, VariantBuilder
-from vgfserve.runtime._workload import Workload
+from vgfserve.runtime._workload.executables import ExecutableKind, Module, ModuleImplementation
+from vgfserve.runtime._build.options import Limits, SessionOptions
+from vgfserve.runtime._build.plan import Plan
+from vgfserve.runtime._workload.resources import Shape
+from vgfserve.runtime._build.shapes import input_shapes_of
+from vgfserve.runtime._build.stages import Choices
+from vgfserve.runtime._build.variants import Variant, VariantBuilder
+from vgfserve.runtime._workload.workload import Workload
 from vgfserve.vgf import Language
 
 InputShapes = Mapping[str, Sequence[int]] | None
@@ -48,14 +48,7 @@ class CompiledExecution(Closable):
             raise UsageError(f"max_shapes must be at least 1, not {max_shapes}")
         self.context = context
         self.workload = workload
-        self.batchable = (
-            workload.graph_only
-            and context.backend == "compute"
-            and all(
-                storage.constant is None and len({member._entry for member in storage.members}) == 1
-                for storage in workload._structure.storages
-            )
-        )
+        self.batchable = workload._structure.is_batchable(context.backend)
         self._choices = Choices()
         for name, implementation in (modules or {}).items():
             bind_module(self._choices, workload.placeholder_module(name), implementation)

@@ -10,22 +10,22 @@ from numpy.typing import ArrayLike, NDArray
 
 from vgfserve.gpu.data_graph import can_describe_binaries
 from vgfserve.gpu.device import Scope, temporary
-from vgfserve.runtime._bindings import BindingSet
-from vgfserve.runtime._closable import Closable
-from vgfserve.runtime._compiled import CompiledExecution, InputShapes, bind_module
-from vgfserve.runtime._context import Context
+from vgfserve.runtime._build.compiled import CompiledExecution, InputShapes, bind_module
+from vgfserve.runtime._build.options import DataGraphBinary, SessionOptions
+from vgfserve.runtime._build.stages import Choices
+from vgfserve.runtime._build.variants import Variant
+from vgfserve.runtime._context.closable import Closable
+from vgfserve.runtime._context.context import Context
 from vgfserve.runtime._errors import UnsupportedError, UsageError, expect
-from vgfserve.runtime._executables import Executable, ExecutableKind, Module, ModuleImplementation
-from vgfserve.runtime._execution import Execution
-from vgfserve.runtime._options import DataGraphBinary, SessionOptions
-from vgfserve.runtime._prepared import PreparedExecution, bound_shapes
-from vgfserve.runtime._resources import Resource, ResourceKind, Shape, Tiling
-from vgfserve.runtime._staged import StagedExecution
-from vgfserve.runtime._stages import Choices
-from vgfserve.runtime._structure import Storage
-from vgfserve.runtime._variants import Variant
-from vgfserve.runtime._wiring import Wiring
-from vgfserve.runtime._workload import PushConstants, Workload
+from vgfserve.runtime._execute.bindings import BindingSet
+from vgfserve.runtime._execute.execution import Execution
+from vgfserve.runtime._execute.prepared import PreparedExecution, bound_shapes
+from vgfserve.runtime._execute.staged import StagedExecution
+from vgfserve.runtime._execute.wiring import Wiring
+from vgfserve.runtime._workload.executables import Executable, ExecutableKind, Module, ModuleImplementation
+from vgfserve.runtime._workload.resources import Resource, ResourceKind, Shape, Tiling
+from vgfserve.runtime._workload.structure import Storage
+from vgfserve.runtime._workload.workload import PushConstants, Workload
 
 Made = TypeVar("Made", bound=Execution)
 

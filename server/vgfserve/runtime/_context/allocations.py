@@ -14,10 +14,17 @@ from vgfserve.gpu.memory import Memory, Need, Span, allocate_spans
 from vgfserve.gpu.pipelines import Bindable
 from vgfserve.gpu.submission import run_once
 from vgfserve.gpu.tensors import Tensor
-from vgfserve.runtime._closable import Closable
+from vgfserve.runtime._context.closable import Closable
+from vgfserve.runtime._context.places import (
+    Mirror,
+    create_place,
+    lay_over,
+    linear_tensor,
+    mirror_of,
+    row_texels,
+)
 from vgfserve.runtime._errors import InvalidInputError, UsageError, integers
-from vgfserve.runtime._places import Mirror, create_place, lay_over, linear_tensor, mirror_of, row_texels
-from vgfserve.runtime._resources import (
+from vgfserve.runtime._workload.resources import (
     Resource,
     ResourceKind,
     Shape,

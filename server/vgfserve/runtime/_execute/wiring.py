@@ -14,9 +14,9 @@ from vgfserve.gpu.images import Image
 from vgfserve.gpu.memory import Need, Span, allocate_spans
 from vgfserve.gpu.pipelines import Bindable
 from vgfserve.gpu.tensors import Tensor
-from vgfserve.runtime._errors import UnsupportedError
-from vgfserve.runtime._executables import Executable, ExecutableKind
-from vgfserve.runtime._places import (
+from vgfserve.runtime._build.stages import Choices, Setting
+from vgfserve.runtime._build.variants import Variant
+from vgfserve.runtime._context.places import (
     Mirror,
     create_place,
     lay_over,
@@ -25,10 +25,10 @@ from vgfserve.runtime._places import (
     row_texels,
     with_sampler,
 )
-from vgfserve.runtime._resources import Resource, ResourceKind, Tiling, buffer_size
-from vgfserve.runtime._stages import Choices, Setting
-from vgfserve.runtime._structure import Storage
-from vgfserve.runtime._variants import Variant
+from vgfserve.runtime._errors import UnsupportedError
+from vgfserve.runtime._workload.executables import Executable, ExecutableKind
+from vgfserve.runtime._workload.resources import Resource, ResourceKind, Tiling, buffer_size
+from vgfserve.runtime._workload.structure import Storage
 
 Hook = Callable[[Executable], object]
 

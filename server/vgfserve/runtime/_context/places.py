@@ -11,7 +11,7 @@ from vgfserve.gpu.memory import Memory, Need, Span, allocate_spans
 from vgfserve.gpu.pipelines import Bindable
 from vgfserve.gpu.tensors import Tensor, TensorDescription, UnboundTensor
 from vgfserve.runtime._errors import UnsupportedError
-from vgfserve.runtime._resources import (
+from vgfserve.runtime._workload.resources import (
     Resource,
     ResourceKind,
     Shape,

@@ -15,10 +15,10 @@ from vgfserve.gpu.device import Device, Queue, Scope, building
 from vgfserve.gpu.errors import DeviceUnavailableError
 from vgfserve.gpu.instance import Instance, find_emulation_layers
 from vgfserve.gpu.physical import DeviceInfo, PhysicalDevice, choose_device, physical_devices
-from vgfserve.runtime._allocations import Allocation, allocate
-from vgfserve.runtime._closable import ContextManaged
+from vgfserve.runtime._context.allocations import Allocation, allocate
+from vgfserve.runtime._context.closable import ContextManaged
 from vgfserve.runtime._errors import UsageError, expect
-from vgfserve.runtime._resources import Resource, ResourceKind, Shape, Tiling
+from vgfserve.runtime._workload.resources import Resource, ResourceKind, Shape, Tiling
 
 Backend = Literal["auto", "compute", "data-graph"]
 

@@ -18,11 +18,11 @@ from vgfserve.gpu.pipelines import (
     create_layout,
 )
 from vgfserve.runtime._errors import InvalidWorkloadError, UnsupportedError
-from vgfserve.runtime._executables import Executable, ModuleImplementation, spirv_of
-from vgfserve.runtime._options import RobustAccess, Robustness
-from vgfserve.runtime._plan import Step
-from vgfserve.runtime._resources import Access, Resource, ResourceKind, buffer_size
-from vgfserve.runtime._stages import Setting, Shapes, Workshop, check_slots, slots_of
+from vgfserve.runtime._workload.executables import Executable, ModuleImplementation, spirv_of
+from vgfserve.runtime._build.options import RobustAccess, Robustness
+from vgfserve.runtime._build.plan import Step
+from vgfserve.runtime._workload.resources import Access, Resource, ResourceKind, buffer_size
+from vgfserve.runtime._build.stages import Setting, Shapes, Workshop, check_slots, slots_of
 from vgfserve.spirv.reflection import ShaderInterface, reflect
 from vgfserve.spirv.tensors import TensorLayout, rewrite_tensors
 from vgfserve.vgf import DescriptorType
@@ -92,6 +92,11 @@ class ShaderStage:
         contents = {slot: setting.places[resource] for slot, resource in self._slots.items()}
         [sets] = create_descriptor_sets(setting.scope, [(self._pipeline.layout, contents)])
         return [Launch(self._pipeline, sets, self.executable.dispatch)]
+
+
+def check_shader(executable: Executable, implementation: ModuleImplementation, native_tensors: bool) -> None:
+    interface = reflect(spirv_of(executable, implementation), executable.module.entry_point)
+    _used_slots(executable, interface, native_tensors)
 
 
 def _bound_as(resource: Resource, native_tensors: bool) -> DescriptorType:

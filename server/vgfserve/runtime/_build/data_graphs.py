@@ -13,13 +13,13 @@ from vgfserve.gpu.device import Device
 from vgfserve.gpu.pipelines import Shader, create_descriptor_sets, create_layout
 from vgfserve.gpu.tensors import TensorDescription
 from vgfserve.runtime._errors import InvalidWorkloadError
-from vgfserve.runtime._executables import Executable, spirv_of
-from vgfserve.runtime._options import BinaryStorage, DataGraphBinary
-from vgfserve.runtime._places import tensor_description
-from vgfserve.runtime._plan import Step
-from vgfserve.runtime._resources import TENSOR_DATA_GRAPH, Access, Resource, ResourceKind
-from vgfserve.runtime._stages import Choices, Setting, Workshop, check_slots, slots_of
-from vgfserve.runtime._structure import Structure
+from vgfserve.runtime._workload.executables import Executable, spirv_of
+from vgfserve.runtime._build.options import BinaryStorage, DataGraphBinary
+from vgfserve.runtime._context.places import tensor_description
+from vgfserve.runtime._build.plan import Step
+from vgfserve.runtime._workload.resources import TENSOR_DATA_GRAPH, Access, Resource, ResourceKind
+from vgfserve.runtime._build.stages import Choices, Setting, Workshop, check_slots, slots_of
+from vgfserve.runtime._workload.structure import Structure
 from vgfserve.vgf import DescriptorType
 
 

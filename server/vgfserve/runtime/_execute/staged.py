@@ -12,10 +12,10 @@ from vgfserve.gpu.device import Queue, Scope
 from vgfserve.gpu.memory import Need, Span, allocate_spans
 from vgfserve.gpu.submission import Part, Stopwatch
 from vgfserve.runtime._errors import InvalidInputError, UnsupportedError, UsageError
-from vgfserve.runtime._execution import Execution
-from vgfserve.runtime._resources import Resource, as_array, describe, padded_strides
-from vgfserve.runtime._wiring import Wiring
-from vgfserve.runtime._workload import PushConstants, Workload, check_names
+from vgfserve.runtime._execute.execution import Execution
+from vgfserve.runtime._execute.wiring import Wiring
+from vgfserve.runtime._workload.resources import Resource, as_array, describe, padded_strides
+from vgfserve.runtime._workload.workload import PushConstants, Workload, check_names
 
 Copies = Sequence[tuple[Span, Span]]
 

@@ -1,0 +1,1 @@
+"""From a model to pipelines and weights on a device."""

@@ -1,0 +1,1 @@
+"""A device with its back end, and the Vulkan objects behind resources."""

@@ -1,0 +1,1 @@
+"""Sessions, their memory, and the commands that run what was built."""
