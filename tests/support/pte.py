@@ -5,7 +5,7 @@ import struct
 import flatbuffers
 import numpy as np
 
-from vgfserve.vgf._generated import pte as schema
+from vgfserve.pte._generated import pte as schema
 
 QUANTIZE = "quantized_decomposed::quantize_per_tensor.out"
 DEQUANTIZE = "quantized_decomposed::dequantize_per_tensor.out"
@@ -24,8 +24,8 @@ class Method:
         self.name, self.inputs, self.outputs = name, [], []
         self._values, self._instructions, self._operators, self._backends = [], [], [], []
 
-    def tensor(self, shape):
-        return self._value("Tensor", sizes=list(shape))
+    def tensor(self, shape, dim_order=None):
+        return self._value("Tensor", sizes=list(shape), dimOrder=dim_order)
 
     def number(self, value):
         return self._value("Real" if isinstance(value, float) else "Integer", value=value)

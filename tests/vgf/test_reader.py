@@ -30,6 +30,7 @@ from vgfserve.vgf._generated import vgf as schema
 
 ROOT = Path(__file__).parents[2]
 MODULES, SEQUENCE, RESOURCES, CONSTANTS = range(4)
+INT64_MIN = -(2**63)
 
 
 def sections(data):
@@ -62,11 +63,9 @@ def with_sequence(data, edit):
 def test_generated_code_is_current(tmp_path):
     environment = {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin"}
     subprocess.run([ROOT / "scripts/generate-schemas", tmp_path], check=True, env=environment)
-    checked_in = ROOT / "server/vgfserve/vgf/_generated"
-    for name in ("vgf.py", "pte.py"):
-        assert (tmp_path / name).read_text() == (checked_in / name).read_text(), (
-            "run scripts/generate-schemas"
-        )
+    for name in ("vgf", "pte"):
+        checked_in = ROOT / f"server/vgfserve/{name}/_generated/{name}.py"
+        assert (tmp_path / f"{name}.py").read_text() == checked_in.read_text(), "run scripts/generate-schemas"
 
 
 def test_reads_what_the_converter_writes(tmp_path):
@@ -227,6 +226,32 @@ def test_unknown_enum_values(change, message):
     vars(table.resources[0]).update(change)
     with pytest.raises(VgfFormatError, match=message):
         read_vgf(with_section(data, RESOURCES, pack(table)))
+
+
+def with_layout(index, **fields):
+    data = every_feature().to_bytes()
+    table = schema.ResourceTableT.InitFromPackedBuf(sections(data)[RESOURCES])
+    vars(table.resources[index].layout).update(fields)
+    return with_section(data, RESOURCES, pack(table))
+
+
+def test_older_converters_write_a_dynamic_dimension_as_int64_min():
+    file = read_vgf(with_layout(1, shape=[INT64_MIN, 3]))
+    assert file.resources[1].shape == (-1, 3)
+    assert write_vgf(file) == every_feature().to_bytes()
+
+
+@pytest.mark.parametrize(
+    ("index", "fields", "message"),
+    [
+        (1, {"shape": [INT64_MIN + 1, 3]}, "negative dimension"),
+        (1, {"strides": [INT64_MIN, 1]}, "negative stride"),
+        (6, {"shape": [INT64_MIN]}, r"constant 0 has the dynamic shape \[-1\]"),
+    ],
+)
+def test_int64_min_stands_for_nothing_else(index, fields, message):
+    with pytest.raises(VgfFormatError, match=message):
+        read_vgf(with_layout(index, **fields))
 
 
 def test_shared_offsets_cannot_unfold_into_a_billion_tables():

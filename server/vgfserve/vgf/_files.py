@@ -4,7 +4,8 @@ import mmap
 import os
 from pathlib import Path
 
-from vgfserve.vgf._executorch import decode_program, is_program
+from vgfserve.pte import is_pte
+from vgfserve.vgf._executorch import decode_program
 from vgfserve.vgf._reader import decode_vgf
 from vgfserve.vgf._tables import VgfFile
 
@@ -18,4 +19,4 @@ def read_vgf(source: str | os.PathLike[str] | bytes | bytearray | memoryview | m
     if isinstance(source, str | os.PathLike):
         source = Path(source).read_bytes()
     data = memoryview(source).cast("B").toreadonly()
-    return decode_program(data) if is_program(data) else decode_vgf(data)
+    return decode_program(data) if is_pte(data) else decode_vgf(data)

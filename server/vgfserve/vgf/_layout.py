@@ -15,3 +15,4 @@ CONSTANT_RECORD = struct.Struct("<IiQQ")  # resource, sparsity dimension, size, 
 
 ABSENT = 0xFFFFFFFF
 NOT_SPARSE = -1
+OLD_DYNAMIC_SIZE = -(1 << 63)  # what converters 0.7 to 0.9 write for a dynamic dimension, in place of -1

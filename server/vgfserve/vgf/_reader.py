@@ -1,10 +1,11 @@
 """Bytes to validated VGF tables."""
 
+from functools import partial
 from typing import Any
 
+from vgfserve.pte.flatbuffer import MAX_ENTRIES, FlatBuffer, reading, text, within
 from vgfserve.vgf import _layout as layout
 from vgfserve.vgf._errors import VgfFormatError
-from vgfserve.vgf._flatbuffer import MAX_ENTRIES, FlatBuffer, reading, text
 from vgfserve.vgf._formats import Format
 from vgfserve.vgf._generated import vgf as schema
 from vgfserve.vgf._tables import (
@@ -27,12 +28,15 @@ from vgfserve.vgf._tables import (
 )
 from vgfserve.vgf._validation import validate
 
+_within = partial(within, error=VgfFormatError)
+_reading = partial(reading, error=VgfFormatError)
+
 
 def decode_vgf(data: memoryview) -> VgfFile:
     if data[:4] not in (layout.MAGIC, layout.OLD_MAGIC):
         start = f"starts with {bytes(data[:8])!r}" if data else "is empty"
         raise VgfFormatError(f"not a VGF file: it {start}")
-    within(data, 0, layout.HEADER.size, "the header")
+    _within(data, 0, layout.HEADER.size, "the header")
     _, vulkan_header_version, major, minor, patch, *ranges = layout.HEADER.unpack_from(data)
     if (major, minor) > CURRENT_VERSION[:2]:
         raise VgfFormatError(
@@ -40,18 +44,18 @@ def decode_vgf(data: memoryview) -> VgfFile:
             f"this release reads up to {CURRENT_VERSION[0]}.{CURRENT_VERSION[1]}"
         )
     module_data, sequence_data, resource_data, constant_data = (
-        within(data, offset, size, f"the {name} section")
+        _within(data, offset, size, f"the {name} section")
         for name, offset, size in zip(layout.SECTIONS, ranges[::2], ranges[1::2], strict=True)
     )
 
-    with reading(module_data, "the module section") as buffer:
+    with _reading(module_data, "the module section") as buffer:
         root = buffer.root(schema.ModuleTable)
         modules = tuple(_module(buffer, entry) for entry in buffer.tables(root, "Modules"))
-    with reading(sequence_data, "the sequence section") as buffer:
+    with _reading(sequence_data, "the sequence section") as buffer:
         root = buffer.root(schema.SequenceTable)
         segments = tuple(_segment(buffer, entry) for entry in buffer.tables(root, "Segments"))
         inputs, outputs = _endpoints(buffer, root, "Input"), _endpoints(buffer, root, "Output")
-    with reading(resource_data, "the resource section") as buffer:
+    with _reading(resource_data, "the resource section") as buffer:
         root = buffer.root(schema.ResourceTable)
         resources = tuple(_resource(buffer, entry) for entry in buffer.tables(root, "Resources"))
     is_raw = constant_data[: len(layout.CONSTANTS_TAG)] == layout.CONSTANTS_TAG
@@ -62,14 +66,6 @@ def decode_vgf(data: memoryview) -> VgfFile:
     )
     validate(file)
     return file
-
-
-def within(data: memoryview, offset: int, size: int, what: str) -> memoryview:
-    if offset + size > len(data):
-        raise VgfFormatError(
-            f"the file is cut short: {what} ends at byte {offset + size:,}, but there are {len(data):,}"
-        )
-    return data[offset : offset + size]
 
 
 def _module(buffer: FlatBuffer, entry: Any) -> Module:
@@ -127,7 +123,8 @@ def _endpoints(buffer: FlatBuffer, sequence: Any, side: str) -> tuple[Endpoint, 
 
 
 def _resource(buffer: FlatBuffer, entry: Any) -> Resource:
-    shape = strides = ()
+    shape: tuple[int, ...] = ()
+    strides: tuple[int, ...] = ()
     if (description := buffer.table(entry.Layout())) is not None:
         shape, strides = buffer.numbers(description, "Shape"), buffer.numbers(description, "Strides")
     sampler = None
@@ -143,7 +140,7 @@ def _resource(buffer: FlatBuffer, entry: Any) -> Resource:
         category=Category(entry.Category()),
         descriptor_type=None if descriptor_type == layout.ABSENT else DescriptorType(descriptor_type),
         format=Format.of(entry.Format()),
-        shape=shape,
+        shape=tuple(-1 if size == layout.OLD_DYNAMIC_SIZE else size for size in shape),
         strides=strides,
         sampler=sampler,
         alias_group=None if alias_group == layout.ABSENT else alias_group,
@@ -155,14 +152,14 @@ def _constant(resource: int, data: memoryview, sparsity_dimension: int) -> Const
 
 
 def _raw_constants(section: memoryview) -> tuple[Constant, ...]:
-    header = within(section, 0, layout.CONSTANTS_HEADER.size, "the constant section's header")
+    header = _within(section, 0, layout.CONSTANTS_HEADER.size, "the constant section's header")
     _, count = layout.CONSTANTS_HEADER.unpack(header)
-    records = within(section, len(header), count * layout.CONSTANT_RECORD.size, "the list of constants")
+    records = _within(section, len(header), count * layout.CONSTANT_RECORD.size, "the list of constants")
     if count > MAX_ENTRIES:
         raise VgfFormatError(f"the file has more than {MAX_ENTRIES:,} constants")
     payload = section[len(header) + len(records) :]
     return tuple(
-        _constant(resource, within(payload, offset, size, f"constant {index}"), sparsity)
+        _constant(resource, _within(payload, offset, size, f"constant {index}"), sparsity)
         for index, (resource, sparsity, size, offset) in enumerate(
             layout.CONSTANT_RECORD.iter_unpack(records)
         )
@@ -172,7 +169,7 @@ def _raw_constants(section: memoryview) -> tuple[Constant, ...]:
 def _legacy_constants(section: memoryview) -> tuple[Constant, ...]:
     if not section:
         return ()
-    with reading(section, "the constant section") as buffer:
+    with _reading(section, "the constant section") as buffer:
         return tuple(
             _constant(entry.Resource(), buffer.view(entry, "Data"), entry.SparsityDimension())
             for entry in buffer.tables(buffer.root(schema.LegacyConstantTable), "Constants")

@@ -1,10 +1,10 @@
 """The rules that hold within and between a VGF's tables. Reader and writer both apply them."""
 
 import math
-from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import TypeVar
 
+from vgfserve.vgf import rules
 from vgfserve.vgf._errors import VgfFormatError
 from vgfserve.vgf._layout import ABSENT
 from vgfserve.vgf._tables import (
@@ -14,13 +14,9 @@ from vgfserve.vgf._tables import (
     Language,
     ModuleKind,
     Resource,
-    SamplerConfig,
     Segment,
     VgfFile,
 )
-
-_MAX_RANK = 32
-_FILTERS, _ADDRESS_MODES, _BORDER_COLORS = range(2), range(5), range(6)  # those of core Vulkan
 
 T = TypeVar("T")
 
@@ -47,22 +43,8 @@ def _entry(table: Sequence[T], index: int, what: str, owner: str) -> T:
     return table[index]
 
 
-def _check_distinct(values: Iterable[Hashable], what: str) -> None:
-    for value, count in Counter(values).items():
-        if count > 1:
-            raise VgfFormatError(f"{what} {value!r} appears {count} times")
-
-
 def _check_resource(resource: Resource, owner: str) -> None:
-    rank = len(resource.shape)
-    if rank > _MAX_RANK:
-        raise VgfFormatError(f"{owner} has {rank} dimensions; the limit is {_MAX_RANK}")
-    if any(size < -1 for size in resource.shape):
-        raise VgfFormatError(f"{owner} has a negative dimension in its shape {list(resource.shape)}")
-    if resource.strides and len(resource.strides) != rank:
-        raise VgfFormatError(f"{owner} has {len(resource.strides)} strides for {rank} dimensions")
-    if any(stride < 0 for stride in resource.strides):
-        raise VgfFormatError(f"{owner} has a negative stride in {list(resource.strides)}")
+    rules.check_shape(resource.shape, resource.strides, owner)
     if resource.alias_group == ABSENT:
         raise VgfFormatError(f"{owner} is in alias group {ABSENT}, which in a file means none")
     if resource.category is Category.CONSTANT:
@@ -70,18 +52,7 @@ def _check_resource(resource: Resource, owner: str) -> None:
             raise VgfFormatError(f"{owner} is a constant, which cannot be in an alias group")
     elif resource.descriptor_type is None:
         raise VgfFormatError(f"{owner} has no descriptor type, but is not a constant")
-    if resource.sampler and not _is_core_sampler(resource.sampler):
-        raise VgfFormatError(f"{owner} has an unknown filter, address mode or border in {resource.sampler}")
-
-
-def _is_core_sampler(sampler: SamplerConfig) -> bool:
-    return (
-        sampler.min_filter in _FILTERS
-        and sampler.mag_filter in _FILTERS
-        and sampler.address_mode_u in _ADDRESS_MODES
-        and sampler.address_mode_v in _ADDRESS_MODES
-        and sampler.border_color in _BORDER_COLORS
-    )
+    rules.check_sampler(resource.sampler, owner)
 
 
 def _check_constant(file: VgfFile, constant: Constant, owner: str) -> None:
@@ -90,8 +61,7 @@ def _check_constant(file: VgfFile, constant: Constant, owner: str) -> None:
         raise VgfFormatError(f"{owner} belongs to resource {constant.resource}, which is not a constant")
     if -1 in resource.shape:
         raise VgfFormatError(f"{owner} has the dynamic shape {list(resource.shape)}")
-    if constant.sparsity_dimension not in (None, *range(len(resource.shape))):
-        raise VgfFormatError(f"{owner}: sparsity dimension {constant.sparsity_dimension} is out of range")
+    rules.check_sparsity(constant.sparsity_dimension, resource.shape, owner)
     needed = math.prod(resource.shape) * resource.format.size
     if len(constant.data) < needed:
         raise VgfFormatError(
@@ -109,16 +79,15 @@ def _check_segment(file: VgfFile, segment: Segment, owner: str) -> None:
     bindings = [(group.index, slot) for group in segment.descriptor_sets for slot in group.bindings]
     for slot in (*segment.inputs, *segment.outputs, *(slot for _, slot in bindings)):
         _entry(file.resources, slot.resource, "resource", owner)
-    _check_distinct(((index, slot.binding) for index, slot in set(bindings)), f"{owner}: set and binding")
+    rules.check_distinct(
+        ((index, slot.binding) for index, slot in set(bindings)), f"{owner}: set and binding"
+    )
     for binding in segment.constants:
         _entry(file.constants, binding.constant, "constant", owner)
-    _check_distinct((binding.graph_id for binding in set(segment.constants)), f"{owner}: graph constant id")
-    for item in segment.push_constant_ranges:
-        if item.size <= 0 or item.offset < 0 or item.offset % 4 or item.size % 4:
-            raise VgfFormatError(
-                f"{owner} has {item.size} bytes of push constants at offset {item.offset}; "
-                "both must be multiples of 4, and the size above 0"
-            )
+    rules.check_distinct(
+        (binding.graph_id for binding in set(segment.constants)), f"{owner}: graph constant id"
+    )
+    rules.check_push_constant_ranges(segment.push_constant_ranges, owner)
 
 
 def _check_endpoints(file: VgfFile, endpoints: Sequence[Endpoint], side: str) -> None:
@@ -126,4 +95,4 @@ def _check_endpoints(file: VgfFile, endpoints: Sequence[Endpoint], side: str) ->
         resource = _entry(file.resources, endpoint.resource, "resource", f"{side} {index}")
         if resource.descriptor_type is None:
             raise VgfFormatError(f"{side} {index} is resource {endpoint.resource}, which cannot be bound")
-    _check_distinct((endpoint.name for endpoint in endpoints), f"the {side} name")
+    rules.check_distinct((endpoint.name for endpoint in endpoints), f"the {side} name")

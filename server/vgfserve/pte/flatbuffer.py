@@ -1,4 +1,7 @@
-"""Reads untrusted FlatBuffers through generated accessors: Python's flatbuffers has no verifier."""
+"""Reads untrusted FlatBuffers through generated accessors: Python's flatbuffers has no verifier.
+
+The VGF reader uses it too, so the caller names the type of error to raise.
+"""
 
 import struct
 from collections.abc import Iterator
@@ -7,8 +10,6 @@ from typing import Any
 
 import numpy as np
 from flatbuffers.table import Table
-
-from vgfserve.vgf._errors import VgfFormatError
 
 MAX_ENTRIES = 500_000
 _MAX_SHARING = 4
@@ -102,14 +103,22 @@ def text(field: bytes | None) -> str:
     return (field or b"").decode()
 
 
+def within(data: memoryview, offset: int, size: int, what: str, error: type[ValueError]) -> memoryview:
+    if offset + size > len(data):
+        raise error(
+            f"the file is cut short: {what} ends at byte {offset + size:,}, but there are {len(data):,}"
+        )
+    return data[offset : offset + size]
+
+
 @contextmanager
-def reading(data: memoryview, what: str) -> Iterator[FlatBuffer]:
-    """Within the block, any sign of damage becomes a VgfFormatError that names `what`."""
+def reading(data: memoryview, what: str, error: type[ValueError]) -> Iterator[FlatBuffer]:
+    """Within the block, any sign of damage becomes an `error` that names `what`."""
     try:
         yield FlatBuffer(data)
-    except VgfFormatError:
+    except error:
         raise
-    except (struct.error, TypeError) as error:  # flatbuffers raises TypeError for an offset beyond 32 bits
-        raise VgfFormatError(f"{what} is damaged: an offset is out of range") from error
-    except ValueError as error:
-        raise VgfFormatError(f"{what} is damaged: {error}") from error
+    except (struct.error, TypeError) as cause:  # flatbuffers raises TypeError for an offset beyond 32 bits
+        raise error(f"{what} is damaged: an offset is out of range") from cause
+    except ValueError as cause:
+        raise error(f"{what} is damaged: {cause}") from cause
