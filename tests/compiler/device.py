@@ -7,6 +7,8 @@ import numpy as np
 
 from vgfserve.compiler import Options
 from vgfserve.runtime import CompiledExecution, Context, Session, Workload
+from vgfserve.runtime._build.compiled import variants_of
+from vgfserve.runtime._context.context import device_of
 
 # The least that Vulkan 1.2 guarantees. Any device can run what is compiled for this.
 MINIMAL = {
@@ -34,20 +36,20 @@ OTHER_DEVICES = [
 class Device:
     def __init__(self):
         self.context = Context.create(backend="compute")
-        self.target = self.context._target
+        self.target = device_of(self.context).target
 
     def close(self):
         self.context.close()
 
     @contextmanager
     def compiled(self, vgf, limits=None, **options):
-        self.context._target = replace(self.target, **limits or {})
+        device_of(self.context).target = replace(self.target, **limits or {})
         try:
             with CompiledExecution(self.context, Workload.from_vgf(vgf)) as compiled:
-                compiled._options = Options(**options)
+                variants_of(compiled).compiler_options = Options(**options)
                 yield compiled
         finally:
-            self.context._target = self.target
+            device_of(self.context).target = self.target
 
     def plan(self, vgf, limits=None, **options):
         with self.compiled(vgf, limits, **options) as compiled:

@@ -9,8 +9,8 @@ import pytest
 
 from tests.support.models import every_feature
 from tests.support.tosa import convert
-from tests.support.workloads import adder
-from vgfserve.vgf import read_vgf, write_vgf
+from tests.support.workloads import adder_builder
+from vgfserve.vgf import read_vgf
 
 ROOT = Path(__file__).resolve().parents[2]
 SAMPLES = ROOT / "examples/library"
@@ -61,7 +61,7 @@ def test_the_samples_graph_is_what_its_source_converts_to():
 
 def test_the_manuals_code_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("model.vgf").write_bytes(write_vgf(adder()._structure.file))
+    Path("model.vgf").write_bytes(adder_builder().to_bytes())
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/runtime.md").read_text(), re.DOTALL)
     assert blocks
     names = {}

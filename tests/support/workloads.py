@@ -94,12 +94,16 @@ def load(builder):
     return Workload.from_vgf(builder.to_bytes())
 
 
-def adder(addend=(10, 20, 30, 40), x=None, y=None):
+def adder_builder(addend=(10, 20, 30, 40), x=None, y=None):
     """y = x + addend, as a graph. `x` and `y` are more options for those tensors."""
     builder, shape = VgfBuilder(), np.shape(addend)
     source = builder.input("x", np.int32, shape, **TENSOR, **(x or {}))
     add_graph(builder, "add", source, builder.output("y", np.int32, shape, **TENSOR, **(y or {})), addend)
-    return load(builder)
+    return builder
+
+
+def adder(*arguments, **options):
+    return load(adder_builder(*arguments, **options))
 
 
 def doubler():

@@ -11,6 +11,7 @@ from rich.filesize import decimal
 
 from vgfserve.compiler import Program, Space
 from vgfserve.runtime import CompiledExecution, Context, ModuleImplementation, Workload
+from vgfserve.runtime.hosting import programs_of
 
 from .display import console, print_facts, print_table
 from .errors import CommandError
@@ -56,7 +57,7 @@ def make_plan(
             "steps": [asdict(step) for step in plan.steps],
             "memory": [
                 {"graph": index, **block}
-                for index, program in enumerate(plan._programs)
+                for index, program in enumerate(programs_of(plan))
                 for block in _blocks(program)
             ],
         }

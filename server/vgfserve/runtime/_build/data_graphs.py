@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from vgfserve.runtime._workload.model import Method
+from vgfserve.runtime._build.choices import Choices, tensor_tiling_of
 from vgfserve.gpu.commands import Launch
 from vgfserve.gpu.data_graph import (
     GraphConstant,
@@ -18,14 +20,13 @@ from vgfserve.runtime._build.options import BinaryStorage, DataGraphBinary
 from vgfserve.runtime._context.places import tensor_description
 from vgfserve.runtime._build.plan import Step
 from vgfserve.runtime._workload.resources import TENSOR_DATA_GRAPH, Access, Resource, ResourceKind
-from vgfserve.runtime._build.stages import Choices, Setting, Workshop, check_slots, slots_of
-from vgfserve.runtime._workload.structure import Structure
+from vgfserve.runtime._build.stages import ExecutionMemory, BuildContext, check_slots, slots_of
 from vgfserve.vgf import DescriptorType
 
 
 class DataGraphStage:
     def __init__(
-        self, device: Device, structure: Structure, executable: Executable, choices: Choices
+        self, device: Device, method: Method, executable: Executable, choices: Choices
     ) -> None:
         check_slots(device, executable)
         self.executable = executable
@@ -42,22 +43,22 @@ class DataGraphStage:
                 executable.index, executable.name, "data-graph", executable.module.name, (), (1, 1, 1), False
             )
         ]
-        self._structure = structure
+        self._graph_constants = method.graph_constants[executable]
         self._slots = slots_of(executable)
         for resource in self._slots.values():
             if resource.kind is not ResourceKind.TENSOR:
                 raise InvalidWorkloadError(f"{executable} binds {resource.name}, which is not a tensor")
         self._tensors = {
             slot: tensor_description(
-                resource, resource.shape, choices.tensor_tiling(structure.storage_of[resource])
+                resource, resource.shape, tensor_tiling_of(method.storage_of[resource], choices.tilings)
             )
             for slot, resource in self._slots.items()
         }
         self._source = choices.binaries.get(executable) or choices.implementation(executable)
 
-    def build(self, workshop: Workshop) -> None:
-        scope = workshop.scope
-        self._statistics = workshop.options.neural_statistics
+    def build(self, context: BuildContext) -> None:
+        scope = context.scope
+        self._statistics = context.options.neural_statistics
         layout = create_layout(scope, dict.fromkeys(self._slots, int(DescriptorType.TENSOR_ARM)))
         source, statistics = self._source, self._statistics is not None
         if isinstance(source, DataGraphBinary):
@@ -68,27 +69,24 @@ class DataGraphStage:
             return
         graph = Shader(spirv_of(self.executable, source), self.executable.module.entry_point)
         self._pipeline = create_graph_pipeline(
-            scope, layout, graph, self._tensors, self._constants(), workshop.cache, statistics=statistics
+            scope, layout, graph, self._tensors, self._constants(), context.cache, statistics=statistics
         )
 
-    def launches(self, setting: Setting) -> list[Launch]:
-        session, memories = create_graph_session(setting.scope, self._pipeline, self._statistics)
+    def launches(self, memory: ExecutionMemory) -> list[Launch]:
+        session, memories = create_graph_session(memory.scope, self._pipeline, self._statistics)
         if memories:
-            setting.statistics[self.executable.index] = memories
-        contents = {slot: setting.places[resource] for slot, resource in self._slots.items()}
-        [sets] = create_descriptor_sets(setting.scope, [(self._pipeline.layout, contents)])
+            memory.statistics[self.executable.index] = memories
+        contents = {slot: memory.places[resource] for slot, resource in self._slots.items()}
+        [sets] = create_descriptor_sets(memory.scope, [(self._pipeline.layout, contents)])
         return [Launch(self._pipeline, sets, (1, 1, 1), graph_session=session)]
 
     def _constants(self) -> list[GraphConstant]:
-        file = self._structure.file
-        constants = []
-        for binding in file.segments[self.executable.index].constants:
-            constant = file.constants[binding.constant]
-            entry = file.resources[constant.resource]
-            description = TensorDescription(
-                entry.format.value, entry.shape or (1,), None, TENSOR_DATA_GRAPH, True
+        return [
+            GraphConstant(
+                key,
+                TensorDescription(constant.format.value, constant.shape or (1,), None, TENSOR_DATA_GRAPH, True),
+                constant.data,
+                constant.sparsity_dimension,
             )
-            constants.append(
-                GraphConstant(binding.graph_id, description, constant.data, constant.sparsity_dimension)
-            )
-        return constants
+            for key, constant in self._graph_constants.items()
+        ]

@@ -33,3 +33,8 @@ class Plan:
     execution_bytes: int  # what each staged execution takes, scratch included
     compile_seconds: float
     _programs: tuple[Program, ...] = field(repr=False)  # without their constants
+
+
+def programs_of(plan: Plan) -> tuple[Program, ...]:
+    """The compiler's program for each graph, which tells how it uses scratch memory."""
+    return plan._programs

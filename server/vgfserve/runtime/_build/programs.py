@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Generic, TypeVar
 
+from vgfserve.runtime._build.shapes import Graph
 from vgfserve.compiler.program import Binding, Kernel, Program, Space
 from vgfserve.gpu.api import vk
 from vgfserve.gpu.commands import Launch
@@ -24,7 +25,7 @@ from vgfserve.gpu.transfer import upload
 from vgfserve.runtime._workload.executables import Executable
 from vgfserve.runtime._build.plan import Step
 from vgfserve.runtime._workload.resources import Resource
-from vgfserve.runtime._build.stages import Setting, Workshop
+from vgfserve.runtime._build.stages import ExecutionMemory, BuildContext
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -76,40 +77,32 @@ class Kernels:
     def __init__(self) -> None:
         self._pipelines = _Shared[Kernel, Pipeline]()
 
-    def build(self, workshop: Workshop, kernels: Sequence[Kernel]) -> list[Pipeline]:
+    def build(self, context: BuildContext, kernels: Sequence[Kernel]) -> list[Pipeline]:
         distinct = list(dict.fromkeys(kernels))
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_BUILD_THREADS), "vgf-pipeline") as pool:
-            built = dict(zip(distinct, pool.map(partial(self._build, workshop), distinct), strict=True))
+            built = dict(zip(distinct, pool.map(partial(self._build, context), distinct), strict=True))
         return [built[kernel] for kernel in kernels]
 
-    def _build(self, workshop: Workshop, kernel: Kernel) -> Pipeline:
-        if pipeline := self._pipelines.take(kernel, workshop.scope):
+    def _build(self, context: BuildContext, kernel: Kernel) -> Pipeline:
+        if pipeline := self._pipelines.take(kernel, context.scope):
             return pipeline
-        workshop.budget.check_time()
-        with temporary(workshop.scope.device) as scope:
+        context.budget.check_time()
+        with temporary(context.scope.device) as scope:
             buffers = {
                 (0, binding): vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER for binding in range(kernel.binding_count)
             }
             shader = Shader(kernel.spirv, subgroup_size=kernel.subgroup_size)
-            pipeline = create_compute_pipeline(scope, create_layout(scope, buffers), shader, workshop.cache)
-            workshop.scope.hold(scope)
+            pipeline = create_compute_pipeline(scope, create_layout(scope, buffers), shader, context.cache)
+            context.scope.hold(scope)
             self._pipelines.add(kernel, scope, pipeline)
         return pipeline
 
 
 class ProgramStage:
-    def __init__(
-        self,
-        executable: Executable,
-        inputs: Sequence[Resource],
-        outputs: Sequence[Resource],
-        program: Program,
-        weights: Weights,
-        kernels: Kernels,
-    ) -> None:
-        self.executable = executable
-        self.reads = inputs
-        self.writes = outputs
+    def __init__(self, graph: Graph, program: Program, weights: Weights, kernels: Kernels) -> None:
+        self.executable = executable = graph.executable
+        self.reads = graph.reads
+        self.writes = graph.writes
         self.program = program
         self.scratch_sizes: Sequence[int] = program.scratch_sizes
         self.steps: Sequence[Step] = [
@@ -119,19 +112,19 @@ class ProgramStage:
         self._weights = weights
         self._kernels = kernels
 
-    def build(self, workshop: Workshop) -> None:
+    def build(self, context: BuildContext) -> None:
         constants = self.program.constants
-        spans = self._weights.load(workshop.scope, {constant.digest: constant.data for constant in constants})
+        spans = self._weights.load(context.scope, {constant.digest: constant.data for constant in constants})
         self._constants = [spans[constant.digest] for constant in constants]
         self.program = replace(self.program, constants=())  # the device has them now
-        self._pipelines = self._kernels.build(workshop, self.program.kernels)
+        self._pipelines = self._kernels.build(context, self.program.kernels)
 
-    def launches(self, setting: Setting) -> list[Launch]:
+    def launches(self, memory: ExecutionMemory) -> list[Launch]:
         spaces: dict[Space, Sequence[Bindable]] = {
-            Space.INPUT: [setting.places[resource] for resource in self.reads],
-            Space.OUTPUT: [setting.places[resource] for resource in self.writes],
+            Space.INPUT: [memory.places[resource] for resource in self.reads],
+            Space.OUTPUT: [memory.places[resource] for resource in self.writes],
             Space.CONSTANT: self._constants,
-            Space.SCRATCH: setting.scratch,
+            Space.SCRATCH: memory.scratch,
         }
 
         def span_of(binding: Binding) -> Span:
@@ -150,5 +143,5 @@ class ProgramStage:
         ]
         return [
             Launch(self._pipelines[each.kernel], sets, each.grid, each.barrier)
-            for each, sets in zip(dispatches, create_descriptor_sets(setting.scope, wanted), strict=True)
+            for each, sets in zip(dispatches, create_descriptor_sets(memory.scope, wanted), strict=True)
         ]

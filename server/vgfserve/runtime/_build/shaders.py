@@ -22,7 +22,7 @@ from vgfserve.runtime._workload.executables import Executable, ModuleImplementat
 from vgfserve.runtime._build.options import RobustAccess, Robustness
 from vgfserve.runtime._build.plan import Step
 from vgfserve.runtime._workload.resources import Access, Resource, ResourceKind, buffer_size
-from vgfserve.runtime._build.stages import Setting, Shapes, Workshop, check_slots, slots_of
+from vgfserve.runtime._build.stages import ExecutionMemory, Shapes, BuildContext, check_slots, slots_of
 from vgfserve.spirv.reflection import ShaderInterface, reflect
 from vgfserve.spirv.tensors import TensorLayout, rewrite_tensors
 from vgfserve.vgf import DescriptorType
@@ -33,14 +33,13 @@ class ShaderStage:
         self,
         device: Device,
         executable: Executable,
-        implementation: ModuleImplementation,
+        spirv: bytes,
         shapes: Shapes,
         *,
         native_tensors: bool,
     ) -> None:
         self.executable = executable
         entry_point = executable.module.entry_point
-        spirv = spirv_of(executable, implementation)
         interface = reflect(spirv, entry_point)
         self._slots = _used_slots(executable, interface, native_tensors)
         self.reads: Sequence[Resource] = list(self._slots.values())
@@ -75,9 +74,9 @@ class ShaderStage:
         _check_device(device, executable, interface, spirv)
         _check_bindings(device, executable, self._slots, self._types, shapes)
 
-    def build(self, workshop: Workshop) -> None:
-        scope, executable = workshop.scope, self.executable
-        robustness = workshop.options.robustness
+    def build(self, context: BuildContext) -> None:
+        scope, executable = context.scope, self.executable
+        robustness = context.options.robustness
         if "pipelineRobustness" in scope.device.features:
             robustness = robustness or Robustness(RobustAccess.ROBUST)
         shader = Shader(
@@ -86,17 +85,12 @@ class ShaderStage:
             robustness=(int(robustness.buffers), int(robustness.images)) if robustness else None,
         )
         layout = create_layout(scope, self._types, range(executable.push_constant_size))
-        self._pipeline = create_compute_pipeline(scope, layout, shader, workshop.cache)
+        self._pipeline = create_compute_pipeline(scope, layout, shader, context.cache)
 
-    def launches(self, setting: Setting) -> list[Launch]:
-        contents = {slot: setting.places[resource] for slot, resource in self._slots.items()}
-        [sets] = create_descriptor_sets(setting.scope, [(self._pipeline.layout, contents)])
+    def launches(self, memory: ExecutionMemory) -> list[Launch]:
+        contents = {slot: memory.places[resource] for slot, resource in self._slots.items()}
+        [sets] = create_descriptor_sets(memory.scope, [(self._pipeline.layout, contents)])
         return [Launch(self._pipeline, sets, self.executable.dispatch)]
-
-
-def check_shader(executable: Executable, implementation: ModuleImplementation, native_tensors: bool) -> None:
-    interface = reflect(spirv_of(executable, implementation), executable.module.entry_point)
-    _used_slots(executable, interface, native_tensors)
 
 
 def _bound_as(resource: Resource, native_tensors: bool) -> DescriptorType:

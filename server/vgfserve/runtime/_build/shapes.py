@@ -1,8 +1,9 @@
 """Connecting graphs to their resources, and working out every shape from those of the inputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from vgfserve.runtime._workload.model import Method
 from vgfserve.compiler import GraphModule, Port
 from vgfserve.runtime._errors import (
     InvalidInputError,
@@ -14,8 +15,9 @@ from vgfserve.runtime._errors import (
 from vgfserve.runtime._workload.executables import Executable
 from vgfserve.runtime._workload.resources import Resource, ResourceKind, Shape, describe, fits, overlaps_itself
 from vgfserve.runtime._build.stages import Shapes, slots_of
-from vgfserve.runtime._workload.structure import Structure
 from vgfserve.runtime._workload.workload import check_names
+
+InputShapes = Mapping[str, Sequence[int]] | None
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,8 @@ class Graph:
 
     executable: Executable
     module: GraphModule
-    inputs: tuple[Resource, ...]
-    outputs: tuple[Resource, ...]
+    reads: tuple[Resource, ...]
+    writes: tuple[Resource, ...]
 
     @classmethod
     def connect(cls, executable: Executable, module: GraphModule) -> "Graph":
@@ -37,14 +39,14 @@ class Graph:
         return cls(executable, module, inputs, outputs)
 
 
-def input_shapes_of(structure: Structure, given: Mapping[str, Sequence[int]] | None) -> tuple[Shape, ...]:
+def input_shapes_of(method: Method, given: InputShapes) -> tuple[Shape, ...]:
     """The shape of each input. Only dynamic ones need be given."""
     given = given or {}
-    check_names(given, structure.inputs, "input", complete=False)
+    check_names(given, method.arguments, "input", complete=False)
     shapes = tuple(
-        integers(given.get(resource.name, resource.shape), "a shape") for resource in structure.inputs
+        integers(given.get(resource.name, resource.shape), "a shape") for resource in method.arguments
     )
-    for resource, shape in zip(structure.inputs, shapes, strict=True):
+    for resource, shape in zip(method.arguments, shapes, strict=True):
         if -1 in shape:
             raise InvalidInputError(
                 f"input {resource.name!r} is {list(resource.shape)}, so give its actual shape"
@@ -53,34 +55,66 @@ def input_shapes_of(structure: Structure, given: Mapping[str, Sequence[int]] | N
     return shapes
 
 
-def infer_shapes(structure: Structure, graphs: Sequence[Graph], input_shapes: Sequence[Shape]) -> Shapes:
-    known = {resource._entry: resource.shape for resource in structure.storage_of if -1 not in resource.shape}
-    dynamic = any(-1 in resource.shape for resource in structure.inputs)
-    known |= {resource._entry: shape for resource, shape in zip(structure.inputs, input_shapes, strict=True)}
+def infer_shapes(method: Method, graphs: Iterable[Graph], input_shapes: Sequence[Shape]) -> Shapes:
+    known = _KnownShapes(method, input_shapes)
+    for graph in graphs:
+        try:
+            known.follow(graph)
+        except InvalidWorkloadError as error:
+            if not method.dynamic:
+                raise
+            raise InvalidInputError(f"the input shapes do not fit the model: {error}") from error
+    return {resource: known.shape_of(resource) for resource in method.storage_of}
 
-    def shape_of(resource: Resource) -> Shape:
+
+def smallest_shapes(method: Method, graphs: Iterable[Graph]) -> Shapes:
+    """A lower bound on every shape, whatever the inputs. Refuses a method that no input shapes could fit."""
+    known = _KnownShapes(method, [resource.shape for resource in method.arguments])
+    for graph in graphs:
+        _check_ports(graph)
+        known.follow(graph)
+    return {each: tuple(max(size, 1) for size in known.shape_of(each)) for each in method.storage_of}
+
+
+class _KnownShapes:
+    """Follows shapes from the arguments through the graphs. What depends on a size of -1 stays as declared."""
+
+    def __init__(self, method: Method, input_shapes: Sequence[Shape]) -> None:
+        self._method = method
+        self._shapes = {each: each.shape for each in method.storage_of if -1 not in each.shape}
+        self._shapes.update(zip(method.arguments, input_shapes, strict=True))
+
+    def shape_of(self, resource: Resource) -> Shape:
         # The converter makes an output that is just an input an alias of it.
-        for twin in (resource, *structure.storage_of[resource].members):
-            if twin._entry in known and (twin.dtype, twin.shape) == (resource.dtype, resource.shape):
-                return known[twin._entry]
+        original = self._method.synonyms.get(resource, resource)
+        for twin in (resource, original, *self._method.storage_of[resource].members):
+            if twin in self._shapes and (twin.dtype, twin.shape) == (resource.dtype, resource.shape):
+                return self._shapes[twin]
         raise UnsupportedError(
             f"{resource.name} is {list(resource.shape)}, and no graph determines its shape"
         )
 
-    for graph in graphs:
-        try:
-            with translating(str(graph.executable)):
-                results = graph.module.output_shapes(
-                    [shape_of(resource) or (1,) for resource in graph.inputs]
-                )
-            for resource, result in zip(graph.outputs, results, strict=True):
-                known[resource._entry] = () if result == (1,) and not resource.shape else tuple(result)
-                _check_fit(resource, known[resource._entry], InvalidWorkloadError)
-        except InvalidWorkloadError as error:
-            if not dynamic:
-                raise
-            raise InvalidInputError(f"the input shapes do not fit the model: {error}") from error
-    return {resource: shape_of(resource) for resource in structure.storage_of}
+    def follow(self, graph: Graph) -> None:
+        given = [self.shape_of(resource) or (1,) for resource in graph.reads]
+        if any(-1 in shape for shape in given):
+            self._shapes.update((resource, resource.shape) for resource in graph.writes)
+            return
+        with translating(str(graph.executable)):
+            results = graph.module.output_shapes(given)
+        for resource, result in zip(graph.writes, results, strict=True):
+            self._shapes[resource] = () if result == (1,) and not resource.shape else tuple(result)
+            _check_fit(resource, self._shapes[resource], InvalidWorkloadError)
+
+
+def _check_ports(graph: Graph) -> None:
+    """Some shape must fit both a port's declaration and its resource's."""
+    ports = (*graph.module.inputs, *graph.module.outputs)
+    for port, resource in zip(ports, (*graph.reads, *graph.writes), strict=True):
+        declared = resource.shape or (1,)
+        if len(declared) != len(port.shape) or any(
+            -1 not in sizes and sizes[0] != sizes[1] for sizes in zip(declared, port.shape, strict=True)
+        ):
+            raise _mismatch(graph.executable, port, resource)
 
 
 def _check_fit(resource: Resource, shape: Shape, error: type[Exception]) -> None:
@@ -104,9 +138,12 @@ def _resources_at(executable: Executable, ports: Sequence[Port]) -> tuple[Resour
             resource.dtype.itemsize == port.dtype.itemsize if signless else resource.dtype == port.dtype
         )
         if resource.kind is ResourceKind.IMAGE or not same_type:
-            raise InvalidWorkloadError(
-                f"{executable} has a tensor of {describe(port.dtype, port.shape)} at {where}, "
-                f"but {resource.name} "
-                f"is a {resource.kind} of {describe(resource.dtype, resource.shape)}"
-            )
+            raise _mismatch(executable, port, resource)
     return tuple(slots[port.set, port.binding] for port in ports)
+
+
+def _mismatch(executable: Executable, port: Port, resource: Resource) -> InvalidWorkloadError:
+    return InvalidWorkloadError(
+        f"{executable} has a tensor of {describe(port.dtype, port.shape)} at set {port.set}, binding "
+        f"{port.binding}, but {resource.name} is a {resource.kind} of {describe(resource.dtype, resource.shape)}"
+    )

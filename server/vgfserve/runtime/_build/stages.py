@@ -15,44 +15,12 @@ from vgfserve.runtime._workload.executables import Executable, Module, ModuleImp
 from vgfserve.runtime._build.options import DataGraphBinary, SessionOptions
 from vgfserve.runtime._build.plan import Step
 from vgfserve.runtime._workload.resources import Resource, Shape, Tiling
-from vgfserve.runtime._workload.structure import Storage
 
 Shapes = Mapping[Resource, Shape]
 
 
-@dataclass
-class Choices:
-    """What a session binds and selects before it is configured."""
-
-    modules: dict[Module, ModuleImplementation] = field(default_factory=dict)
-    binaries: dict[Executable, DataGraphBinary] = field(default_factory=dict)
-    tilings: dict[Storage, Tiling] = field(default_factory=dict)
-
-    def implementation(self, executable: Executable) -> ModuleImplementation:
-        module = executable.module
-        found = module.implementation or self.modules.get(module)
-        if found is None:
-            raise MissingModuleError(
-                f"module {module.name!r} is a placeholder; "
-                f"bind an implementation of it before running {executable}"
-            )
-        return found
-
-    def check_complete(self, executables: Sequence[Executable]) -> None:
-        for executable in executables:
-            if executable not in self.binaries:
-                self.implementation(executable)
-
-    def tiling(self, storage: Storage) -> Tiling:
-        return self.tilings.get(storage, storage.tilings[0])
-
-    def tensor_tiling(self, storage: Storage) -> Tiling:
-        """Tensors that no caller sees are linear, since they can then share memory without copies."""
-        return self.tiling(storage) if storage.is_public else Tiling.LINEAR
-
-
 @dataclass(frozen=True)
-class Workshop:
+class BuildContext:
     """What a stage builds its pipelines with. They belong to `scope`."""
 
     scope: Scope
@@ -62,7 +30,7 @@ class Workshop:
 
 
 @dataclass
-class Setting:
+class ExecutionMemory:
     """What one execution gives its stages, and the memory in which they will report statistics."""
 
     scope: Scope
@@ -71,18 +39,26 @@ class Setting:
     statistics: dict[int, list[Memory]] = field(default_factory=dict)
 
 
-class Stage(Protocol):
+class StepAccess(Protocol):
+    """The resources that a step's code reads and writes."""
+
+    @property
+    def executable(self) -> Executable: ...
+    @property
+    def reads(self) -> Sequence[Resource]: ...
+    @property
+    def writes(self) -> Sequence[Resource]: ...
+
+
+class Stage(StepAccess, Protocol):
     """Creating one only checks and plans. `build` takes device resources; then any number of executions
     may ask for `launches`, one for each of the `steps`."""
 
-    executable: Executable
-    reads: Sequence[Resource]
-    writes: Sequence[Resource]
     steps: Sequence[Step]
     scratch_sizes: Sequence[int]
 
-    def build(self, workshop: Workshop) -> None: ...
-    def launches(self, setting: Setting) -> list[Launch]: ...
+    def build(self, context: BuildContext) -> None: ...
+    def launches(self, memory: ExecutionMemory) -> list[Launch]: ...
 
 
 def slots_of(executable: Executable) -> dict[Slot, Resource]:

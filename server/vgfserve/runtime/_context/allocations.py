@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from vgfserve.gpu.api import Handle, vk
-from vgfserve.gpu.device import Scope, temporary
+from vgfserve.gpu.device import Device, Scope, temporary
 from vgfserve.gpu.images import Image
 from vgfserve.gpu.memory import Memory, Need, Span, allocate_spans
 from vgfserve.gpu.pipelines import Bindable
 from vgfserve.gpu.submission import run_once
 from vgfserve.gpu.tensors import Tensor
-from vgfserve.runtime._context.closable import Closable
+from vgfserve.runtime._context.closable import Closable, check_open, keep_alive
 from vgfserve.runtime._context.places import (
     Mirror,
     create_place,
@@ -107,3 +107,23 @@ def allocate(
     allocation = Allocation(scope, resource, shape, tiling, place, memory)
     allocation.write(np.zeros(shape, resource.dtype))
     return allocation
+
+
+def check_bindable(allocation: Allocation, resource: Resource, device: Device) -> None:
+    check_open(allocation)
+    if allocation._scope.device is not device:
+        raise UsageError(f"the allocation for {resource.name!r} was made by another context")
+    made_for, tiling = allocation.resource, allocation.tiling
+    has, needs = ((each.kind, each.format, each.strides) for each in (made_for, resource))
+    if has != needs or resource.usage(tiling) & ~made_for.usage(tiling):
+        raise UsageError(
+            f"an allocation made for {made_for.name!r} does not suit {resource.name!r}: "
+            "kind, format, strides and usage must agree"
+        )
+
+
+def borrow_place(allocation: Allocation, resource: Resource, holder: Scope) -> Bindable:
+    """The Vulkan object that `resource` is bound to, which now lives at least as long as `holder`."""
+    if not keep_alive(allocation, holder):
+        raise UsageError(f"the allocation bound to {resource.name!r} is closed")
+    return allocation._place

@@ -39,3 +39,12 @@ class Closable(ContextManaged):
     def _check_open(self) -> None:
         if self._released or self._scope.closed:
             raise UsageError(f"this {type(self).__name__} is closed; create another")
+
+
+def check_open(closable: Closable) -> None:
+    closable._check_open()
+
+
+def keep_alive(closable: Closable, holder: Scope) -> bool:
+    """Keep what it owns for as long as `holder`, even once it is closed. False if it is closed already."""
+    return not closable.closed and holder.hold(closable._scope)

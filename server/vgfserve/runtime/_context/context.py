@@ -2,21 +2,21 @@
 
 import logging
 import os
-import threading
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Collection
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self, get_args
 
 from vgfserve.compiler import DiskCache
 from vgfserve.gpu.api import Handle, handle
-from vgfserve.gpu.device import Device, Queue, Scope, building
+from vgfserve.gpu.device import Device, Queue
 from vgfserve.gpu.errors import DeviceUnavailableError
 from vgfserve.gpu.instance import Instance, find_emulation_layers
 from vgfserve.gpu.physical import DeviceInfo, PhysicalDevice, choose_device, physical_devices
 from vgfserve.runtime._context.allocations import Allocation, allocate
 from vgfserve.runtime._context.closable import ContextManaged
+from vgfserve.runtime._context.open_device import OpenDevice
 from vgfserve.runtime._errors import UsageError, expect
 from vgfserve.runtime._workload.resources import Resource, ResourceKind, Shape, Tiling
 
@@ -56,11 +56,8 @@ class Context(ContextManaged):
             physical.instance, physical.handle, device.handle, device.queue.family, device.queue.handle
         )
         self._device = device
-        self._target = device.target
-        self._cache = None if cache_dir is None else DiskCache(Path(cache_dir))
-        self._builders = 0
-        self._closing = False
-        self._quiet = threading.Condition()
+        cache = None if cache_dir is None else DiskCache(Path(cache_dir))
+        self._opened = OpenDevice(device, cache, native_tensors=backend == "data-graph")
 
     @classmethod
     def create(
@@ -185,12 +182,7 @@ class Context(ContextManaged):
         self._device.abandon()
 
     def close(self) -> None:
-        with self._quiet:
-            if self._closing:
-                return
-            self._closing = True
-            self._quiet.wait_for(lambda: not self._builders or self._device.abandoned)
-        self._device.close()
+        self._opened.close()
 
     def _allocate(
         self, resource: Resource, kind: ResourceKind, tiling: Tiling, shape: Shape | None
@@ -198,25 +190,13 @@ class Context(ContextManaged):
         expect(resource, Resource, "give one of `workload.resources`")
         if resource.kind is not kind:
             raise UsageError(f"{resource.name!r} is a {resource.kind}, not a {kind}")
-        with self._building() as scope:
-            return allocate(
-                scope, resource, Tiling(tiling), shape, native_tensors=self.backend == "data-graph"
-            )
+        with self._opened.building() as scope:
+            native_tensors = self._opened.native_tensors
+            return allocate(scope, resource, Tiling(tiling), shape, native_tensors=native_tensors)
 
-    @contextmanager
-    def _building(self) -> Iterator[Scope]:
-        """A new scope. The context cannot close under another thread that is still filling one."""
-        with self._quiet:
-            if self._closing:
-                raise UsageError("this Context is closed; create another")
-            self._builders += 1
-        try:
-            with building(self._device) as scope:
-                yield scope
-        finally:
-            with self._quiet:
-                self._builders -= 1
-                self._quiet.notify_all()
+
+def device_of(context: Context) -> OpenDevice:
+    return context._opened
 
 
 def _checked_backend(backend: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass, replace
 
 from vgfserve.gpu.api import vk
 from vgfserve.gpu.commands import Recorder
-from vgfserve.gpu.device import Scope
+from vgfserve.gpu.device import Device, Scope
 from vgfserve.gpu.images import Image, create_image, create_sampler, format_features
 from vgfserve.gpu.memory import Memory, Need, Span, allocate_spans
 from vgfserve.gpu.pipelines import Bindable
@@ -56,7 +56,7 @@ def create_place(
 ) -> tuple[Bindable, Memory]:
     """An object for one resource alone, and its memory. An image is in the undefined layout."""
     if resource.kind is ResourceKind.IMAGE:
-        _check_image(scope, resource, tiling)
+        check_image(scope.device, resource, tiling)
         return create_image(
             scope, resource.format, *image_size(shape), resource.usage(), linear=tiling is Tiling.LINEAR
         )
@@ -73,14 +73,16 @@ def with_sampler(scope: Scope, resource: Resource, image: Image) -> Image:
     """Add the sampler that the workload describes. Where nobody gave one, it is nearest and repeating."""
     if resource.descriptor_type is not DescriptorType.COMBINED_IMAGE_SAMPLER or image.sampler is not None:
         return image
-    config = resource.sampler or SamplerConfig()
-    mirrors_once = vk.VK_SAMPLER_ADDRESS_MODE_MIRROR_CLAMP_TO_EDGE in (
-        config.address_mode_u,
-        config.address_mode_v,
-    )
-    if mirrors_once and "samplerMirrorClampToEdge" not in scope.device.features:
+    check_sampler(scope.device, resource)
+    return replace(image, sampler=create_sampler(scope, *astuple(resource.sampler or SamplerConfig())))
+
+
+def check_sampler(device: Device, resource: Resource) -> None:
+    config = resource.sampler if resource.descriptor_type is DescriptorType.COMBINED_IMAGE_SAMPLER else None
+    modes = (config.address_mode_u, config.address_mode_v) if config else ()
+    mirrors_once = vk.VK_SAMPLER_ADDRESS_MODE_MIRROR_CLAMP_TO_EDGE in modes
+    if mirrors_once and "samplerMirrorClampToEdge" not in device.features:
         raise UnsupportedError(f"the sampler of {resource.name} needs the feature samplerMirrorClampToEdge")
-    return replace(image, sampler=create_sampler(scope, *astuple(config)))
 
 
 def mirror_of(place: Bindable, data: Span, laid_over: Tensor | None, row_texels: int) -> Mirror:
@@ -105,7 +107,7 @@ def row_texels(image: Resource, *peers: Resource) -> int:
     """How far apart an image's rows are in bytes that it shares: as its strides say, or a peer tensor's."""
     if image.kind is not ResourceKind.IMAGE:
         return 0
-    texel = image.dtype.itemsize * image._components
+    texel = image.dtype.itemsize * image.shape[-1]
     for resource in (image, *peers):
         if len(resource.strides) >= 3 and resource.shape[-3:-1] == image.shape[-3:-1]:
             if (
@@ -121,8 +123,7 @@ def row_texels(image: Resource, *peers: Resource) -> int:
     return 0
 
 
-def _check_image(scope: Scope, resource: Resource, tiling: Tiling) -> None:
-    device = scope.device
+def check_image(device: Device, resource: Resource, tiling: Tiling) -> None:
     largest = device.physical.limits.maxImageDimension2D
     if max(image_size(resource.shape)) > largest:
         raise UnsupportedError(

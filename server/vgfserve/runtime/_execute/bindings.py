@@ -1,13 +1,14 @@
 """The objects and push constants that a prepared execution will use."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from vgfserve.gpu.api import Handle
-from vgfserve.runtime._context.allocations import Allocation
-from vgfserve.runtime._context.context import Context
+from vgfserve.runtime._context.allocations import Allocation, check_bindable
+from vgfserve.runtime._context.context import Context, device_of
 from vgfserve.runtime._errors import UsageError
 from vgfserve.runtime._workload.executables import Executable
-from vgfserve.runtime._workload.resources import Resource, ResourceKind
+from vgfserve.runtime._workload.resources import Resource, ResourceKind, Shape
 from vgfserve.runtime._workload.workload import Payload, Workload, checked_payload
 
 
@@ -83,7 +84,7 @@ class BindingSet:
         if resource.kind is not kind:
             raise UsageError(f"{resource.name!r} is a {resource.kind}, so it cannot be bound as a {kind}")
         if isinstance(bound, Allocation):
-            self._check_allocation(resource, bound)
+            check_bindable(bound, resource, device_of(self._context).device)
         elif not isinstance(bound, own_type):
             raise UsageError(
                 f"on the {self._context.backend} back end, bind {resource.name!r} to an Allocation "
@@ -100,17 +101,26 @@ class BindingSet:
             raise UsageError(f"{resource.name!r} takes no sampler from the caller; leave it out")
         self._bound[resource] = bound
 
-    def _check_allocation(self, resource: Resource, allocation: Allocation) -> None:
-        allocation._check_open()
-        if allocation._scope.device is not self._context._device:
-            raise UsageError(f"the allocation for {resource.name!r} was made by another context")
-        made_for = allocation.resource
-        if (made_for.kind, made_for.format, made_for.strides) != (
-            resource.kind,
-            resource.format,
-            resource.strides,
-        ) or (resource.usage(allocation.tiling) & ~made_for.usage(allocation.tiling)):
-            raise UsageError(
-                f"an allocation made for {made_for.name!r} does not suit {resource.name!r}: "
-                "kind, format, strides and usage must agree"
-            )
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A binding set at one moment, with an object for every public resource."""
+
+    bound: Mapping[Resource, Bound]
+    push_constants: Mapping[int, bytes]
+
+    def input_shapes(self, inputs: Iterable[Resource]) -> dict[str, Shape]:
+        """Those of the dynamic inputs that are bound to allocations."""
+        return {
+            resource.name: bound.shape
+            for resource in inputs
+            if isinstance(bound := self.bound[resource], Allocation) and -1 in resource.shape
+        }
+
+
+def take_snapshot(bindings: BindingSet, session: object) -> Snapshot:
+    if bindings._owner is not session:
+        raise UsageError("the binding set was created by another session")
+    if missing := [repr(each.name) for each in bindings._workload.resources if each not in bindings._bound]:
+        raise UsageError(f"bind {', '.join(missing)} before preparing")
+    return Snapshot(dict(bindings._bound), dict(bindings._push_constants))

@@ -11,12 +11,17 @@ from vgfserve.gpu.images import Image
 from vgfserve.gpu.memory import Span
 from vgfserve.gpu.pipelines import Bindable
 from vgfserve.gpu.tensors import Tensor, view_tensor
-from vgfserve.runtime._build.stages import Choices
+from vgfserve.runtime._build.choices import Tilings, tiling_of
 from vgfserve.runtime._build.variants import Variant
-from vgfserve.runtime._context.allocations import Allocation
+from vgfserve.runtime._context.allocations import Allocation, borrow_place
 from vgfserve.runtime._context.places import tensor_description
 from vgfserve.runtime._errors import UsageError
-from vgfserve.runtime._execute.bindings import BindingSet, Bound, BufferBinding, ImageBinding, TensorBinding
+from vgfserve.runtime._execute.bindings import (
+    Bound,
+    BufferBinding,
+    ImageBinding,
+    TensorBinding,
+)
 from vgfserve.runtime._execute.execution import Execution
 from vgfserve.runtime._execute.wiring import Hook, Wiring
 from vgfserve.runtime._workload.executables import Executable, ExecutableKind
@@ -28,25 +33,32 @@ RecordHook = Callable[[Handle, Executable], object]
 class PreparedExecution(Execution):
     """A snapshot of a binding set, with its descriptors, intermediates and barriers."""
 
-    def __init__(self, scope: Scope, variant: Variant, choices: Choices, bindings: BindingSet) -> None:
+    def __init__(
+        self,
+        scope: Scope,
+        variant: Variant,
+        tilings: Tilings,
+        objects: Mapping[Resource, Bound],
+        push_constants: Mapping[int, bytes],
+    ) -> None:
         """Use `Session.prepare`."""
-        self._push_constants = bindings._workload.check_push_constants(bindings._push_constants)
-        storage_of = variant.structure.storage_of
+        self._push_constants = push_constants
+        storage_of = variant.method.storage_of
         places = {
             resource: _resolve(
-                scope, resource, bound, variant.shapes[resource], choices.tiling(storage_of[resource])
+                scope, resource, bound, variant.shapes[resource], tiling_of(storage_of[resource], tilings)
             )
-            for resource, bound in bindings._bound.items()
+            for resource, bound in objects.items()
         }
         _check_graphs_apart(variant, places)
         # By subresource, because one image may be bound to several resources.
         self._old_layouts = {
             (place.handle, place.mip_level, place.array_layer): (place, bound.layout)
-            for resource, bound in bindings._bound.items()
+            for resource, bound in objects.items()
             if isinstance(bound, ImageBinding) and isinstance(place := places[resource], Image)
             if bound.layout not in (None, resource.required_layout)
         }
-        super().__init__(scope, Wiring(scope, variant, choices, places))
+        super().__init__(scope, Wiring(scope, variant, tilings, places))
 
     def submit(self) -> None:
         """Start a run on the context's queue, after the work already there. Commands are recorded once."""
@@ -92,15 +104,6 @@ class PreparedExecution(Execution):
         self._old_layouts = {}  # only now, since a hook that raises makes the caller discard the commands
 
 
-def bound_shapes(bindings: BindingSet) -> Mapping[str, Shape]:
-    """The input shapes that the bound allocations were made with."""
-    return {
-        resource.name: bound.shape
-        for resource in bindings._workload.inputs
-        if isinstance(bound := bindings._bound[resource], Allocation) and -1 in resource.shape
-    }
-
-
 def _check_graphs_apart(variant: Variant, places: Mapping[Resource, Bindable]) -> None:
     """A graph's kernels write while others still read, so working in place would give wrong answers."""
     for stage in variant.stages:
@@ -126,15 +129,14 @@ def _overlap(first: Bindable | None, second: Bindable | None) -> bool:
 def _resolve(scope: Scope, resource: Resource, bound: Bound, shape: Shape, tiling: Tiling) -> Bindable:
     match bound:
         case Allocation():
-            if bound.closed or not scope.hold(bound._scope):
-                raise UsageError(f"the allocation bound to {resource.name!r} is closed")
+            place = borrow_place(bound, resource, scope)
             if (bound.shape, bound.tiling) != (shape, tiling):
                 raise UsageError(
                     f"{resource.name!r} needs the shape {list(shape)} and {tiling} tiling, "
                     "but its allocation "
                     f"has {list(bound.shape)} and {bound.tiling}; create it with the session's tiling"
                 )
-            return bound._place
+            return place
         case BufferBinding():
             size, alignment = buffer_size(resource, shape), scope.device.target.binding_alignment
             if bound.offset < 0 or bound.offset % alignment:

@@ -10,21 +10,22 @@ from numpy.typing import ArrayLike, NDArray
 
 from vgfserve.gpu.data_graph import can_describe_binaries
 from vgfserve.gpu.device import Scope, temporary
-from vgfserve.runtime._build.compiled import CompiledExecution, InputShapes, bind_module
+from vgfserve.runtime._build.choices import Draft, Tilings, tiling_of
+from vgfserve.runtime._build.compiled import CompiledExecution, variants_of
 from vgfserve.runtime._build.options import DataGraphBinary, SessionOptions
-from vgfserve.runtime._build.stages import Choices
+from vgfserve.runtime._build.shapes import InputShapes
 from vgfserve.runtime._build.variants import Variant
-from vgfserve.runtime._context.closable import Closable
-from vgfserve.runtime._context.context import Context
+from vgfserve.runtime._context.closable import Closable, keep_alive
+from vgfserve.runtime._context.context import Context, device_of
 from vgfserve.runtime._errors import UnsupportedError, UsageError, expect
-from vgfserve.runtime._execute.bindings import BindingSet
+from vgfserve.runtime._execute.bindings import BindingSet, take_snapshot
 from vgfserve.runtime._execute.execution import Execution
-from vgfserve.runtime._execute.prepared import PreparedExecution, bound_shapes
+from vgfserve.runtime._execute.prepared import PreparedExecution
 from vgfserve.runtime._execute.staged import StagedExecution
 from vgfserve.runtime._execute.wiring import Wiring
 from vgfserve.runtime._workload.executables import Executable, ExecutableKind, Module, ModuleImplementation
+from vgfserve.runtime._workload.model import Storage
 from vgfserve.runtime._workload.resources import Resource, ResourceKind, Shape, Tiling
-from vgfserve.runtime._workload.structure import Storage
 from vgfserve.runtime._workload.workload import PushConstants, Workload
 
 Made = TypeVar("Made", bound=Execution)
@@ -45,23 +46,25 @@ class Session(Closable):
     ) -> None:
         expect(source, Workload | CompiledExecution, "give a session a Workload or a CompiledExecution")
         expect(context, Context, "give a session a Context")
-        with context._building() as scope:
+        self._opened = device_of(context)
+        with self._opened.building() as scope:
             if isinstance(source, Workload):
                 with CompiledExecution(context, source, options=options) as compiled:
-                    scope.hold(compiled._scope)
+                    keep_alive(compiled, scope)
             else:
                 compiled = source
                 if compiled.context is not context:
                     raise UsageError("the CompiledExecution was created for another context")
                 if options is not None:
                     raise UsageError("pass the options to the CompiledExecution, which builds the pipelines")
-                if compiled.closed or not scope.hold(compiled._scope):
+                if not keep_alive(compiled, scope):
                     raise UsageError("the CompiledExecution is closed; create another")
             super().__init__(scope)
         self.context = context
         self.workload: Workload = compiled.workload
-        self._compiled = compiled
-        self._choices = Choices(tilings=dict(compiled._choices.tilings))
+        self._batchable = compiled.batchable
+        self._variants = variants_of(compiled)
+        self._draft = Draft(tilings=dict(self._shared_tilings()))
         self._configured = False
         self._executions: set[Execution] = set()
         self._for_run: OrderedDict[tuple[int, tuple[Shape, ...]], StagedExecution] = OrderedDict()
@@ -70,7 +73,7 @@ class Session(Closable):
     def bind_module(self, module: Module | str | int, implementation: ModuleImplementation) -> None:
         """Implement a placeholder module, given by name or position among the placeholders."""
         self._check_unconfigured("bind a module")
-        bind_module(self._choices, self.workload.placeholder_module(module), implementation)
+        self._draft.bind_module(self.workload.placeholder_module(module), implementation)
 
     def bind_data_graph_binary(self, binary: DataGraphBinary, executable: Executable | str | int = 0) -> None:
         """Build a graph's pipeline from a binary, and not from its module, which may then be missing."""
@@ -78,7 +81,7 @@ class Session(Closable):
         graph = self.workload.executable(executable)
         if graph.kind is not ExecutableKind.GRAPH:
             raise UsageError(f"only a graph can have a binary, and executable {graph.index} is {graph}")
-        if graph.module in self._choices.modules or graph.module in self._compiled._choices.modules:
+        if graph.module in self._draft.modules or graph.module in self._variants.choices().modules:
             raise UsageError(
                 f"module {graph.module.name!r} is already bound; bind a module or a binary, not both"
             )
@@ -94,7 +97,7 @@ class Session(Closable):
                 "the installed `vulkan` package does not know VK_ARM_data_graph_binaries; "
                 "install one that does, or use the graph's SPIR-V"
             )
-        self._choices.binaries[graph] = replace(binary, selector=bytes(binary.selector))
+        self._draft.binaries[graph] = replace(binary, selector=bytes(binary.selector))
 
     def set_tensor_tiling(self, resource: Resource | str | int, tiling: Tiling) -> None:
         """Select the tiling of a public tensor, and so of its whole alias group."""
@@ -104,10 +107,10 @@ class Session(Closable):
         self._set_tiling(self._storage(resource, ResourceKind.IMAGE), Tiling(tiling))
 
     def tensor_tiling(self, resource: Resource | str | int) -> Tiling:
-        return self._choices.tiling(self._storage(resource, ResourceKind.TENSOR))
+        return tiling_of(self._storage(resource, ResourceKind.TENSOR), self._draft.tilings)
 
     def image_tiling(self, resource: Resource | str | int) -> Tiling:
-        return self._choices.tiling(self._storage(resource, ResourceKind.IMAGE))
+        return tiling_of(self._storage(resource, ResourceKind.IMAGE), self._draft.tilings)
 
     def configure(self, input_shapes: InputShapes = None) -> None:
         """Build the pipelines, or reuse the shared ones, and fix this session's choices.
@@ -117,7 +120,7 @@ class Session(Closable):
         """
         self._check_open()
         if self.workload.dynamic and input_shapes is None:
-            self._compiled._merge(self._choices).check_complete(self.workload.executables)
+            self._variants.choices(self._draft).check_complete(self.workload.executables)
             self._configured = True
             return
         with temporary(self._scope.device) as holder:
@@ -131,27 +134,28 @@ class Session(Closable):
         """Snapshot a binding set. Dynamic inputs have their allocations' shapes, or else `input_shapes`."""
         self._check_open()
         expect(bindings, BindingSet, "give the result of `create_binding_set`")
-        if bindings._owner is not self:
-            raise UsageError("the binding set was created by another session")
-        if missing := [repr(each.name) for each in self.workload.resources if each not in bindings._bound]:
-            raise UsageError(f"bind {', '.join(missing)} before preparing")
-        with self.context._building() as scope:
-            variant = self._variant(scope, 1, {**bound_shapes(bindings), **(input_shapes or {})})
+        snapshot = take_snapshot(bindings, self)
+        shapes = {**snapshot.input_shapes(self.workload.inputs), **(input_shapes or {})}
+        with self._opened.building() as scope:
+            variant = self._variant(scope, 1, shapes)
             internal = sum(size for storage, size in variant.storage_sizes.items() if not storage.is_public)
-            self._compiled._builder.ledger.reserve(scope, internal + variant.plan.scratch_bytes)
-            return self._adopt(PreparedExecution(scope, variant, self._choices, bindings))
+            self._variants.builder.ledger.reserve(scope, internal + variant.plan.scratch_bytes)
+            pushed = self.workload.check_push_constants(snapshot.push_constants)
+            execution = PreparedExecution(scope, variant, self._draft.tilings, snapshot.bound, pushed)
+            return self._adopt(scope, execution)
 
     def stage(
         self, batch: int = 1, input_shapes: InputShapes = None, profile: bool = False
     ) -> StagedExecution:
         """An execution that owns all its memory and takes NumPy arrays. `profile` times each step."""
         self._check_open()
-        with self.context._building() as scope:
+        with self._opened.building() as scope:
             variant = self._variant(scope, batch, input_shapes)
-            self._compiled._builder.ledger.reserve(scope, variant.plan.execution_bytes)
-            wiring = Wiring(scope, variant, self._choices, {})
-            clears = not self._compiled.batchable
-            return self._adopt(StagedExecution(scope, self.workload, wiring, clears=clears, profile=profile))
+            self._variants.builder.ledger.reserve(scope, variant.plan.execution_bytes)
+            wiring = Wiring(scope, variant, self._draft.tilings, {})
+            clears = not self._batchable
+            execution = StagedExecution(scope, self.workload, wiring, clears=clears, profile=profile)
+            return self._adopt(scope, execution)
 
     def run(
         self,
@@ -166,7 +170,7 @@ class Session(Closable):
         pushed = self.workload.check_push_constants(push_constants)
         total = rows or 1
         # Powers of two, so that few batch sizes are ever compiled.
-        batch = min(1 << (total - 1).bit_length(), _LARGEST_RUN_BATCH) if self._compiled.batchable else 1
+        batch = min(1 << (total - 1).bit_length(), _LARGEST_RUN_BATCH) if self._batchable else 1
         execution = self._staged_for_run(batch, shapes)
         execution.wait(timeout)  # for a run that timed out earlier
         results = {
@@ -191,13 +195,13 @@ class Session(Closable):
         return self._for_run[key]
 
     def _variant(self, holder: Scope, batch: int, input_shapes: InputShapes) -> Variant:
-        variant = self._compiled._variant(holder, self._choices, batch, input_shapes)
+        variant = self._variants.get(holder, self._draft, batch, input_shapes)
         self._configured = True
         return variant
 
-    def _adopt(self, execution: Made) -> Made:
+    def _adopt(self, scope: Scope, execution: Made) -> Made:
         self._executions.add(execution)
-        execution._scope.defer(lambda: self._executions.discard(execution))
+        scope.defer(lambda: self._executions.discard(execution))
         return execution
 
     def _close_executions(self) -> None:
@@ -208,11 +212,16 @@ class Session(Closable):
         resource = self.workload.resource(key)
         if resource.kind is not kind:
             raise UsageError(f"{resource.name!r} is a {resource.kind}, so it has no {kind} tiling")
-        return self.workload._structure.storage_of[resource]
+        return self._variants.method.storage_of[resource]
+
+    def _shared_tilings(self) -> Tilings:
+        """Those that the shared pipelines were built with, once there are any."""
+        fixed = self._variants.fixed
+        return fixed.tilings if fixed else {}
 
     def _set_tiling(self, storage: Storage, tiling: Tiling) -> None:
         self._check_unconfigured("select a tiling")
-        name, fixed = storage.members[0].name, self._compiled._choices.tilings.get(storage, tiling)
+        name, fixed = storage.members[0].name, self._shared_tilings().get(storage, tiling)
         if tiling not in storage.tilings:
             reason = (
                 "explicit strides or a storage buffer alias" if tiling is Tiling.OPTIMAL else "image aliasing"
@@ -220,7 +229,7 @@ class Session(Closable):
             raise UsageError(f"{name!r} cannot have {tiling} tiling, because of {reason}")
         if fixed is not tiling:
             raise UsageError(f"the shared pipelines were built with {fixed} tiling for {name!r}")
-        self._choices.tilings[storage] = tiling
+        self._draft.tilings[storage] = tiling
 
     def _check_unconfigured(self, action: str) -> None:
         self._check_open()

@@ -13,7 +13,7 @@ from vgfserve.gpu.memory import Need, Span, allocate_spans
 from vgfserve.gpu.submission import Part, Stopwatch
 from vgfserve.runtime._errors import InvalidInputError, UnsupportedError, UsageError
 from vgfserve.runtime._execute.execution import Execution
-from vgfserve.runtime._execute.wiring import Wiring
+from vgfserve.runtime._execute.wiring import Wiring, input_storages
 from vgfserve.runtime._workload.resources import Resource, as_array, describe, padded_strides
 from vgfserve.runtime._workload.workload import PushConstants, Workload, check_names
 
@@ -41,10 +41,7 @@ class StagedExecution(Execution):
         self, scope: Scope, workload: Workload, wiring: Wiring, *, clears: bool, profile: bool
     ) -> None:
         """Use `Session.stage`."""
-        storage_of = workload._structure.storage_of
-        self._input_storages = {storage_of[resource]: resource for resource in workload.inputs}
-        if len(self._input_storages) < len(workload.inputs):
-            raise UnsupportedError("two inputs share their storage, so they cannot take different arrays")
+        self._input_storages = input_storages(wiring.variant.method)
         plan = wiring.variant.plan
         self.batch: int = plan.batch
         self.device_bytes: int = plan.execution_bytes
@@ -193,7 +190,7 @@ class StagedExecution(Execution):
                         f"output {source.name!r} is {given} and cannot be fed to input {target.name!r}, "
                         f"which is {wanted}: their types, shapes and strides must be equal"
                     )
-                sharer = self._input_storages.get(workload._structure.storage_of[source])
+                sharer = self._input_storages.get(self._wiring.variant.method.storage_of[source])
                 if sharer is None:
                     copies.append((self._wiring.bytes_of(source), self._wiring.bytes_of(target)))
                 elif sharer is not target:

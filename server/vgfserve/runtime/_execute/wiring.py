@@ -5,19 +5,22 @@ optimal tensors and the caller's objects *mirror* it, and are copied when anothe
 So aliases work on any driver, whatever its memory layouts. A lone resource that the caller binds has no hub.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from vgfserve.gpu.api import vk
 from vgfserve.gpu.commands import Recorder
-from vgfserve.gpu.device import Scope
+from vgfserve.gpu.device import Device, Scope
 from vgfserve.gpu.images import Image
 from vgfserve.gpu.memory import Need, Span, allocate_spans
 from vgfserve.gpu.pipelines import Bindable
 from vgfserve.gpu.tensors import Tensor
-from vgfserve.runtime._build.stages import Choices, Setting
+from vgfserve.runtime._build.choices import Tilings, tensor_tiling_of
+from vgfserve.runtime._build.stages import ExecutionMemory, StepAccess
 from vgfserve.runtime._build.variants import Variant
 from vgfserve.runtime._context.places import (
     Mirror,
+    check_image,
+    check_sampler,
     create_place,
     lay_over,
     linear_tensor,
@@ -27,8 +30,8 @@ from vgfserve.runtime._context.places import (
 )
 from vgfserve.runtime._errors import UnsupportedError
 from vgfserve.runtime._workload.executables import Executable, ExecutableKind
+from vgfserve.runtime._workload.model import Method, Storage
 from vgfserve.runtime._workload.resources import Resource, ResourceKind, Tiling, buffer_size
-from vgfserve.runtime._workload.structure import Storage
 
 Hook = Callable[[Executable], object]
 
@@ -37,7 +40,7 @@ class Wiring:
     """`bound` has the caller's object for every public resource. If it is empty, the hubs stand in."""
 
     def __init__(
-        self, scope: Scope, variant: Variant, choices: Choices, bound: Mapping[Resource, Bindable]
+        self, scope: Scope, variant: Variant, tilings: Tilings, bound: Mapping[Resource, Bindable]
     ) -> None:
         self.variant = variant
         self._scope = scope
@@ -45,19 +48,21 @@ class Wiring:
         self._own_images: list[Image] = []
         self._mirrors: dict[Resource, Mirror] = {}
         self.hubs, laid_over = self._create_hubs()
-        apart = self._outputs_over_inputs()
+        apart = _outputs_over_inputs(variant.method, variant.stages)
         places = {
-            member: self._place(member, storage, choices, laid_over.get(member), member in apart)
-            for storage in variant.structure.storages
+            member: self._place(member, storage, tilings, laid_over.get(member), member in apart)
+            for storage in variant.method.storages
             for member in storage.members
         }
-        self._check_one_writer(places)
+        for step, first, second in _aliased_writes(variant.method, variant.stages):
+            if places[first] != places[second] and {first, second} & self._mirrors.keys():
+                raise _two_writers(step, first, second)
         # Scratch has buffers of its own, out of reach of a shader's robust but stray accesses.
-        setting = Setting(
+        memory = ExecutionMemory(
             scope, places, allocate_spans(scope, [Need(size) for size in variant.scratch_sizes])
         )
-        self._launches = [stage.launches(setting) for stage in variant.stages]
-        self._statistics = setting.statistics
+        self._launches = [stage.launches(memory) for stage in variant.stages]
+        self._statistics = memory.statistics
 
     def statistics(self) -> dict[int, tuple[bytes, ...]]:
         return {
@@ -69,7 +74,7 @@ class Wiring:
 
     def bytes_of(self, resource: Resource) -> Span:
         """The part of its hub that a resource covers."""
-        return self.hubs[self.variant.structure.storage_of[resource]].part(0, self.size_of(resource))
+        return self.hubs[self.variant.method.storage_of[resource]].part(0, self.size_of(resource))
 
     def record(
         self,
@@ -80,8 +85,8 @@ class Wiring:
         after: Hook | None = None,
         after_step: Callable[[], None] | None = None,
     ) -> None:
-        structure = self.variant.structure
-        tracker = _Tracker(recorder, structure.storage_of, self._mirrors)
+        method = self.variant.method
+        tracker = _Tracker(recorder, method.storage_of, self._mirrors)
         for image in self._own_images:
             recorder.make_general(image, vk.VK_IMAGE_LAYOUT_UNDEFINED)
         for storage, constant in self.variant.constants.items():
@@ -89,7 +94,7 @@ class Wiring:
             recorder.copy(constant, self.hubs[storage])  # afresh each run, since a shader could write to it
         tracker.filled.update(self.variant.constants if self._bound else self.hubs)
         if self._bound:
-            tracker.note_written(structure.inputs)
+            tracker.note_written(method.arguments)
         for stage, launches in zip(self.variant.stages, self._launches, strict=True):
             tracker.refresh((*stage.reads, *stage.writes))
             recorder.finish_earlier()
@@ -102,7 +107,7 @@ class Wiring:
             if after:
                 after(stage.executable)
             tracker.note_written(stage.writes)
-        (tracker.refresh if self._bound else tracker.flush)(structure.outputs)
+        (tracker.refresh if self._bound else tracker.flush)(method.results)
 
     def _create_hubs(self) -> tuple[dict[Storage, Span], dict[Resource, Tensor]]:
         variant = self.variant
@@ -120,42 +125,18 @@ class Wiring:
                     height, _, channels = member.shape[-3:]
                     needs[storage] |= Need(height * texels * channels * member.dtype.itemsize)
         hubs = dict(zip(needs, allocate_spans(self._scope, list(needs.values())), strict=True))
-        storage_of = variant.structure.storage_of
+        storage_of = variant.method.storage_of
         return hubs, {
             member: lay_over(tensor, hubs[storage_of[member]]) for member, tensor in tensors.items()
         }
 
-    def _outputs_over_inputs(self) -> set[Resource]:
-        """A graph's kernels write while others still read, so it cannot work in place."""
-        storage_of = self.variant.structure.storage_of
-        return {
-            output
-            for stage in self.variant.stages
-            if stage.executable.kind is ExecutableKind.GRAPH
-            for output in stage.writes
-            if any(storage_of[resource] is storage_of[output] for resource in stage.reads)
-        }
-
-    def _check_one_writer(self, places: Mapping[Resource, Bindable]) -> None:
-        """Copies cannot merge what one executable writes to two objects."""
-        storage_of = self.variant.structure.storage_of
-        for stage in self.variant.stages:
-            writers: dict[Storage, Resource] = {}
-            for resource in stage.writes:
-                first = writers.setdefault(storage_of[resource], resource)
-                if places[first] != places[resource] and {first, resource} & self._mirrors.keys():
-                    raise UnsupportedError(
-                        f"{stage.executable} writes both {first.name} and {resource.name}, which are aliases "
-                        "kept in step by copies; write through only one of them"
-                    )
-
     def _place(
-        self, resource: Resource, storage: Storage, choices: Choices, laid_over: Tensor | None, apart: bool
+        self, resource: Resource, storage: Storage, tilings: Tilings, laid_over: Tensor | None, apart: bool
     ) -> Bindable:
         place = self._bound.get(resource)
         if place is None:
             is_image = resource.kind is ResourceKind.IMAGE
-            tiling = Tiling.OPTIMAL if is_image else choices.tensor_tiling(storage)
+            tiling = Tiling.OPTIMAL if is_image else tensor_tiling_of(storage, tilings)
             if not (apart or is_image or (laid_over and tiling is Tiling.OPTIMAL)):
                 return laid_over or self.bytes_of(resource)
             shape = self.variant.shapes[resource]
@@ -167,6 +148,59 @@ class Wiring:
         if hub := self.hubs.get(storage):
             self._mirrors[resource] = mirror_of(place, hub, laid_over, row_texels(resource, *storage.members))
         return with_sampler(self._scope, resource, place) if isinstance(place, Image) else place
+
+
+def check_stageable(device: Device, method: Method, steps: Sequence[StepAccess]) -> None:
+    """Raise what wiring a staged execution would raise, without the shapes and the memory that it needs."""
+    images = [resource for resource in method.storage_of if resource.kind is ResourceKind.IMAGE]
+    for image in images:
+        row_texels(image, *method.storage_of[image].members)
+        check_image(device, image, Tiling.OPTIMAL)
+        check_sampler(device, image)
+    mirrors = {*images, *_outputs_over_inputs(method, steps)}
+    for step, first, second in _aliased_writes(method, steps):
+        if {first, second} & mirrors:
+            raise _two_writers(step, first, second)
+    input_storages(method)
+
+
+def input_storages(method: Method) -> dict[Storage, Resource]:
+    """The input that fills each hub, where the hubs stand in for the caller's objects."""
+    inputs = {method.storage_of[resource]: resource for resource in method.arguments}
+    if len(inputs) < len(method.arguments):
+        raise UnsupportedError("two inputs share their storage, so they cannot take different arrays")
+    return inputs
+
+
+def _outputs_over_inputs(method: Method, steps: Sequence[StepAccess]) -> set[Resource]:
+    """A graph's kernels write while others still read, so it cannot work in place."""
+    return {
+        output
+        for step in steps
+        if step.executable.kind is ExecutableKind.GRAPH
+        for output in step.writes
+        if any(method.storage_of[resource] is method.storage_of[output] for resource in step.reads)
+    }
+
+
+def _aliased_writes(
+    method: Method, steps: Sequence[StepAccess]
+) -> Iterator[tuple[Executable, Resource, Resource]]:
+    """Pairs of resources through which one step writes the same storage."""
+    for step in steps:
+        writers: dict[Storage, Resource] = {}
+        for resource in step.writes:
+            first = writers.setdefault(method.storage_of[resource], resource)
+            if first is not resource:
+                yield step.executable, first, resource
+
+
+def _two_writers(step: Executable, first: Resource, second: Resource) -> UnsupportedError:
+    """Copies cannot merge what one step writes to two objects."""
+    return UnsupportedError(
+        f"{step} writes both {first.name} and {second.name}, which are aliases "
+        "kept in step by copies; write through only one of them"
+    )
 
 
 class _Tracker:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vgfserve.gpu.memory import round_up
 from vgfserve.vgf import DescriptorType, Quantization, SamplerConfig
 
 Shape = tuple[int, ...]
@@ -59,8 +58,6 @@ class Resource:
     alias_group: int | None
     sampler: SamplerConfig | None
     quantization: Quantization | None
-    _entry: int = field(repr=False)  # its row in the file's resource table
-    _components: int = field(repr=False)
     _in_graph: bool = field(repr=False)
     _aliases_image: bool = field(repr=False)
 
@@ -138,7 +135,8 @@ def pitch(resource: Resource, shape: Shape) -> int:
 
 
 def buffer_size(resource: Resource, shape: Shape, batch: int = 1) -> int:
-    return round_up(batch * pitch(resource, shape), 4)
+    size = batch * pitch(resource, shape)
+    return size + -size % 4
 
 
 def as_array(memory: NDArray[np.uint8], resource: Resource, shape: Shape, batch: int) -> NDArray[Any]:

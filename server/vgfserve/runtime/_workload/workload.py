@@ -9,10 +9,12 @@ import numpy as np
 
 from vgfserve import vgf
 from vgfserve.runtime._errors import InvalidInputError, UsageError, WorkloadError, expect, translating
-from vgfserve.runtime._workload.descriptions import GraphConstant, ResourceDescription, describe_one
-from vgfserve.runtime._workload.executables import Executable, ExecutableKind, Module, ModuleImplementation
+from vgfserve.runtime._workload.descriptions import GraphConstant, ResourceDescription
+from vgfserve.runtime._workload.executables import Executable, Module, ModuleImplementation
+from vgfserve.runtime._workload.model import FORWARD, Method, Model
 from vgfserve.runtime._workload.resources import Resource, Shape, describe, fits
-from vgfserve.runtime._workload.structure import Structure
+from vgfserve.runtime._workload.standalone import import_graph, import_shader
+from vgfserve.runtime._workload.vgf_importer import import_vgf
 
 Payload = bytes | bytearray | memoryview
 PushConstants = Mapping[str, Payload] | Mapping[int, Payload] | Mapping[str | int, Payload]
@@ -29,23 +31,24 @@ class Typed(Protocol):
 class Workload:
     """What to run. It touches no device and never changes, so threads and contexts may share it."""
 
-    def __init__(self, structure: Structure) -> None:
+    def __init__(self, model: Model) -> None:
         """Use one of the `from_` methods."""
-        self._structure = structure
-        self.resources: tuple[Resource, ...] = structure.public
-        self.inputs: tuple[Resource, ...] = structure.inputs
-        self.outputs: tuple[Resource, ...] = structure.outputs
-        self.executables: tuple[Executable, ...] = structure.executables
-        self.modules: tuple[Module, ...] = structure.modules
+        self._model = model
+        method = model.methods[FORWARD]
+        self.resources: tuple[Resource, ...] = method.public
+        self.inputs: tuple[Resource, ...] = method.arguments
+        self.outputs: tuple[Resource, ...] = method.results
+        self.executables: tuple[Executable, ...] = method.steps
+        self.modules: tuple[Module, ...] = model.modules
         self.placeholder_modules = tuple(module for module in self.modules if module.is_placeholder)
-        self.graph_only = all(executable.kind is ExecutableKind.GRAPH for executable in self.executables)
-        self.dynamic = any(-1 in resource.shape for resource in self.inputs)
+        self.graph_only = method.graph_only
+        self.dynamic = method.dynamic
 
     @classmethod
     def from_vgf(cls, source: str | os.PathLike[str] | Payload | mmap.mmap) -> Self:
         """From a VGF, or an ExecuTorch program that is one VGF. Memory is borrowed, and must not change."""
         with translating():
-            return cls(Structure(vgf.read_vgf(source)))
+            return cls(import_vgf(vgf.read_vgf(source)))
 
     @classmethod
     def from_compute_shader(
@@ -59,8 +62,7 @@ class Workload:
         push_constant_ranges: Sequence[vgf.PushConstantRange] = (),
     ) -> Self:
         """One dispatch of one shader. With no `module`, it is a placeholder for a session to bind."""
-        entry = vgf.Module(vgf.ModuleKind.COMPUTE, name, entry_point)
-        return cls(describe_one(entry, module, resources, (), dispatch, push_constant_ranges))
+        return cls(import_shader(name, entry_point, module, resources, dispatch, push_constant_ranges))
 
     @classmethod
     def from_data_graph(
@@ -73,9 +75,7 @@ class Workload:
         entry_point: str = "main",
     ) -> Self:
         """One graph. With no `module`, a session must bind a module or a binary."""
-        return cls(
-            describe_one(vgf.Module(vgf.ModuleKind.GRAPH, name, entry_point), module, resources, constants)
-        )
+        return cls(import_graph(name, entry_point, module, resources, constants))
 
     def resource(self, key: Resource | str | int) -> Resource:
         """A public resource, by name or index."""
@@ -122,6 +122,15 @@ class Workload:
             if executable.index not in found:
                 checked_payload(executable, b"")
         return {index: payload for index, payload in found.items() if payload}
+
+
+def model_of(workload: Workload) -> Model:
+    return workload._model
+
+
+def method_of(workload: Workload) -> Method:
+    """The method that a workload's attributes describe, and that its sessions run."""
+    return workload._model.methods[FORWARD]
 
 
 def checked_payload(executable: Executable, payload: Payload) -> bytes:
