@@ -1,9 +1,7 @@
 """Command buffers that are recorded once and submitted many times, and timestamps within them."""
 
-import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -12,13 +10,12 @@ import numpy as np
 from vgfserve.gpu.api import Handle, Struct, struct, vk
 from vgfserve.gpu.commands import Recorder
 from vgfserve.gpu.device import Device, Queue, Scope, temporary
-from vgfserve.gpu.errors import DeviceError, DeviceTimeoutError
+from vgfserve.gpu.fence import Fence
 from vgfserve.gpu.memory import Need, allocate_spans
 
 Part = tuple[Queue, Callable[[Recorder], None]]
 
 _KEPT_RECORDINGS = 4
-_WAIT_SLICE_SECONDS = 0.2  # how soon a wait notices a signal, or that the device was abandoned
 
 
 @dataclass(frozen=True)
@@ -30,14 +27,13 @@ class _Recorded:
 
 
 class Submitter:
-    """Runs one job at a time. A job is a list of parts, each on its own queue and after the one before."""
+    """Runs one job at a time. A job is a list of parts, each on its own queue and after the one before.
+
+    Wait for a job through `fence`, which must be the newest object of its scope.
+    """
 
     def __init__(self, scope: Scope) -> None:
-        self.pending = False
-        self._scope = scope
         self._device = scope.device
-        self._fence = scope.create("Fence", struct("VkFenceCreateInfo"))
-        self._fences = vk.ffi.new("VkFence[]", [self._fence])
         self._pools = {
             family: scope.create("CommandPool", struct("VkCommandPoolCreateInfo", queueFamilyIndex=family))
             for family in {queue.family for queue in self._device.queues}
@@ -46,8 +42,7 @@ class Submitter:
             scope.create("Semaphore", struct("VkSemaphoreCreateInfo")) for _ in self._device.queues[1:]
         ]
         self._recordings: OrderedDict[Hashable, list[_Recorded]] = OrderedDict()
-        # Made last in its scope, so this runs before anything that the job uses is destroyed.
-        scope.defer(self._drain)
+        self.fence = Fence(scope)
 
     def has(self, key: Hashable) -> bool:
         return key in self._recordings
@@ -69,15 +64,14 @@ class Submitter:
                 pCommandBuffers=[commands],
                 pSignalSemaphores=[] if last else [self._links[position]],
             )
-            recorded.append(_Recorded(queue, commands, submit, self._fence if last else vk.NULL))
+            recorded.append(_Recorded(queue, commands, submit, self.fence.handle if last else vk.NULL))
         self._recordings[key] = recorded
 
     def submit(self, key: Hashable) -> None:
         device = self._device
         device.check_alive()
         self._recordings.move_to_end(key)
-        if result := vk.vkResetFences(device.handle, 1, self._fences):
-            device.check(result, "vkResetFences")
+        self.fence.reset()
         for position, part in enumerate(self._recordings[key]):
             with part.queue.lock:
                 result = vk.vkQueueSubmit(part.queue.handle, 1, part.submit, part.fence)
@@ -86,31 +80,7 @@ class Submitter:
                     device.abandon()
                     device.check_alive()
                 device.check(result, "vkQueueSubmit")
-        self.pending = True
-
-    def wait(self, timeout: float | None = None) -> None:
-        deadline = None if timeout is None else time.monotonic() + timeout
-        while self.pending:
-            left = _WAIT_SLICE_SECONDS if deadline is None else max(deadline - time.monotonic(), 0)
-            if not self.poll(min(left, _WAIT_SLICE_SECONDS)) and not left:
-                raise DeviceTimeoutError(f"the device did not finish within {timeout:g} s")
-
-    def poll(self, seconds: float = 0) -> bool:
-        """Whether the job has finished, after waiting at most this long."""
-        if self.pending:
-            device = self._device
-            device.check_alive()
-            result = vk.vkWaitForFences(device.handle, 1, self._fences, 1, int(seconds * 1e9))
-            if result == vk.VK_TIMEOUT:
-                return False
-            if result:
-                device.check(result, "vkWaitForFences")
-            self.pending = False
-        return True
-
-    def _drain(self) -> None:
-        with suppress(DeviceError):
-            self.wait()
+        self.fence.pending = True
 
     def _record_part(self, queue: Queue, write: Callable[[Recorder], None]) -> Handle:
         created = vk.ffi.new("VkCommandBuffer*")
@@ -138,7 +108,7 @@ def run_once(device: Device, write: Callable[[Recorder], None]) -> None:
         submitter = Submitter(scope)
         submitter.record(None, [(device.queue, ordered)])
         submitter.submit(None)
-        submitter.wait()
+        submitter.fence.wait()
 
 
 class Stopwatch:

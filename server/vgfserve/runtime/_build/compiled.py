@@ -1,28 +1,20 @@
 """Compiled state that sessions share."""
 
-import threading
-from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
+from vgfserve.gpu.device import temporary
 from vgfserve.runtime._build.choices import Draft
-from vgfserve.runtime._build.shapes import InputShapes
-from vgfserve.runtime._build.variant_cache import VariantCache
-from vgfserve.runtime._context.context import device_of
-from vgfserve.runtime._workload.workload import method_of, model_of
-from vgfserve.compiler import Options
-from vgfserve.gpu.device import Scope, temporary
-from vgfserve.runtime._context.closable import Closable
-from vgfserve.runtime._context.context import Context
-from vgfserve.runtime._errors import InvalidWorkloadError, UnsupportedError, UsageError, expect, integers
-from vgfserve.runtime._workload.executables import ExecutableKind, Module, ModuleImplementation
 from vgfserve.runtime._build.options import Limits, SessionOptions
 from vgfserve.runtime._build.plan import Plan
+from vgfserve.runtime._build.shapes import InputShapes, input_shapes_of
+from vgfserve.runtime._build.variant_cache import VariantCache
+from vgfserve.runtime._build.variants import VariantBuilder
+from vgfserve.runtime._context.closable import Closable
+from vgfserve.runtime._context.context import Context, device_of
+from vgfserve.runtime._errors import UnsupportedError, UsageError, expect
+from vgfserve.runtime._workload.executables import ModuleImplementation
 from vgfserve.runtime._workload.resources import Shape
-from vgfserve.runtime._build.shapes import input_shapes_of
-from vgfserve.runtime._build.variants import Variant, VariantBuilder
-from vgfserve.runtime._workload.workload import Workload
-from vgfserve.vgf import Language
-
+from vgfserve.runtime._workload.workload import Workload, method_of, model_of
 
 
 class CompiledExecution(Closable):

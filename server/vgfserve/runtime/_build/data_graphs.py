@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from vgfserve.runtime._workload.model import Method
-from vgfserve.runtime._build.choices import Choices, tensor_tiling_of
 from vgfserve.gpu.commands import Launch
 from vgfserve.gpu.data_graph import (
     GraphConstant,
@@ -14,20 +12,20 @@ from vgfserve.gpu.data_graph import (
 from vgfserve.gpu.device import Device
 from vgfserve.gpu.pipelines import Shader, create_descriptor_sets, create_layout
 from vgfserve.gpu.tensors import TensorDescription
+from vgfserve.runtime._build.choices import Choices, tensor_tiling_of
+from vgfserve.runtime._build.options import BinaryStorage, DataGraphBinary
+from vgfserve.runtime._build.plan import Step
+from vgfserve.runtime._build.stages import BuildContext, ExecutionMemory, check_slots, slots_of
+from vgfserve.runtime._context.places import tensor_description
 from vgfserve.runtime._errors import InvalidWorkloadError
 from vgfserve.runtime._workload.executables import Executable, spirv_of
-from vgfserve.runtime._build.options import BinaryStorage, DataGraphBinary
-from vgfserve.runtime._context.places import tensor_description
-from vgfserve.runtime._build.plan import Step
+from vgfserve.runtime._workload.model import Method
 from vgfserve.runtime._workload.resources import TENSOR_DATA_GRAPH, Access, Resource, ResourceKind
-from vgfserve.runtime._build.stages import ExecutionMemory, BuildContext, check_slots, slots_of
 from vgfserve.vgf import DescriptorType
 
 
 class DataGraphStage:
-    def __init__(
-        self, device: Device, method: Method, executable: Executable, choices: Choices
-    ) -> None:
+    def __init__(self, device: Device, method: Method, executable: Executable, choices: Choices) -> None:
         check_slots(device, executable)
         self.executable = executable
         bindings = executable.bindings
@@ -84,7 +82,9 @@ class DataGraphStage:
         return [
             GraphConstant(
                 key,
-                TensorDescription(constant.format.value, constant.shape or (1,), None, TENSOR_DATA_GRAPH, True),
+                TensorDescription(
+                    constant.format.value, constant.shape or (1,), None, TENSOR_DATA_GRAPH, True
+                ),
                 constant.data,
                 constant.sparsity_dimension,
             )

@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Generic, TypeVar
 
-from vgfserve.runtime._build.shapes import Graph
 from vgfserve.compiler.program import Binding, Kernel, Program, Space
 from vgfserve.gpu.api import vk
 from vgfserve.gpu.commands import Launch
@@ -22,10 +21,9 @@ from vgfserve.gpu.pipelines import (
     create_layout,
 )
 from vgfserve.gpu.transfer import upload
-from vgfserve.runtime._workload.executables import Executable
 from vgfserve.runtime._build.plan import Step
-from vgfserve.runtime._workload.resources import Resource
-from vgfserve.runtime._build.stages import ExecutionMemory, BuildContext
+from vgfserve.runtime._build.shapes import Graph
+from vgfserve.runtime._build.stages import BuildContext, ExecutionMemory
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")

@@ -17,12 +17,12 @@ from vgfserve.gpu.pipelines import (
     create_descriptor_sets,
     create_layout,
 )
-from vgfserve.runtime._errors import InvalidWorkloadError, UnsupportedError
-from vgfserve.runtime._workload.executables import Executable, ModuleImplementation, spirv_of
 from vgfserve.runtime._build.options import RobustAccess, Robustness
 from vgfserve.runtime._build.plan import Step
+from vgfserve.runtime._build.stages import BuildContext, ExecutionMemory, Shapes, check_slots, slots_of
+from vgfserve.runtime._errors import InvalidWorkloadError, UnsupportedError
+from vgfserve.runtime._workload.executables import Executable
 from vgfserve.runtime._workload.resources import Access, Resource, ResourceKind, buffer_size
-from vgfserve.runtime._build.stages import ExecutionMemory, Shapes, BuildContext, check_slots, slots_of
 from vgfserve.spirv.reflection import ShaderInterface, reflect
 from vgfserve.spirv.tensors import TensorLayout, rewrite_tensors
 from vgfserve.vgf import DescriptorType

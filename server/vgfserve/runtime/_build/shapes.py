@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from vgfserve.runtime._workload.model import Method
 from vgfserve.compiler import GraphModule, Port
+from vgfserve.runtime._build.stages import Shapes, slots_of
 from vgfserve.runtime._errors import (
     InvalidInputError,
     InvalidWorkloadError,
@@ -13,8 +13,15 @@ from vgfserve.runtime._errors import (
     translating,
 )
 from vgfserve.runtime._workload.executables import Executable
-from vgfserve.runtime._workload.resources import Resource, ResourceKind, Shape, describe, fits, overlaps_itself
-from vgfserve.runtime._build.stages import Shapes, slots_of
+from vgfserve.runtime._workload.model import Method
+from vgfserve.runtime._workload.resources import (
+    Resource,
+    ResourceKind,
+    Shape,
+    describe,
+    fits,
+    overlaps_itself,
+)
 from vgfserve.runtime._workload.workload import check_names
 
 InputShapes = Mapping[str, Sequence[int]] | None
@@ -77,7 +84,7 @@ def smallest_shapes(method: Method, graphs: Iterable[Graph]) -> Shapes:
 
 
 class _KnownShapes:
-    """Follows shapes from the arguments through the graphs. What depends on a size of -1 stays as declared."""
+    """Follows shapes from the arguments through the graphs. What depends on a -1 stays as declared."""
 
     def __init__(self, method: Method, input_shapes: Sequence[Shape]) -> None:
         self._method = method
@@ -144,6 +151,7 @@ def _resources_at(executable: Executable, ports: Sequence[Port]) -> tuple[Resour
 
 def _mismatch(executable: Executable, port: Port, resource: Resource) -> InvalidWorkloadError:
     return InvalidWorkloadError(
-        f"{executable} has a tensor of {describe(port.dtype, port.shape)} at set {port.set}, binding "
-        f"{port.binding}, but {resource.name} is a {resource.kind} of {describe(resource.dtype, resource.shape)}"
+        f"{executable} has a tensor of {describe(port.dtype, port.shape)} "
+        f"at set {port.set}, binding {port.binding}, "
+        f"but {resource.name} is a {resource.kind} of {describe(resource.dtype, resource.shape)}"
     )

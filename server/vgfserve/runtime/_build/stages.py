@@ -10,11 +10,11 @@ from vgfserve.gpu.commands import Launch
 from vgfserve.gpu.device import Device, Scope
 from vgfserve.gpu.memory import Memory, Span
 from vgfserve.gpu.pipelines import Bindable, BlobCache, Slot
-from vgfserve.runtime._errors import MissingModuleError, UnsupportedError
-from vgfserve.runtime._workload.executables import Executable, Module, ModuleImplementation
-from vgfserve.runtime._build.options import DataGraphBinary, SessionOptions
+from vgfserve.runtime._build.options import SessionOptions
 from vgfserve.runtime._build.plan import Step
-from vgfserve.runtime._workload.resources import Resource, Shape, Tiling
+from vgfserve.runtime._errors import UnsupportedError
+from vgfserve.runtime._workload.executables import Executable
+from vgfserve.runtime._workload.resources import Resource, Shape
 
 Shapes = Mapping[Resource, Shape]
 

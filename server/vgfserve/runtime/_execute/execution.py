@@ -16,16 +16,17 @@ class Execution(Closable):
         self.plan: Plan = wiring.variant.plan
         self._wiring = wiring
         self._submitter = Submitter(scope)
+        self._fence = self._submitter.fence
 
     def wait(self, timeout: float | None = None) -> None:
         """Wait for the submitted run, if any. After DeviceTimeoutError it is still in flight."""
         self._check_open()
-        self._submitter.wait(timeout)
+        self._fence.wait(timeout)
 
     def done(self) -> bool:
         """Whether no run is in flight. Never blocks."""
         self._check_open()
-        return self._submitter.poll()
+        return self._fence.finished()
 
     def neural_statistics(self) -> dict[int, tuple[bytes, ...]]:
         """The accelerator's raw counters from the last run, by executable index, if they were asked for."""
@@ -34,5 +35,5 @@ class Execution(Closable):
 
     def _check_idle(self) -> None:
         self._check_open()
-        if self._submitter.pending and not self._submitter.poll():
+        if self._fence.pending and not self._fence.finished():
             raise UsageError("a run is still in flight; wait() for it first, or use a second execution")

@@ -21,13 +21,16 @@ Copies = Sequence[tuple[Span, Span]]
 
 # Below this, handing over between queues takes longer than the copy that it would hide.
 _COPY_ENGINE_BYTES = 1 << 20
+_NONE: frozenset[Any] = frozenset()
 
 
 class _Job(NamedTuple):
-    push_constants: tuple[tuple[int, bytes], ...] = ()
-    feedback: tuple[tuple[str, str], ...] = ()
-    outputs: frozenset[str] | None = None
-    upload: bool = True
+    """The key of a recording. Arguments that mean the same, in whatever order, make equal jobs."""
+
+    outputs: frozenset[str]
+    upload: bool
+    push_constants: frozenset[tuple[int, bytes]]
+    feedback: frozenset[tuple[str, str]]
 
 
 class StagedExecution(Execution):
@@ -58,11 +61,13 @@ class StagedExecution(Execution):
         self._clears = clears
         self._profile = profile
         self._pushes = any(executable.push_constant_size for executable in workload.executables)
+        self._every_output = frozenset(self.outputs)
+        self._input_count = len(self.inputs)
         self._has_run = False
         self._stopwatch = Stopwatch(scope, len(plan.steps) + 2 if profile else 2)
         super().__init__(scope, wiring)
         if not self._pushes:
-            self._record(_Job())
+            self._record(_Job(self._every_output, self._input_count > 0, _NONE, _NONE))
 
     @property
     def gpu_seconds(self) -> float:
@@ -85,18 +90,21 @@ class StagedExecution(Execution):
         outputs: Collection[str] | None = None,
         upload: bool = True,
     ) -> None:
-        """Start a run. Commands are recorded once for each combination of arguments, and then replayed.
+        """Start a run. Commands are recorded for each combination of arguments, and the last four replayed.
 
         `feedback` maps inputs to the outputs of the previous run that they take, on the device. `outputs`
         names those to download; the default is all. With `upload` off, inputs stay as they are on the device.
         """
         self._check_idle()
-        pushed = self._workload.check_push_constants(push_constants) if self._pushes or push_constants else {}
+        pushed = (
+            self._workload.check_push_constants(push_constants) if self._pushes or push_constants else None
+        )
+        fed = frozenset(feedback.items()) if feedback else _NONE
         job = _Job(
-            tuple(pushed.items()),
-            tuple(feedback.items()) if feedback else (),
-            None if outputs is None else frozenset(outputs),
-            upload,
+            self._every_output if outputs is None else frozenset(outputs),
+            len(fed) < self._input_count if upload else False,  # inputs that are fed are never uploaded
+            frozenset(pushed.items()) if pushed else _NONE,
+            fed,
         )
         if not self._submitter.has(job):
             self._record(job)
@@ -119,7 +127,7 @@ class StagedExecution(Execution):
 
     def _record(self, job: _Job) -> None:
         device, on_device = self._scope.device, self._wiring.bytes_of
-        check_names(job.outputs or (), self._workload.outputs, "output", complete=False)
+        check_names(job.outputs, self._workload.outputs, "output", complete=False)
         fed = dict(job.feedback)
         carried = self._feedback_copies(fed)
         uploads = [
@@ -130,7 +138,7 @@ class StagedExecution(Execution):
         downloads = [
             (on_device(resource), span)
             for resource, span in self._downloads.items()
-            if job.outputs is None or resource.name in job.outputs
+            if resource.name in job.outputs
         ]
         # Large copies go to the copy engines, where they overlap other executions' kernels.
         before, after = _on_engine(device.upload_queue, uploads), _on_engine(device.download_queue, downloads)

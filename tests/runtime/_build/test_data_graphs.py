@@ -120,5 +120,5 @@ def test_a_process_ends_cleanly_with_its_context_still_open(graph_context):
             execution.run()
             kept = execution.outputs["y"]
         print(kept)"""
-    root = Path(__file__).parents[2]
+    root = Path(__file__).parents[3]
     assert subprocess.check_output([sys.executable, "-c", script], cwd=root, text=True) == "[[10 20 30 40]]\n"

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from tests.support.workloads import adder, sandwich
+from tests.support.workloads import TENSOR, add_graph, adder, load, reversing_code, sandwich
 from vgfserve.gpu.api import vk
 from vgfserve.runtime import DeviceLostError, DeviceTimeoutError, InvalidInputError, Session, UsageError
+from vgfserve.vgf import VgfBuilder
 
 
 @pytest.fixture
@@ -20,6 +21,58 @@ def test_commands_are_recorded_once_and_replayed(execution, device_calls):
         execution.run()
         assert execution.outputs["y"][0, 0] == value + 1
     assert not device_calls
+
+
+def two_lanes(*, shaders):
+    """x from a and y from b: by two graphs, or by two shaders that take push constants."""
+    builder, options = VgfBuilder(), {} if shaders else TENSOR
+    for name, (source, target) in {"first": "ax", "second": "by"}.items():
+        read, written = (
+            builder.input(source, np.int32, [4], **options),
+            builder.output(target, np.int32, [4], **options),
+        )
+        if shaders:
+            code = reversing_code(4)
+            builder.shader(name, code, inputs=[read], outputs=[written], dispatch=[1], push_constants=4)
+        else:
+            add_graph(builder, name, read, written, [1, 2, 3, 4])
+    return load(builder)
+
+
+def test_naming_every_output_replays_what_staging_recorded(context, device_calls):
+    with Session(context, two_lanes(shaders=False)) as session:
+        execution = session.stage()
+        device_calls.clear()
+        for outputs in (("x", "y"), ["y", "x", "y"], execution.outputs.keys(), None):
+            execution.outputs["y"][:] = 0
+            execution.run(outputs=outputs)
+            assert execution.outputs["y"].tolist() == [[1, 2, 3, 4]]
+        assert not device_calls
+
+
+def test_arguments_that_mean_the_same_share_a_recording(context, device_calls):
+    one, two = b"1111", b"2222"
+    with Session(context, two_lanes(shaders=True)) as session:
+        execution = session.stage()
+        execution.run({0: one, 1: two})
+        execution.run({0: one, 1: two}, {"a": "x", "b": "y"})
+        device_calls.clear()
+        execution.run({"second": bytearray(two), "first": one}, feedback={}, upload=1)
+        execution.run({1: two, 0: one}, {"b": "y", "a": "x"}, ["y", "x"], upload=False)
+        assert not device_calls
+        execution.run({0: two, 1: one})
+        assert len(device_calls["vkAllocateCommandBuffers"]) == 1
+
+
+def test_only_the_most_recently_used_recordings_are_kept(context, device_calls):
+    with Session(context, two_lanes(shaders=True)) as session:
+        execution = session.stage()
+        device_calls.clear()
+        for value in range(20):
+            execution.run({0: b"same", 1: b"same"})
+            execution.run({0: b"same", 1: value.to_bytes(4)})
+        recorded, freed = (len(device_calls[f"vk{verb}CommandBuffers"]) for verb in ("Allocate", "Free"))
+        assert (recorded, recorded - freed) == (21, 4)
 
 
 def test_an_output_feeds_the_next_run_without_leaving_the_device(execution):

@@ -1,0 +1,56 @@
+"""Waiting for the device. The host waits nowhere else, so timeouts and loss are handled once."""
+
+import math
+import time
+from contextlib import suppress
+
+from vgfserve.gpu.api import struct, vk
+from vgfserve.gpu.device import Scope
+from vgfserve.gpu.errors import DeviceError, DeviceTimeoutError
+
+_SLICE_SECONDS = 0.2  # how soon a wait notices a signal, or that the device was abandoned
+
+
+class Fence:
+    """The end of one job at a time. Whoever submits a job with `handle` then sets `pending`.
+
+    Closing its scope waits for that job. A scope frees its newest objects first, so create the fence after
+    everything that the job uses.
+    """
+
+    def __init__(self, scope: Scope) -> None:
+        self.handle = scope.create("Fence", struct("VkFenceCreateInfo"))
+        self.pending = False
+        self._device = scope.device
+        self._handles = vk.ffi.new("VkFence[]", [self.handle])
+        scope.defer(self._drain)
+
+    def reset(self) -> None:
+        if result := vk.vkResetFences(self._device.handle, 1, self._handles):
+            self._device.check(result, "vkResetFences")
+
+    def finished(self, timeout: float = 0) -> bool:
+        """Whether no job is in flight, after waiting at most this long. Raises if the device is lost."""
+        if not self.pending:
+            return True
+        device, left, deadline = self._device, timeout, time.monotonic() + timeout
+        while True:
+            device.check_alive()
+            nanoseconds = int(min(left, _SLICE_SECONDS) * 1e9) if left > 0 else 0
+            result = vk.vkWaitForFences(device.handle, 1, self._handles, 1, nanoseconds)
+            if result != vk.VK_TIMEOUT:
+                break
+            if (left := deadline - time.monotonic()) <= 0:
+                return False
+        if result:
+            device.check(result, "vkWaitForFences")
+        self.pending = False
+        return True
+
+    def wait(self, timeout: float | None = None) -> None:
+        if not self.finished(math.inf if timeout is None else timeout):
+            raise DeviceTimeoutError(f"the device did not finish within {timeout:g} s")
+
+    def _drain(self) -> None:
+        with suppress(DeviceError):
+            self.wait()
