@@ -3,13 +3,13 @@
 import numpy as np
 
 from tests.support.tosa import Type, tensor
-from vgfserve.compiler.tosa.instructions import INSTRUCTION_SET, SIGNATURES
+from vgfserve.compiler.tosa.reader import INSTRUCTION_SET, INSTRUCTIONS
 from vgfserve.spirv.enums import Decoration, Op
 from vgfserve.spirv.module import assemble as assemble_module
 from vgfserve.spirv.module import encode_string
 from vgfserve.vgf import DescriptorType, VgfBuilder
 
-_NUMBERS = {signature.name.lower(): number for number, signature in enumerate(SIGNATURES)}
+_OPERATORS = {operator.name.lower(): operator for operator in INSTRUCTIONS.values()}
 _SCALARS = {
     "i1": (Op.TYPE_BOOL,),
     "i8": (Op.TYPE_INT, 8, 0),
@@ -117,11 +117,11 @@ class _Writer:
             kind = self._type(self._constant_type(results[0].type))
             return [self._declare(Op.GRAPH_CONSTANT_ARM, kind, len(self.constants) - 1)]
         kinds = [self._type(result.type) for result in results]
-        number = _NUMBERS[operation.name]
-        operands = [self._literal(attributes[name]) for name in SIGNATURES[number].leading]
+        operator = _OPERATORS[operation.name]
+        operands = [self._literal(attributes[each.name]) for each in operator.attributes if not each.after]
         operands += [self._ids[value] for value in operation.inputs]
         kind = kinds[0] if len(kinds) == 1 else self._declare(Op.TYPE_STRUCT, None, *kinds)
-        result = self._emit(self._body, Op.EXT_INST, kind, self._set, number, *operands)
+        result = self._emit(self._body, Op.EXT_INST, kind, self._set, operator.tosa, *operands)
         if len(kinds) == 1:
             return [result]
         return [self._emit(self._body, Op.COMPOSITE_EXTRACT, kind, result, i) for i, kind in enumerate(kinds)]

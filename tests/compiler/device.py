@@ -46,7 +46,7 @@ class Device:
         device_of(self.context).target = replace(self.target, **limits or {})
         try:
             with CompiledExecution(self.context, Workload.from_vgf(vgf)) as compiled:
-                variants_of(compiled).compiler_options = Options(**options)
+                variants_of(compiled).compiler_options = Options(verify=True, **options)
                 yield compiled
         finally:
             device_of(self.context).target = self.target

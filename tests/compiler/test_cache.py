@@ -8,7 +8,7 @@ from tests.compiler import shorthand as s
 from tests.compiler.assembly import assemble
 from tests.compiler.programs import compile_vgf
 from tests.support.tosa import Graph
-from vgfserve.compiler import Budget, BudgetExceededError, DiskCache, Options, Target
+from vgfserve.compiler import Budget, BudgetExceededError, DiskCache, Target
 from vgfserve.runtime import Context, Session, Workload
 
 X, WEIGHTS = s.integers((1, 1, 2, 128), np.float32), s.integers((256, 1, 1, 128), np.float32)
@@ -34,8 +34,8 @@ def test_a_program_comes_back_as_it_was(tmp_path):
     loaded = compile_vgf(model(), cache=DiskCache(tmp_path), budget=NO_TIME)
 
     assert loaded == compiled
-    assert [constant.data for constant in loaded.constants] == [
-        constant.data for constant in compiled.constants
+    assert [constant.read() for constant in loaded.constants] == [
+        constant.read() for constant in compiled.constants
     ]
 
 
@@ -46,12 +46,12 @@ def test_the_key_covers_weights_device_and_options(tmp_path):
     assert is_cached(model(), cache)
     assert not is_cached(model(-WEIGHTS), cache)
     assert not is_cached(model(), cache, target=replace(Target(), loop_budget=100))
-    assert not is_cached(model(), cache, options=Options(batch=2))
+    assert not is_cached(model(), cache, batch=2)
 
 
 def test_batch_sizes_share_their_weights(tmp_path):
     for batch in 1, 2, 4:
-        compile_vgf(model(), cache=DiskCache(tmp_path), options=Options(batch=batch))
+        compile_vgf(model(), cache=DiskCache(tmp_path), batch=batch)
 
     assert sum(path.stat().st_size >= WEIGHTS.nbytes for path in tmp_path.iterdir()) == 1
 
@@ -77,7 +77,7 @@ def test_a_damaged_entry_is_rebuilt(tmp_path, caplog, damage):
 
         rebuilt = compile_vgf(model(), cache=cache)
 
-        assert (rebuilt, rebuilt.constants[0].data) == (expected, expected.constants[0].data)
+        assert (rebuilt, rebuilt.constants[0].read()) == (expected, expected.constants[0].read())
         assert "damaged" in caplog.text
         assert path.read_bytes() == data
 

@@ -10,12 +10,25 @@ from tests.compiler import recipes as r
 from tests.compiler.signatures import BUILDERS, FLOATS, operator_case
 from tests.compiler.tracing import Tracer
 from tests.support.tosa import DTYPES, Graph, convert, reference
-from vgfserve.compiler.tosa.instructions import SIGNATURES
+from vgfserve.compiler.kernels.meanings import COMPUTES, REDUCERS
+from vgfserve.compiler.operators import OPERATORS, Family
+from vgfserve.compiler.tosa.reader import INSTRUCTIONS
 
 
 def test_no_operator_is_left_out():
-    assert sorted(BUILDERS) == sorted(signature.name.lower() for signature in SIGNATURES)
+    assert sorted(BUILDERS) == sorted(operator.name.lower() for operator in INSTRUCTIONS.values())
     assert len(BUILDERS) == 66
+
+
+def test_the_table_and_the_kernel_files_name_the_same_operators():
+    def names(*families):
+        return {name for name, operator in OPERATORS.items() if operator.family in families}
+
+    assert COMPUTES.keys() == names(Family.ELEMENTWISE, Family.VIEW, Family.WINDOW)
+    assert REDUCERS.keys() == names(Family.REDUCTION)
+    assert sorted(row.tosa for row in OPERATORS.values() if row.tosa is not None) == list(
+        range(len(BUILDERS))
+    )
 
 
 def test_the_manual_lists_every_operator():
@@ -24,7 +37,7 @@ def test_the_manual_lists_every_operator():
         r"`([A-Z][A-Z0-9_]+)`", " ".join(re.findall(r"^\| (`[^|]+`) \| ", page, re.MULTILINE))
     )
 
-    assert set(listed) == {signature.name for signature in SIGNATURES}
+    assert set(listed) == {operator.name for operator in INSTRUCTIONS.values()}
 
 
 @pytest.mark.parametrize("name", sorted(BUILDERS))

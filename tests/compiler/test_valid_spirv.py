@@ -9,7 +9,7 @@ import pytest
 from tests.compiler.programs import compile_vgf
 from tests.compiler.random_graphs import SEEDS, random_case
 from tests.compiler.signatures import BUILDERS, operator_case
-from vgfserve.compiler import MatrixShape, Options, Target
+from vgfserve.compiler import MatrixShape, Target
 
 GPU = Target(
     multiprocessors=132,
@@ -36,7 +36,7 @@ def validate(spirv_val):
     seen = set()
 
     def validate(vgf, target, batch=1):
-        for kernel in set(compile_vgf(vgf, target, options=Options(batch=batch)).kernels) - seen:
+        for kernel in set(compile_vgf(vgf, target, batch=batch).kernels) - seen:
             seen.add(kernel)
             if knows_matrices or not kernel.subgroup_size:
                 spirv_val(kernel.spirv, "vulkan1.2")

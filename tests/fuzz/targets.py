@@ -11,7 +11,7 @@ from tests.support.pte import Method, program, quantized_program
 from tests.support.tensor_shader import shifting_shader
 from vgfserve import cli
 from vgfserve.cli.inspect_file import file_as_json
-from vgfserve.compiler import Budget, CompileError, MatrixShape, Target, compile_graph, read_graph
+from vgfserve.compiler import Budget, CompileError, MatrixShape, Options, Target, compile_graph, read_graph
 from vgfserve.spirv.glslang import can_compile, compile_shader
 from vgfserve.spirv.module import SpirvError
 from vgfserve.spirv.reflection import reflect
@@ -48,7 +48,7 @@ def _read_graph(entry_point, constants, code):
     module = read_graph(code, entry_point, constants, budget)
     shapes = [tuple(2 if size < 0 else size for size in port.shape) for port in module.inputs]
     module.output_shapes(shapes)
-    compile_graph(module, shapes, _DEVICE, budget=budget)
+    compile_graph(module, shapes, _DEVICE, Options(verify=True), budget)
 
 
 def _segments(files, kind):

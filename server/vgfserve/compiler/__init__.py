@@ -8,10 +8,11 @@ from vgfserve.compiler.errors import (
     InvalidGraphError,
     UnsupportedGraphError,
 )
+from vgfserve.compiler.module import GraphModule, Port
 from vgfserve.compiler.options import Budget, Options
 from vgfserve.compiler.program import Binding, Constant, Dispatch, Kernel, Program, Space
 from vgfserve.compiler.target import MatrixShape, Target
-from vgfserve.compiler.tosa.reader import GraphModule, Port, read_graph
+from vgfserve.compiler.tosa.reader import read_graph
 
 __all__ = [
     "Binding",

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from vgfserve.compiler.element_types import ElementType
-from vgfserve.compiler.ir import Node, Shape, constant
+from vgfserve.compiler.ir import Node, Shape, constant, derived_constant
 
 
 def with_size(shape: Shape, axis: int, size: int) -> Shape:
@@ -28,9 +28,9 @@ def reshape(x: Node, *shape: int) -> Node:
     sizes = tuple(x.size // -math.prod(shape) if size == -1 else size for size in shape)
     if sizes == x.shape:
         return x
-    return (
-        Node("RESHAPE", x.dtype, sizes, (x,)) if x.data is None else constant(x.data.reshape(sizes), x.dtype)
-    )
+    if x.is_constant:
+        return derived_constant("reshape", lambda array: array.reshape(sizes), x.dtype, sizes, x)
+    return Node("RESHAPE", x.dtype, sizes, (x,), {"shape": sizes})
 
 
 def along_last_axis(x: Node, rank: int) -> Node:
@@ -47,7 +47,8 @@ def reverse(x: Node, axis: int) -> Node:
 
 
 def tile(x: Node, shape: Shape) -> Node:
-    return x if shape == x.shape else Node("TILE", x.dtype, shape, (x,))
+    multiples = tuple(full // size for full, size in zip(shape, x.shape, strict=True))
+    return x if shape == x.shape else Node("TILE", x.dtype, shape, (x,), {"multiples": multiples})
 
 
 def concat(parts: Sequence[Node], axis: int) -> Node:
@@ -62,11 +63,14 @@ def window(x: Node, axis: int, start: int, size: int, fill: float = 0) -> Node:
     if before or after:
         shape = with_size(x.shape, axis, before + x.shape[axis] + after)
         inputs = (x, scalar(fill, x.dtype, len(shape)))
-        x = Node("PAD", x.dtype, shape, inputs, {"before": with_size(zeros, axis, before)})
+        pairs = zip(with_size(zeros, axis, before), with_size(zeros, axis, after), strict=True)
+        x = Node("PAD", x.dtype, shape, inputs, {"padding": sum(pairs, ())})
     if size == x.shape[axis]:
         return x
-    attributes = {"start": with_size(zeros, axis, start + before)}
-    return Node("SLICE", x.dtype, with_size(x.shape, axis, size), (x,), attributes)
+    shape = with_size(x.shape, axis, size)
+    return Node(
+        "SLICE", x.dtype, shape, (x,), {"start": with_size(zeros, axis, start + before), "size": shape}
+    )
 
 
 def scalar(value: float, dtype: ElementType, rank: int) -> Node:

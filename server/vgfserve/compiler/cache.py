@@ -13,7 +13,7 @@ _CHECKSUM_BYTES = 4
 _SUFFIX = ".entry"
 
 
-def _checksum(key: str, data: bytes) -> bytes:
+def _checksum(key: str, data: bytes | memoryview) -> bytes:
     # With the key in it, neither a zeroed file nor another key's entry passes.
     return zlib.crc32(data, zlib.crc32(key.encode())).to_bytes(_CHECKSUM_BYTES, "little")
 
@@ -52,7 +52,7 @@ class DiskCache:
             return False
         return True
 
-    def put(self, key: str, data: bytes) -> None:
+    def put(self, key: str, data: bytes | memoryview) -> None:
         try:
             self._directory.mkdir(parents=True, exist_ok=True)
             descriptor, name = tempfile.mkstemp(_SUFFIX, "partial-", self._directory)

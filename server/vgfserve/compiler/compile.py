@@ -1,28 +1,25 @@
 """From a graph module to a program: check, rewrite, fuse, emit kernels, plan memory."""
 
-import hashlib
 from collections.abc import Sequence
+from functools import partial
 
-import numpy as np
-
-from vgfserve.compiler.build import round_up
 from vgfserve.compiler.cache import DiskCache
 from vgfserve.compiler.errors import UnsupportedGraphError
 from vgfserve.compiler.fusion import plan_fusion
-from vgfserve.compiler.ir import Graph, Node
+from vgfserve.compiler.ir import Graph, Node, check_shape
 from vgfserve.compiler.kernels import emit_group
 from vgfserve.compiler.kernels.context import EmittedKernel
 from vgfserve.compiler.kernels.storage import stored_bytes
 from vgfserve.compiler.memory import Access, Block, assign_waves, place_blocks
+from vgfserve.compiler.module import GraphModule
+from vgfserve.compiler.operators.inference import infer_shapes
 from vgfserve.compiler.options import DEFAULTS, UNLIMITED, Budget, Options
 from vgfserve.compiler.passes import run_passes
 from vgfserve.compiler.passes.settings import Settings
 from vgfserve.compiler.program import Binding, Constant, Dispatch, Kernel, Program, Space
-from vgfserve.compiler.program_cache import load_program, program_key, save_program
+from vgfserve.compiler.program_cache import cached_program, program_key
 from vgfserve.compiler.target import Target
-from vgfserve.compiler.tosa.declarations import check_shape
-from vgfserve.compiler.tosa.reader import GraphModule
-from vgfserve.compiler.tosa.rules import infer_shapes
+from vgfserve.compiler.verify import verify
 
 
 def compile_graph(
@@ -34,15 +31,11 @@ def compile_graph(
     cache: DiskCache | None = None,
 ) -> Program:
     """The program for inputs of these shapes. Safe to call from several threads."""
-    settings = Settings(target, options, budget)
+    build = partial(_compile, module, input_shapes, Settings(target, options, budget))
     if cache is None:
-        return _compile(module, input_shapes, settings)
-    key = program_key(module, input_shapes, target, options)
-    program = load_program(cache, key)
-    if program is None:
-        program = _compile(module, input_shapes, settings)
-        save_program(cache, key, program)
-    constant_sizes = [len(constant.data) for constant in program.constants]
+        return build()
+    program = cached_program(cache, program_key(module, input_shapes, target, options), build)
+    constant_sizes = [constant.size for constant in program.constants]
     sizes = (*constant_sizes, *program.scratch_sizes, *program.input_sizes, *program.output_sizes)
     budget.check_bytes(sum(sizes), "the model")
     return program
@@ -53,6 +46,8 @@ def _compile(module: GraphModule, input_shapes: Sequence[Sequence[int]], setting
     graph = infer_shapes(module.graph, input_shapes)
     for node in graph.nodes():
         budget.check_bytes(node.byte_size, repr(node))
+    if settings.options.verify:
+        verify(graph, "the importer")
     graph = run_passes(graph, settings)
     for node in graph.nodes():
         check_shape(node.shape, repr(node))
@@ -82,18 +77,17 @@ def _link(graph: Graph, emitted: list[EmittedKernel], settings: Settings) -> Pro
     blocks: dict[Node, Block] = {}
     for wave, kernel in schedule:
         for use in kernel.uses:
-            if use.node not in homes and use.node.data is None:
+            if use.node not in homes and not use.node.is_constant:
                 first = blocks[use.node].first_wave if use.node in blocks else wave
                 blocks[use.node] = Block(stored_bytes(use.node), first, wave)
     places, scratch_sizes = place_blocks(list(blocks.values()), target, reuse=settings.options.reuse_memory)
-    weights = [node for node in used if node.data is not None]
+    weights = {node: node.contents for node in used if node.contents is not None}
     settings.budget.check_bytes(sum(scratch_sizes) + sum(map(stored_bytes, [*homes, *weights])), "the model")
     homes |= {node: (Space.SCRATCH, *place) for node, place in zip(blocks, places, strict=True)}
 
     constants: dict[Constant, int] = {}
-    for node in weights:
-        data = np.asarray(node.data).tobytes().ljust(round_up(node.byte_size, 4), b"\0")
-        constant = Constant(hashlib.sha256(data).hexdigest(), data)
+    for node, contents in weights.items():
+        constant = Constant(contents.digest, stored_bytes(node), contents.pack)
         homes[node] = (Space.CONSTANT, constants.setdefault(constant, len(constants)), 0)
 
     kernels: dict[Kernel, int] = {}

@@ -15,3 +15,7 @@ class UnsupportedGraphError(CompileError):
 
 class BudgetExceededError(CompileError):
     """The graph needs more operators, memory or time than the caller allows."""
+
+
+class VerificationError(AssertionError):
+    """The compiler broke one of its own rules. It is not the graph's fault, so this is no CompileError."""

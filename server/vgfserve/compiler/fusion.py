@@ -15,8 +15,8 @@ from enum import IntEnum, auto
 from typing import NamedTuple
 
 from vgfserve.compiler.build import divide_up
-from vgfserve.compiler.families import Family, family
 from vgfserve.compiler.ir import Graph, Node, in_dependency_order
+from vgfserve.compiler.operators import Family, Trait, family, has_trait
 from vgfserve.compiler.target import WIDEST_ACCESS, Target
 
 _MAX_DEPTH = 48  # bounds recursion here and in drivers' compilers
@@ -125,7 +125,7 @@ class _Planner:
                 group.transposes = tuple(step for step in site.route[::-1] if isinstance(step, Node))
             for position, operand in enumerate(node.inputs):
                 route, use, entry = _step(node, position, site.route, reach.entry)
-                is_viewed = family(node) is Family.VIEW and (position == 0 or node.operator == "CONCAT")
+                is_viewed = family(node) is Family.VIEW and _is_data(node, position)
                 inherited = min(reach.use, _Use.WIDE_VIEW) if is_viewed else reach.use
                 new = _Reach(max(use, inherited), reach.depth + 1, entry)
                 old = self._sites[operand].get(_Site(group, route), new)
@@ -140,7 +140,7 @@ class _Planner:
             return use < _Use.OPERAND or _keeps_loads_wide(node)
         if use >= _Use.WIDE_VIEW:
             return False
-        if node.operator in ("CAST", "RESCALE") and node.dtype.size > node.inputs[0].dtype.size:
+        if has_trait(node, Trait.CONVERTS) and node.dtype.size > node.inputs[0].dtype.size:
             return True  # recomputing is cheaper than storing the wider type
         if len(sites) > 1:
             return False
@@ -161,7 +161,7 @@ class _Planner:
         source = node.inputs[0]
         if node.dtype.size >= source.dtype.size:
             return None
-        while source.operator in ("ADD", "SUB", "MUL") and self._is_private(source):
+        while has_trait(source, Trait.ADJUSTS_SUMS) and self._is_private(source):
             source = source.inputs[0]
         is_anchor = family(source) in (Family.CONTRACTION, Family.WINDOW)
         return source if is_anchor and source.size == node.size and self._is_private(source) else None
@@ -179,13 +179,18 @@ class _Planner:
         return False
 
 
+def _is_data(view: Node, position: int) -> bool:
+    """Whether an operand is what the view shows, and not its indices or fill value."""
+    return position == 0 or has_trait(view, Trait.VARIADIC)
+
+
 def _step(
     node: Node, position: int, route: tuple[Hashable, ...], entry: Node
 ) -> tuple[tuple[Hashable, ...], _Use, Node]:
     """How a node's operand is reached, given how the node is."""
     operand, kind = node.inputs[position], family(node)
     own_route = (*route, (node, position))
-    if (kind is Family.ELEMENTWISE and node.operator != "TABLE") or position == 0:
+    if (kind is Family.ELEMENTWISE and not has_trait(node, Trait.LOOKS_UP)) or position == 0:
         if node.operator == "TRANSPOSE":
             return (*route, node), _Use.PERMUTED, operand
         if kind is Family.REDUCTION:
@@ -197,13 +202,8 @@ def _step(
             if rows is None:
                 return own_route, _Use.BROADCAST, operand
             return route[:-1] if route[-1:] == (_Reduced(rows),) else (*route, rows), _Use.BROADCAST, entry
-    if node.operator in ("CONCAT", "PAD", "REVERSE", "SLICE"):
-        is_data = node.operator != "PAD" or position == 0
-        return (
-            own_route,
-            _Use.ONCE if is_data and operand.shape[0] == node.shape[0] else _Use.BROADCAST,
-            operand,
-        )
+    if has_trait(node, Trait.READS_ONCE) and _is_data(node, position) and operand.shape[0] == node.shape[0]:
+        return own_route, _Use.ONCE, operand
     return own_route, _Use.BROADCAST if kind is Family.VIEW else _Use.OPERAND, operand
 
 
@@ -227,15 +227,20 @@ def _keeps_loads_wide(node: Node, stride: int = 1, depth: int = 0) -> bool:
     axes = [i for i, size in enumerate(node.shape) if size > 1 and math.prod(node.shape[i + 1 :]) == stride]
     if not axes:
         return False
-    axis = node["perms"][axes[0]] if node.operator == "TRANSPOSE" else axes[0]
-    sources = node.inputs if node.operator == "CONCAT" else node.inputs[:1]
-    if node.operator in ("CONCAT", "SLICE") and sources[0].shape[axis] != node.shape[axis]:
-        edges = [x.shape[axis] for x in sources] + ([node["start"][axis]] if node.operator == "SLICE" else [])
-        if any(edge * node.dtype.size % WIDEST_ACCESS for edge in edges):
-            return False
-    elif node.operator != "TRANSPOSE" and (
-        sources[0].shape[axis] != node.shape[axis] or (node.operator == "REVERSE" and node["axis"] == axis)
-    ):
+    axis = axes[0]
+    sources = [x for position, x in enumerate(node.inputs) if _is_data(node, position)]
+    match node.operator:
+        case "TRANSPOSE":
+            axis, is_wide = node["perms"][axis], True
+        case "REVERSE":
+            is_wide = node["axis"] != axis
+        case "CONCAT" | "SLICE" if sources[0].shape[axis] != node.shape[axis]:
+            start = node["start"][axis] if node.operator == "SLICE" else 0
+            edges = [start, *(x.shape[axis] for x in sources)]
+            is_wide = not any(edge * node.dtype.size % WIDEST_ACCESS for edge in edges)
+        case _:
+            is_wide = has_trait(node, Trait.KEEPS_NEIGHBOURS) and sources[0].shape[axis] == node.shape[axis]
+    if not is_wide:
         return False
     # A second level of concatenation would multiply the branches in an inner loop.
     deeper = depth + (_MAX_VIEW_CHAIN // 2 + 1 if len(sources) > 1 else 1)

@@ -5,26 +5,31 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from vgfserve.compiler.contents import Contents, DerivedContents
 from vgfserve.compiler.element_types import ElementType
+from vgfserve.compiler.errors import InvalidGraphError, UnsupportedGraphError
+from vgfserve.compiler.ordering import dependencies_first
 
-Shape = tuple[int, ...]
+Shape = tuple[int, ...]  # until the inputs' shapes are given, an unknown size is -1
+
+MAX_ELEMENTS = 2**31 - 1  # kernels index with 32-bit integers
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
-    operator: str  # a TOSA operator, INPUT, CONSTANT, or one that a pass introduces
+    operator: str  # a row of operators/table.py
     dtype: ElementType
     shape: Shape
     inputs: tuple[Node, ...] = ()
     attributes: Mapping[str, Any] = field(default_factory=dict)  # hashable values
-    data: NDArray[Any] | None = None  # of a constant; may be a view of the model's file
-    origin: str | None = None  # the TOSA operator that this node stands for, in plans and messages
+    contents: Contents | None = None  # of a constant; its array lacks the request axis
+    origin: str | None = None  # the model's own operator that this node stands for, in plans and messages
+    strides: Shape | None = None  # in elements, of an input or output that is not dense
 
     def __repr__(self) -> str:
         return f"{self.origin or self.operator} {self.dtype}{list(self.shape)}"
@@ -40,40 +45,47 @@ class Node:
     def byte_size(self) -> int:
         return self.size * self.dtype.size
 
-    @cached_property
+    @property
+    def is_constant(self) -> bool:
+        return self.contents is not None
+
+    @property
     def uniform_value(self) -> Any:
         """The value of a constant whose elements all have the same bits; otherwise None."""
-        if self.data is None:
-            return None
-        # Replicated constants are broadcast views, which may be far too large to scan.
-        distinct = self.data[tuple(slice(None if stride else 1) for stride in self.data.strides)]
-        bits = distinct.view(f"u{self.dtype.size}")
-        first = bits.flat[0]
-        if (bits.flat[:64] != first).any() or (bits != first).any():
-            return None
-        return float(distinct.flat[0]) if self.dtype.is_float else int(distinct.flat[0])
+        return None if self.contents is None else self.contents.uniform_value
 
 
 def constant(data: Any, dtype: ElementType) -> Node:
     array = np.asarray(data).astype(dtype.numpy, copy=False)
-    return Node("CONSTANT", dtype, array.shape, data=array)
+    return Node("CONSTANT", dtype, array.shape, contents=Contents(array))
+
+
+def derived_constant(
+    step: str, function: Callable[..., Any], dtype: ElementType, shape: Shape, *operands: Node
+) -> Node:
+    """`function` of the operands' arrays, called only if needed. `step` names it, with its parameters."""
+    sources = [operand.contents for operand in operands if operand.contents is not None]
+    assert len(sources) == len(operands)
+
+    def compute() -> NDArray[Any]:
+        with np.errstate(all="ignore"):
+            result = function(*(source.array for source in sources))
+            return np.asarray(result).astype(dtype.numpy, copy=False)
+
+    description = repr((step, dtype, shape, [operand.shape for operand in operands]))
+    return Node("CONSTANT", dtype, shape, contents=DerivedContents(description, compute, sources))
+
+
+def check_shape(shape: Shape, what: str) -> None:
+    if any(size < 1 for size in shape):
+        raise InvalidGraphError(f"{what} has a dimension below 1")
+    if math.prod(shape) > MAX_ELEMENTS:
+        raise UnsupportedGraphError(f"{what} has {math.prod(shape)} elements; the limit is {MAX_ELEMENTS}")
 
 
 def in_dependency_order(roots: Iterable[Node], enter: Callable[[Node], bool] = lambda _: True) -> list[Node]:
     """The roots and what they depend on, inputs first. Inputs of nodes that fail `enter` are left out."""
-    order: dict[Node, None] = {}
-    # Iterative, as graphs can be deeper than Python's stack.
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, expanded = stack.pop()
-        if node in order:
-            continue
-        if expanded or not enter(node):
-            order[node] = None
-        else:
-            stack.append((node, True))
-            stack.extend((operand, False) for operand in reversed(node.inputs))
-    return list(order)
+    return dependencies_first(roots, lambda node: node.inputs if enter(node) else ())
 
 
 @dataclass(frozen=True)
@@ -82,6 +94,7 @@ class Graph:
 
     inputs: tuple[Node, ...]
     outputs: tuple[Node, ...]
+    batch: int | None = None  # set once every tensor has the request axis
 
     def nodes(self) -> list[Node]:
         return in_dependency_order(self.inputs + self.outputs)
@@ -94,5 +107,7 @@ class Graph:
             node = old if inputs == old.inputs else replace(old, inputs=inputs)
             result[old] = rule(node) or node
         return Graph(
-            tuple(result[node] for node in self.inputs), tuple(result[node] for node in self.outputs)
+            tuple(result[node] for node in self.inputs),
+            tuple(result[node] for node in self.outputs),
+            self.batch,
         )

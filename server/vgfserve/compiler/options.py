@@ -18,6 +18,7 @@ class Options:
     output_strides: tuple[Strides, ...] = ()
     fuse: bool = True
     reuse_memory: bool = True
+    verify: bool = False  # check the IR after the importer and after every pass
 
 
 @dataclass(frozen=True)

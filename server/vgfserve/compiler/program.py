@@ -1,5 +1,6 @@
 """The compiler's result: kernels, the order to dispatch them in, and the memory that they use."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -50,7 +51,9 @@ class Constant:
     """Packed weights. Programs for other batch sizes or shapes share those with the same digest."""
 
     digest: str
-    data: bytes = field(compare=False, repr=False)  # a multiple of four bytes long
+    size: int  # a multiple of four
+    # This may have to pack them or read the disk, so call it only for those that the device lacks.
+    read: Callable[[], bytes | memoryview] = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True)

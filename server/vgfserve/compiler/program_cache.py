@@ -4,17 +4,17 @@ import base64
 import functools
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple
 from pathlib import Path
 
 from vgfserve.compiler.cache import DiskCache
+from vgfserve.compiler.module import GraphModule
 from vgfserve.compiler.options import Options
 from vgfserve.compiler.program import Binding, Constant, Dispatch, Kernel, Program, Space
 from vgfserve.compiler.target import Target
-from vgfserve.compiler.tosa.reader import GraphModule
 
-_INLINE_BYTES = 1 << 16  # larger constants get entries of their own, which all programs share
+_BUNDLED_BYTES = 1 << 16  # larger constants get an entry each, and the others share one
 
 
 @functools.cache
@@ -33,39 +33,83 @@ def program_key(
     return repr(("program", _source_digest(), module.digest, shapes, target, options))
 
 
-def _text(data: bytes) -> str:
-    return base64.b64encode(data).decode()
+def cached_program(cache: DiskCache, key: str, build: Callable[[], Program]) -> Program:
+    """The program under `key`, built and saved if there is none. Its constants stay on disk until read."""
+    record = cache.get(key)
+    if record is not None:
+        return _decode(record, _StoredConstants(cache, build))
+    program = build()
+    for name, constants in _entries(program.constants).items():
+        # A large entry is not read just to check it. If it is damaged, its next reader replaces it.
+        is_there = cache.touch(name) if constants[0].size > _BUNDLED_BYTES else cache.get(name) is not None
+        if not is_there:
+            cache.put(name, _join(constants))
+    cache.put(key, _encode(program))
+    return program
 
 
-def save_program(cache: DiskCache, key: str, program: Program) -> None:
-    constants = []
-    for constant in program.constants:
-        is_inline = len(constant.data) <= _INLINE_BYTES
-        if not is_inline and not cache.touch(constant.digest):
-            cache.put(constant.digest, constant.data)
-        constants.append((constant.digest, _text(constant.data) if is_inline else None))
+def _entries(constants: Iterable[Constant]) -> dict[str, list[Constant]]:
+    """The constants of each entry. Entries are named by their contents, so programs share them."""
+    ordered = sorted(constants, key=lambda constant: constant.digest)
+    entries = [[constant] for constant in ordered if constant.size > _BUNDLED_BYTES]
+    entries.append([constant for constant in ordered if constant.size <= _BUNDLED_BYTES])
+    return {" ".join(constant.digest for constant in entry): entry for entry in entries if entry}
+
+
+def _join(constants: Sequence[Constant]) -> bytes | memoryview:
+    return constants[0].read() if len(constants) == 1 else b"".join(each.read() for each in constants)
+
+
+class _StoredConstants:
+    """Reads a loaded program's constants on demand. If an entry is lost, it compiles the program again."""
+
+    def __init__(self, cache: DiskCache, build: Callable[[], Program]) -> None:
+        self._cache = cache
+        self._build = functools.cache(build)
+        self._places: dict[str, tuple[str, int, int]] = {}  # by digest: the entry, an offset and a size
+        self._data: dict[str, bytes | memoryview] = {}  # by entry
+
+    def constants(self, listed: Iterable[tuple[str, int]]) -> tuple[Constant, ...]:
+        constants = tuple(
+            Constant(digest, size, functools.partial(self._read, digest)) for digest, size in listed
+        )
+        for name, members in _entries(constants).items():
+            self._cache.touch(name)
+            offset = 0
+            for constant in members:
+                self._places[constant.digest] = name, offset, constant.size
+                offset += constant.size
+        return constants
+
+    def _read(self, digest: str) -> memoryview:
+        name, offset, size = self._places[digest]
+        if name not in self._data:
+            self._data[name] = self._cache.get(name) or self._rebuild(name)
+        return memoryview(self._data[name])[offset : offset + size]
+
+    def _rebuild(self, name: str) -> bytes | memoryview:
+        data = _join(_entries(self._build().constants)[name])
+        self._cache.put(name, data)
+        return data
+
+
+def _encode(program: Program) -> bytes:
     record = (
         program.batch,
-        [(_text(kernel.spirv), kernel.binding_count, kernel.subgroup_size) for kernel in program.kernels],
+        [
+            (base64.b64encode(each.spirv).decode(), each.binding_count, each.subgroup_size)
+            for each in program.kernels
+        ],
         [astuple(dispatch) for dispatch in program.dispatches],
-        constants,
+        [(constant.digest, constant.size) for constant in program.constants],
         (program.scratch_sizes, program.input_sizes, program.output_sizes),
         program.output_shapes,
     )
-    cache.put(key, json.dumps(record).encode())
+    return json.dumps(record).encode()
 
 
-def load_program(cache: DiskCache, key: str) -> Program | None:
-    record = cache.get(key)
-    if record is None:
-        return None
-    batch, kernels, dispatches, stored_constants, (scratch, inputs, outputs), shapes = json.loads(record)
-    constants = []
-    for digest, text in stored_constants:
-        data = cache.get(digest) if text is None else base64.b64decode(text)
-        if data is None:
-            return None
-        constants.append(Constant(digest, data))
+def _decode(record: bytes, stored: _StoredConstants) -> Program:
+    batch, kernels, dispatches, constants, (scratch, inputs, outputs), shapes = json.loads(record)
     return Program(
         batch,
         tuple(Kernel(base64.b64decode(text), *rest) for text, *rest in kernels),
@@ -82,7 +126,7 @@ def load_program(cache: DiskCache, key: str) -> Program | None:
             )
             for name, path, detail, operators, kernel, grid, bindings, barrier in dispatches
         ),
-        tuple(constants),
+        stored.constants(constants),
         tuple(scratch),
         tuple(inputs),
         tuple(outputs),

@@ -5,7 +5,7 @@ import math
 from vgfserve.compiler.element_types import INT48, ElementType
 from vgfserve.compiler.ir import Node
 from vgfserve.compiler.kernels.wide import Wide
-from vgfserve.compiler.tosa.instructions import IGNORE_NAN
+from vgfserve.compiler.operators.attributes import IGNORE_NAN
 from vgfserve.spirv.values import Value
 
 

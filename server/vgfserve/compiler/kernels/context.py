@@ -11,6 +11,7 @@ from vgfserve.compiler.errors import UnsupportedGraphError
 from vgfserve.compiler.fusion import Group
 from vgfserve.compiler.ir import Node
 from vgfserve.compiler.kernels.index import Atom, Index, flatten
+from vgfserve.compiler.operators import Family, family
 from vgfserve.compiler.target import Target
 from vgfserve.spirv.builder import Builder
 from vgfserve.spirv.enums import BuiltIn, Op
@@ -152,9 +153,10 @@ class KernelContext:
 
     def finish(self, path: str, detail: str = "") -> EmittedKernel:
         root, members = self.group.root, self.group.members
-        operators = tuple(node.origin for node in self.group.nodes() if node in members and node.origin)
+        origins = {node: node.origin for node in self.group.nodes() if node in members and node.origin}
+        operators = tuple(origins.values())
         anchor = self.group.anchor.origin if self.group.anchor else None
-        reductions = [operator for operator in operators if operator.startswith(("REDUCE_", "ARGMAX"))]
+        reductions = [origin for node, origin in origins.items() if family(node) is Family.REDUCTION]
         shape = "x".join(map(str, root.shape[1:]))
         return EmittedKernel(
             root=root,

@@ -11,7 +11,7 @@ from vgfserve.compiler.kernels.context import KernelContext
 from vgfserve.compiler.kernels.elements import Lanes
 from vgfserve.compiler.kernels.evaluate import Evaluator
 from vgfserve.compiler.kernels.index import ZERO, Index, Point, flatten, unflatten
-from vgfserve.compiler.kernels.windows import tap_positions
+from vgfserve.compiler.kernels.operators.windows import tap_positions
 from vgfserve.spirv.values import Value
 
 

@@ -1,17 +1,14 @@
 """Computes any tensor of a fused group at given points, by recursion towards the tensors in memory."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
-from vgfserve.compiler.families import Family, family
 from vgfserve.compiler.ir import Node
 from vgfserve.compiler.kernels import storage
 from vgfserve.compiler.kernels.context import KernelContext
 from vgfserve.compiler.kernels.elements import Lanes
-from vgfserve.compiler.kernels.elementwise import MEANINGS
 from vgfserve.compiler.kernels.index import ZERO, Point
-from vgfserve.compiler.kernels.lookups import LOOKUPS
-from vgfserve.compiler.kernels.views import VIEWS
-from vgfserve.compiler.kernels.windows import WINDOWS
+from vgfserve.compiler.kernels.meanings import COMPUTES
 
 
 class Evaluator:
@@ -33,15 +30,5 @@ class Evaluator:
         )
         if node not in self.context.group.members:
             return storage.load(self.context, node, points)
-        return self.context.builder.remember((self, node, points), lambda: self._compute(node, points))
-
-    def _compute(self, node: Node, points: Sequence[Point]) -> Lanes:
-        if node.operator in LOOKUPS:
-            return LOOKUPS[node.operator](self.context, self.read, node, points)
-        if family(node) is not Family.ELEMENTWISE:
-            table = VIEWS if family(node) is Family.VIEW else WINDOWS
-            return table[node.operator](self.context, self.read, node, points)
-        operands = [self.read(operand, points).values for operand in node.inputs]
-        return Lanes(
-            node.dtype, [MEANINGS[node.operator](node, *lane) for lane in zip(*operands, strict=True)]
-        )
+        compute = partial(COMPUTES[node.operator], self.context, self.read, node, points)
+        return self.context.builder.remember((self, node, points), compute)

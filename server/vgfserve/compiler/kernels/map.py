@@ -10,7 +10,7 @@ from vgfserve.compiler.kernels import storage
 from vgfserve.compiler.kernels.context import EmittedKernel, KernelContext
 from vgfserve.compiler.kernels.evaluate import Evaluator
 from vgfserve.compiler.kernels.index import Point, unflatten
-from vgfserve.compiler.kernels.windows import MAX_WINDOW_LANES
+from vgfserve.compiler.kernels.operators.windows import MAX_WINDOW_LANES
 from vgfserve.compiler.target import WIDEST_ACCESS, Target
 
 _THREADS = 128

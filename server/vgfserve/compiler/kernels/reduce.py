@@ -10,18 +10,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from vgfserve.compiler.build import divide_up
-from vgfserve.compiler.families import Family, family
 from vgfserve.compiler.fusion import Group, Rows
 from vgfserve.compiler.ir import Node
 from vgfserve.compiler.kernels import storage
-from vgfserve.compiler.kernels.accumulate import extreme_identity
 from vgfserve.compiler.kernels.context import EmittedKernel, KernelContext, power_of_two_below
 from vgfserve.compiler.kernels.elements import Lanes, literal
-from vgfserve.compiler.kernels.elementwise import maximum, minimum, narrow
 from vgfserve.compiler.kernels.evaluate import Evaluator
 from vgfserve.compiler.kernels.index import Index, Point, unflatten
+from vgfserve.compiler.kernels.meanings import REDUCERS, State
+from vgfserve.compiler.operators import Family, family
 from vgfserve.compiler.target import Target
-from vgfserve.compiler.tosa.instructions import IGNORE_NAN
 from vgfserve.spirv.builder import Array
 from vgfserve.spirv.values import Type, Value
 
@@ -31,36 +29,6 @@ _UNROLLED_STEPS = 4  # up to this, a row stays in registers from one reduction t
 _COALESCED_THREADS = 8
 _EXCHANGE_BITS = 4  # at each exchange, a thread reads up to 2**4 of its team's states
 _NO_POSITION = 2**31 - 1
-
-State = tuple[Value, ...]  # a value, and for ARGMAX its position
-
-
-def _identity(node: Node) -> float:
-    if node.operator in ("ARGMAX", "REDUCE_MAX", "REDUCE_MIN"):
-        return extreme_identity(node, largest=node.operator != "REDUCE_MIN")
-    return int(node.operator in ("REDUCE_ALL", "REDUCE_PRODUCT"))
-
-
-def _argmax(node: Node, first: State, second: State) -> State:
-    """The larger value, or of equal ones the earlier. It may be applied in any order."""
-    (a, a_position), (b, b_position) = first, second
-    wins, ties = a > b, a.equals(b)
-    if node.inputs[0].dtype.is_float:
-        loser, winner = (b, a) if node["nan_mode"] == IGNORE_NAN else (a, b)
-        wins, ties = wins | (loser.is_nan() & ~winner.is_nan()), ties | (a.is_nan() & b.is_nan())
-    wins |= ties & (a_position < b_position)
-    return wins.select(a, b), wins.select(a_position, b_position)
-
-
-_COMBINE: dict[str, Callable[[Node, State, State], State]] = {
-    "ARGMAX": _argmax,
-    "REDUCE_ALL": lambda _, a, b: (a[0] & b[0],),
-    "REDUCE_ANY": lambda _, a, b: (a[0] | b[0],),
-    "REDUCE_MAX": lambda node, a, b: (maximum(node, a[0], b[0]),),
-    "REDUCE_MIN": lambda node, a, b: (minimum(node, a[0], b[0]),),
-    "REDUCE_PRODUCT": lambda _, a, b: (a[0] * b[0],),
-    "REDUCE_SUM": lambda _, a, b: (a[0] + b[0],),
-}
 
 
 @dataclass(frozen=True)
@@ -153,11 +121,12 @@ class _RowKernel:
         ]
 
     def _reduce(self, node: Node) -> list[Value]:
-        """The result for each of the thread's rows. Floats accumulate in fp32."""
+        """The result for each of the thread's rows."""
         context, builder, x = self._context, self._context.builder, node.inputs[0]
-        combine = functools.partial(_COMBINE[node.operator], node)
-        parts = 2 if node.operator == "ARGMAX" else 1
-        identity = (literal(builder, x.dtype, _identity(node)), builder.integer(_NO_POSITION))[:parts]
+        reducer = REDUCERS[node.operator]
+        combine = functools.partial(reducer.combine, node)
+        parts = 2 if reducer.tracks_position else 1
+        identity = (literal(builder, x.dtype, reducer.initial(node)), builder.integer(_NO_POSITION))[:parts]
         totals = [[builder.variable(part) for part in identity] for _ in range(self._layout.across)]
         for inside, position in self._steps():
             values = self._evaluator.read(x, self._points(x, position)).values
@@ -172,8 +141,7 @@ class _RowKernel:
                 for part, value in zip(total, state, strict=True):
                     part.value = value
         states = self._exchange([tuple(part.value for part in total) for total in totals], combine)
-        is_arithmetic = node.operator in ("REDUCE_SUM", "REDUCE_PRODUCT")
-        return [narrow(node.dtype, state[-1]) if is_arithmetic else state[-1] for state in states]
+        return [reducer.finish(node, state) for state in states]
 
     def _exchange(self, states: list[State], combine: Callable[[State, State], State]) -> list[State]:
         """Combines the team's states. All its threads do so in the same order, and so agree to the bit."""

@@ -16,7 +16,7 @@ _NARROW_CAPABILITIES = {1: Capability.STORAGE_BUFFER_8BIT_ACCESS, 2: Capability.
 
 
 def stored_bytes(node: Node) -> int:
-    strides = node.attributes.get("strides")
+    strides = node.strides
     return round_up(strides[0] * node.shape[0] * node.dtype.size if strides else node.byte_size, 4)
 
 
@@ -49,7 +49,7 @@ def store(context: KernelContext, node: Node, points: Sequence[Point], lanes: La
 
 def _runs(node: Node, points: Sequence[Point]) -> Iterator[tuple[int, int, Index]]:
     """(first lane, lane count, offset) of each run: aligned neighbours that fill whole words, or one lane."""
-    strides = node.attributes.get("strides")
+    strides = node.strides
     offsets = [dot(point, strides) if strides else flatten(point, node.shape) for point in points]
     first = 0
     while first < len(offsets):

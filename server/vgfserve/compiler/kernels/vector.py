@@ -10,9 +10,9 @@ from vgfserve.compiler.kernels.accumulate import add_product
 from vgfserve.compiler.kernels.context import EmittedKernel, KernelContext, power_of_two_below
 from vgfserve.compiler.kernels.contraction import Contraction
 from vgfserve.compiler.kernels.elements import literal
-from vgfserve.compiler.kernels.elementwise import add
 from vgfserve.compiler.kernels.evaluate import Evaluator
 from vgfserve.compiler.kernels.index import Index, unflatten
+from vgfserve.compiler.kernels.operators.elementwise import add
 from vgfserve.compiler.target import WIDEST_ACCESS, Target
 from vgfserve.spirv.values import Value
 
@@ -32,7 +32,7 @@ class VectorTiling:
 
 def choose_tiling(problem: Contraction, target: Target) -> VectorTiling:
     widest = WIDEST_ACCESS // problem.x.dtype.size
-    longest = widest if problem.node["path"] == "dot-product" else 4
+    longest = widest if problem.node["layout"] == "dot-product" else 4
     step = problem.channels if problem.channels < longest else math.gcd(problem.channels, longest)
     steps = problem.depth // step
     threads = power_of_two_below(min(256, target.max_workgroup_size))
@@ -147,4 +147,4 @@ def emit_vector(group: Group, target: Target) -> list[EmittedKernel]:
                 ]
                 problem.write(context, matrix, first_row + part + first, column_tile, values)
     tile = f"{tiling.rows}x{tiling.columns} a thread, depth split {parts}"
-    return [context.finish(problem.node["path"], f"{problem}, {tile}")]
+    return [context.finish(problem.node["layout"], f"{problem}, {tile}")]

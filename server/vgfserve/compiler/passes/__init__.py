@@ -1,4 +1,4 @@
-"""The rewrites that lead from a checked TOSA graph to one that the kernel families cover."""
+"""The rewrites that lead from a checked graph to one that the kernel families cover."""
 
 from collections.abc import Callable
 
@@ -13,6 +13,7 @@ from vgfserve.compiler.passes.pools import lower_pools
 from vgfserve.compiler.passes.settings import Settings
 from vgfserve.compiler.passes.simplify import merge_common_subexpressions, simplify_views
 from vgfserve.compiler.passes.splitting import split_concatenations, split_long_reductions
+from vgfserve.compiler.verify import verify
 
 Pass = Callable[[Graph, Settings], Graph]
 
@@ -37,5 +38,8 @@ PASSES: tuple[Pass, ...] = (
 def run_passes(graph: Graph, settings: Settings) -> Graph:
     for rewrite in PASSES:
         settings.budget.check_time()
-        graph = rewrite(graph, settings)
+        before, graph = graph, rewrite(graph, settings)
+        if settings.options.verify:
+            verify(graph, rewrite.__name__, before)
+        del before  # it may hold weights that have been folded since
     return graph

@@ -6,13 +6,14 @@ Both yield accumulators, and read the attribute `fill` wherever a tap falls outs
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from vgfserve.compiler import build
 from vgfserve.compiler.element_types import FP32, INT8, INT16, INT32, ElementType
-from vgfserve.compiler.ir import Graph, Node, constant
+from vgfserve.compiler.ir import Graph, Node, derived_constant
 from vgfserve.compiler.passes.settings import Settings
 
 
@@ -38,23 +39,27 @@ def _accumulator(node: Node) -> ElementType:
 def _centred(x: Node, point: Node) -> Node:
     if x.dtype is not INT8 or point.uniform_value == 0:
         return x
-    if x.data is not None and point.data is not None:
-        centred = x.data.astype(np.int16) - point.uniform_value
-        return constant(centred, INT8 if centred.min() >= -128 and centred.max() < 128 else INT16)
+    if x.contents is not None and point.is_constant:
+        (least, greatest), zero = x.contents.extent, point.uniform_value
+        dtype = INT8 if least - zero >= -128 and greatest - zero < 128 else INT16
+        return derived_constant(
+            f"minus {zero}", lambda array: array.astype(np.int16) - zero, dtype, x.shape, x
+        )
     point = build.along_last_axis(point, len(x.shape))
     return build.subtract(build.cast(x, INT16), build.cast(point, INT16))
 
 
 def split_zero_point(x: Node, point: Node) -> tuple[Node, int]:
     """x, and a known zero point that is still to be subtracted. Leaving it keeps x in 8 bits."""
-    if x.dtype is INT8 and point.data is not None:
+    if x.dtype is INT8 and point.is_constant:
         return x, point.uniform_value
     return _centred(x, point), 0
 
 
 def _sums(x: Node, axis: int) -> Node:
-    if x.data is not None:
-        return constant(x.data.sum(axis, np.int32, keepdims=True), INT32)
+    if x.is_constant:
+        total = partial(np.sum, axis=axis, dtype=np.int32, keepdims=True)
+        return derived_constant(f"sum over {axis}", total, INT32, build.with_size(x.shape, axis, 1), x)
     return build.reduce_sum(build.cast(x, INT32), axis)
 
 
@@ -67,18 +72,18 @@ def _lower_convolution(node: Node) -> Node:
     x, fill = split_zero_point(x, input_point)
     weight = _centred(weight, weight_point)
     features = node.shape[-1]
+    attributes = {key: node[key] for key in ("pad", "stride", "dilation")} | {"fill": fill}
     if node.operator == "DEPTHWISE_CONV2D":
-        operator, taps = "DEPTHWISE", weight.shape[:2]
-        weight = build.reshape(weight, *taps, features)
+        operator, attributes = "DEPTHWISE", attributes | {"kernel": weight.shape[:2]}
+        weight = build.reshape(weight, *weight.shape[:2], features)
         table, depth_axis = build.reshape(weight, -1, features), 0
     else:
-        operator, taps = "CONTRACT", weight.shape[1:-1]
+        operator, attributes = "CONTRACT", attributes | {"kernel": weight.shape[1:-1], "layout": "plain"}
         weight = build.reshape(weight, 1, *weight.shape)
         table, depth_axis = build.reshape(weight, features, -1), 1
     if fill:
         sums = build.reshape(_sums(table, depth_axis), features)
         bias = build.subtract(bias, build.multiply(sums, build.scalar(fill, INT32, 1)))
-    attributes = {key: node[key] for key in ("pad", "stride", "dilation")} | {"kernel": taps, "fill": fill}
     total = Node(operator, _accumulator(node), node.shape, (x, weight), attributes, origin=node.origin)
     return build.cast(_add_bias(total, bias), node.dtype)
 
@@ -144,7 +149,14 @@ def _lower_matmul(node: Node) -> Node:
     a, b, a_point, b_point = node.inputs
     groups, depth, features = b.shape
     weight = build.reshape(build.transpose(b, 0, 2, 1), groups, features, 1, depth)
-    attributes = {"pad": (0, 0), "stride": (1,), "dilation": (1,), "kernel": (1,), "fill": 0}
+    attributes = {
+        "pad": (0, 0),
+        "stride": (1,),
+        "dilation": (1,),
+        "kernel": (1,),
+        "fill": 0,
+        "layout": "plain",
+    }
     total = Node("CONTRACT", _accumulator(node), node.shape, (a, weight), attributes, origin=node.origin)
     if a.dtype is INT8:
         # sum((a - p)(b - q)) = sum(ab) - p sum(b) - q (sum(a) - depth p), which keeps the product in 8 bits.

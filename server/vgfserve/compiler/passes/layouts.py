@@ -45,11 +45,11 @@ def _lay_out(node: Node, target: Target) -> Node:
     groups, features = weight.shape[:2]
     if path == "cooperative-matrix":
         weight = build.reshape(weight, groups, features, -1)
-        if node.inputs[1].data is not None:
+        if node.inputs[1].is_constant:
             weight = build.window(
                 weight, 2, 0, build.round_up(weight.shape[2], WIDEST_ACCESS // x.dtype.size)
             )
     else:
         weight = build.reshape(weight, groups, features, -1, _WORD if path == "dot-product" else 1)
         weight = build.transpose(weight, 0, 2, 1, 3)
-    return replace(node, inputs=(x, weight), attributes={**node.attributes, "path": path})
+    return replace(node, inputs=(x, weight), attributes={**node.attributes, "layout": path})

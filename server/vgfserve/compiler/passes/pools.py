@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from vgfserve.compiler import build
 from vgfserve.compiler.element_types import FP32, INT8, INT32
 from vgfserve.compiler.ir import Graph, Node, constant
+from vgfserve.compiler.operators.attributes import SINGLE_ROUND
 from vgfserve.compiler.passes.convolutions import split_zero_point
 from vgfserve.compiler.passes.settings import Settings
-from vgfserve.compiler.tosa.instructions import SINGLE_ROUND
 
 _LARGE_WINDOW = 64
 
@@ -51,7 +51,8 @@ def _lower_average(node: Node) -> Node:
     if _is_large_and_global(node):
         total = build.reduce_sum(_as_one_row(build.cast(x, accumulator)), 2)
     else:
-        total = Node("SUM_POOL", accumulator, node.shape, (x,), {**node.attributes, "fill": fill})
+        window = {key: node[key] for key in ("kernel", "stride", "pad")}
+        total = Node("SUM_POOL", accumulator, node.shape, (x,), window | {"fill": fill})
     total = replace(total, origin=node.origin)
 
     counts = (_covered(node, 0)[:, None] * _covered(node, 1))[None, :, :, None]
@@ -66,7 +67,8 @@ def _lower_average(node: Node) -> Node:
         build.scalar(0, INT32, 4),
         build.along_last_axis(output_point, 4),
     )
-    attributes = {"rounding_mode": SINGLE_ROUND, "input_unsigned": False, "output_unsigned": False}
+    attributes = {"scale32": 1, "rounding_mode": SINGLE_ROUND}
+    attributes |= dict.fromkeys(("per_channel", "input_unsigned", "output_unsigned"), 0)
     return Node("RESCALE", node.dtype, node.shape, operands, attributes)
 
 

@@ -22,7 +22,7 @@ def _simplify(node: Node) -> Node:
                 return _simplify(replace(node, inputs=x.inputs, attributes={"perms": perms}))
             moved = [axis for axis in node["perms"] if x.shape[axis] > 1]
             if moved == sorted(moved):
-                return _simplify(replace(node, operator="RESHAPE", attributes={}))
+                return _simplify(replace(node, operator="RESHAPE", attributes={"shape": node.shape}))
         case "RESHAPE", [x]:
             source = x.inputs[0] if x.operator == "RESHAPE" else x
             reshaped = build.reshape(source, *node.shape)
@@ -39,8 +39,8 @@ def merge_common_subexpressions(graph: Graph, _: Settings) -> Graph:
     def merge(node: Node) -> Node:
         if node.inputs:
             content: Hashable = (node.inputs, tuple(sorted(node.attributes.items())))
-        elif node.data is not None and node.byte_size <= _COMPARED_BYTES:
-            content = node.data.tobytes()
+        elif node.contents is not None and node.byte_size <= _COMPARED_BYTES:
+            content = node.contents.digest
         else:
             return node
         return seen.setdefault((node.operator, node.dtype, node.shape, content), node)

@@ -6,27 +6,29 @@ from dataclasses import replace
 from vgfserve.compiler import build
 from vgfserve.compiler.element_types import FP32
 from vgfserve.compiler.ir import Graph, Node
+from vgfserve.compiler.operators import OPERATORS, Trait, has_trait
 from vgfserve.compiler.passes.settings import Settings
 
 _LONG_AXIS = 1 << 17  # below this, one workgroup a row costs less than a second dispatch and lost fusion
 _MAX_CONCAT_PARTS = 16
-_PADDING_VALUES = {"REDUCE_SUM": 0, "REDUCE_PRODUCT": 1, "REDUCE_ALL": 1, "REDUCE_ANY": 0}
 
 
 def split_long_reductions(graph: Graph, _: Settings) -> Graph:
     """A reduction's row belongs to one workgroup, so very long rows are reduced in two stages."""
 
     def split(node: Node) -> Node | None:
-        if not node.operator.startswith("REDUCE_") or node.inputs[0].shape[node["axis"]] < _LONG_AXIS:
+        neutral = OPERATORS[node.operator].neutral
+        can_be_padded = neutral is not None or has_trait(node, Trait.IDEMPOTENT)
+        if not can_be_padded or node.inputs[0].shape[node["axis"]] < _LONG_AXIS:
             return None
         x, axis = node.inputs[0], node["axis"]
         length, outer = x.shape[axis], math.prod(x.shape[:axis])
         piece = 1 << (length.bit_length() + 1) // 2
         pieces = build.divide_up(length, piece)
         x = build.reshape(build.cast(x, FP32) if x.dtype.is_float else x, outer, length, -1)
-        if node.operator in _PADDING_VALUES:
-            x = build.window(x, 1, 0, pieces * piece, _PADDING_VALUES[node.operator])
-        elif length % piece:  # repeated elements do not change a maximum or minimum
+        if neutral is not None:
+            x = build.window(x, 1, 0, pieces * piece, neutral)
+        elif length % piece:
             x = build.concat([x, build.window(x, 1, 0, pieces * piece - length)], 1)
         x = build.reshape(x, outer, pieces, piece, -1)
         for stage in 2, 1:

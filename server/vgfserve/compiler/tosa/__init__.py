@@ -1,1 +1,1 @@
-"""TOSA.001000.1: its instructions, how they are read from SPIR-V, and the rules that they obey."""
+"""The importer for graphs of TOSA.001000.1 instructions in SPIR-V."""

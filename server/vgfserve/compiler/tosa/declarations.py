@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vgfserve.compiler import element_types as types
+from vgfserve.compiler.contents import Contents, Facts
 from vgfserve.compiler.element_types import ElementType
 from vgfserve.compiler.errors import InvalidGraphError, UnsupportedGraphError
-from vgfserve.compiler.ir import Node, Shape, constant
+from vgfserve.compiler.ir import Node, Shape, check_shape
 from vgfserve.spirv.enums import Op
 
 T = TypeVar("T")
 
 MAX_RANK = 6
-MAX_ELEMENTS = 2**31 - 1  # kernels index with 32-bit integers
 # Nested composites can describe far more data than the module holds; real ones are tiny.
 _MAX_INLINE_BYTES = 1 << 26
 
@@ -57,6 +57,7 @@ class Declarations:
         self.constants: dict[int, Node] = {}
         self._graph_constants = graph_constants
         self._constant_shapes = constant_shapes
+        self._facts: Facts = {}
         self._inline_bytes = 0
 
     def read(self, opcode: int, operands: Sequence[int]) -> None:
@@ -81,7 +82,7 @@ class Declarations:
                 self.pointees[id] = pointee
             case Op.GRAPH_CONSTANT_ARM, [type_id, id, number]:
                 type = self.type(type_id)
-                self.constants[id] = constant(self._graph_constant(number, type), type.dtype)
+                self._define(id, type.dtype, self._graph_constant(number, type))
             case (
                 Op.CONSTANT_TRUE
                 | Op.CONSTANT_FALSE
@@ -94,15 +95,22 @@ class Declarations:
                 type = self.type(type_id)
                 if -1 in type.shape:
                     raise InvalidGraphError(f"constant %{id} has no static shape")
-                self.constants[id] = constant(self._data(opcode, type, parts), type.dtype)
+                self._define(id, type.dtype, self._data(opcode, type, parts))
+
+    def _define(self, id: int, dtype: ElementType, array: NDArray[Any]) -> None:
+        if id in self.constants:  # facts are remembered by id
+            raise InvalidGraphError(f"%{id} is defined twice")
+        self.constants[id] = Node(
+            "CONSTANT", dtype, array.shape, contents=Contents(array, self._facts, f"%{id}")
+        )
 
     def type(self, id: int) -> TensorType:
         return look_up(self.types, id, "a type")
 
     def array(self, id: int) -> NDArray[Any]:
-        data = look_up(self.constants, id, "a constant").data
-        assert data is not None
-        return data
+        contents = look_up(self.constants, id, "a constant").contents
+        assert contents is not None
+        return contents.array
 
     def _integers(self, id: int) -> Shape:
         array = self.array(id)
@@ -167,10 +175,3 @@ class Declarations:
                 f"but {type.dtype}{list(type.shape)} needs {expected}"
             )
         return data.view(type.dtype.numpy).reshape(type.shape)
-
-
-def check_shape(shape: Shape, what: str) -> None:
-    if any(size < 1 for size in shape):
-        raise InvalidGraphError(f"{what} has a dimension below 1")
-    if math.prod(shape) > MAX_ELEMENTS:
-        raise UnsupportedGraphError(f"{what} has {math.prod(shape)} elements; the limit is {MAX_ELEMENTS}")

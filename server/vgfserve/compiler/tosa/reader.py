@@ -1,51 +1,21 @@
 """Reads a graph (SPV_ARM_graph) out of a SPIR-V module."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from vgfserve.compiler.errors import CompileError, InvalidGraphError, UnsupportedGraphError
 from vgfserve.compiler.ir import Graph, Node, Shape
+from vgfserve.compiler.module import GraphModule, Port
+from vgfserve.compiler.operators import OPERATORS
+from vgfserve.compiler.operators.attributes import Attribute, Kind
 from vgfserve.compiler.options import UNLIMITED, Budget
 from vgfserve.compiler.tosa.declarations import MAX_RANK, Declarations, TensorType, look_up
-from vgfserve.compiler.tosa.instructions import ENUMERATIONS, INSTRUCTION_SET, LIST_ATTRIBUTES, SIGNATURES
-from vgfserve.compiler.tosa.rules import infer_shapes
 from vgfserve.spirv.enums import Decoration, Op
 from vgfserve.spirv.module import Instruction, Module, SpirvError, decode_string
 
-
-@dataclass(frozen=True)
-class Port:
-    """An input or output. Integers have no sign here, dynamic sizes are -1, and rank 0 is (1,)."""
-
-    set: int
-    binding: int
-    dtype: np.dtype[np.generic]
-    shape: Shape
-
-
-@dataclass(frozen=True, eq=False)
-class GraphModule:
-    """A graph as declared; `infer_shapes` checks it for particular inputs."""
-
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
-    graph: Graph
-    sources: tuple[bytes | memoryview, ...]
-
-    def output_shapes(self, input_shapes: Sequence[Sequence[int]]) -> tuple[Shape, ...]:
-        return tuple(node.shape for node in infer_shapes(self.graph, input_shapes).outputs)
-
-    @cached_property
-    def digest(self) -> str:
-        digest = hashlib.sha256()
-        for source in self.sources:
-            digest.update(hashlib.sha256(source).digest())
-        return digest.hexdigest()
+INSTRUCTION_SET = "TOSA.001000.1"
+INSTRUCTIONS = {operator.tosa: operator for operator in OPERATORS.values() if operator.tosa is not None}
 
 
 def read_graph(
@@ -55,9 +25,10 @@ def read_graph(
     budget: Budget = UNLIMITED,
     constant_shapes: Mapping[int, Shape] | None = None,
 ) -> GraphModule:
-    """`constants` maps graph constant ids to their bytes, which are not copied.
+    """The graph, after every check that needs no input shapes.
 
-    `constant_shapes` serves for those whose type in the graph has only a rank.
+    `constants` maps graph constant ids to their bytes, which are not copied. `constant_shapes` serves for
+    those whose type in the graph has only a rank.
     """
     constant_shapes = constant_shapes or {}
     try:
@@ -68,7 +39,9 @@ def read_graph(
     numbers = sorted(constants)
     summary = repr((entry_point, [(number, constant_shapes.get(number)) for number in numbers]))
     sources = (spirv, summary.encode(), *(constants[number] for number in numbers))
-    return GraphModule(inputs, outputs, graph, sources)
+    module = GraphModule(inputs, outputs, graph, sources)
+    module.check([port.shape for port in inputs])
+    return module
 
 
 class _Reader:
@@ -171,20 +144,21 @@ class _Reader:
         return Port(set, binding, type.dtype.numpy, type.shape)
 
     def _position(self, id: int, count: int) -> int:
-        position: int = self._attribute("index", id)
+        position: int = self._attribute(Attribute("index"), id)
         if not 0 <= position < count:
             raise InvalidGraphError(f"the graph uses input or output {position} of {count}")
         return position
 
-    def _attribute(self, name: str, id: int) -> Any:
-        if id in self._values and self._values[id].data is None:
+    def _attribute(self, attribute: Attribute, id: int) -> Any:
+        name = attribute.name
+        if id in self._values and not self._values[id].is_constant:
             raise UnsupportedGraphError(f"the operand '{name}' must be a constant")
         array = self._declarations.array(id)
-        is_list, is_bound = name in LIST_ATTRIBUTES, name in ("min_val", "max_val")
-        if array.size > (2 * MAX_RANK if is_list else 1) or not (is_bound or array.dtype.kind in "bi"):
+        is_list, is_real = attribute.kind is Kind.LIST, attribute.kind is Kind.NUMBER
+        if array.size > (2 * MAX_RANK if is_list else 1) or not (is_real or array.dtype.kind in "bi"):
             raise InvalidGraphError(f"the operand '{name}' cannot be {array.dtype}{list(array.shape)}")
         numbers = tuple(map(int if array.dtype.kind in "bi" else float, array.flat))
-        if name in ENUMERATIONS and numbers[0] not in ENUMERATIONS[name]:
+        if attribute.choices is not None and numbers[0] not in attribute.choices:
             raise InvalidGraphError(f"{numbers[0]} is not a value of '{name}'")
         return numbers if is_list else numbers[0]
 
@@ -193,22 +167,22 @@ class _Reader:
             raise UnsupportedGraphError(
                 f"the graph uses the instruction set {set_name!r}; only {INSTRUCTION_SET} is supported"
             )
-        if number >= len(SIGNATURES):
+        if number not in INSTRUCTIONS:
             raise UnsupportedGraphError(f"{INSTRUCTION_SET} has no instruction {number}")
-        name, leading, count, trailing = SIGNATURES[number]
-        start, end = len(leading), len(operands) - len(trailing)
-        if end - start < 1 or count not in (None, end - start):
+        operator = INSTRUCTIONS[number]
+        name, count = operator.name, len(operands) - len(operator.attributes)
+        if count < 1 or operator.operand_count not in (None, count):
             raise InvalidGraphError(f"{name} cannot have {len(operands)} operands")
-        if name == "PAD":
-            operands = [operands[0], operands[2], operands[1]]
         try:
+            # Once the attributes are taken out, the tensors remain.
             attributes = {
-                key: self._attribute(key, operand)
-                for key, operand in zip(leading + trailing, operands[:start] + operands[end:], strict=True)
+                each.name: self._attribute(each, operands.pop(each.after)) for each in operator.attributes
             }
         except CompileError as error:
             raise type(error)(f"{name}: {error}") from None
-        inputs = tuple(look_up(self._values, operand, "a tensor") for operand in operands[start:end])
+        inputs = tuple(look_up(self._values, operand, "a tensor") for operand in operands)
+        if operator.parameters is not None and any(len(x.shape) > 1 for x in inputs[operator.parameters :]):
+            raise InvalidGraphError(f"{name} takes its zero points, scales and other parameters at rank 1")
 
         def node(type_id: int) -> Node:
             type = self._declarations.type(type_id)
@@ -216,7 +190,7 @@ class _Reader:
                 raise InvalidGraphError(f"{name} takes and yields tensors, not scalars")
             return Node(name, type.dtype, type.shape, inputs, attributes, origin=name)
 
-        if name in ("FFT2D", "RFFT2D"):
+        if operator.results == 2:
             members = look_up(self._declarations.structures, type_id, "a structure")
             if len(members) != 2:
                 raise InvalidGraphError(f"{name} yields two tensors")

@@ -1,13 +1,13 @@
 """Graphs on the compute back end: the compiler's programs, and the weights and pipelines that they share."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Generic, TypeVar
 
-from vgfserve.compiler.program import Binding, Kernel, Program, Space
+from vgfserve.compiler.program import Binding, Constant, Kernel, Program, Space
 from vgfserve.gpu.api import vk
 from vgfserve.gpu.commands import Launch
 from vgfserve.gpu.device import Scope, temporary
@@ -54,14 +54,16 @@ class Weights:
         self._reserve = reserve
         self._spans = _Shared[str, Span]()
 
-    def load(self, holder: Scope, contents: Mapping[str, bytes | memoryview]) -> dict[str, Span]:
-        """The span for each digest, kept for as long as `holder`."""
-        spans = {digest: span for digest in contents if (span := self._spans.take(digest, holder))}
-        if missing := {digest: data for digest, data in contents.items() if digest not in spans}:
+    def load(self, holder: Scope, constants: Collection[Constant]) -> dict[str, Span]:
+        """The span for each digest, kept for as long as `holder`. Only missing constants are read."""
+        spans = {each.digest: span for each in constants if (span := self._spans.take(each.digest, holder))}
+        if missing := {each.digest: each for each in constants if each.digest not in spans}:
             with temporary(holder.device) as block:
-                self._reserve(block, sum(len(data) for data in missing.values()))
-                added = allocate_spans(block, [Need(len(data)) for data in missing.values()])
-                upload(holder.device, list(zip(added, missing.values(), strict=True)))
+                self._reserve(block, sum(each.size for each in missing.values()))
+                added = allocate_spans(block, [Need(each.size) for each in missing.values()])
+                upload(
+                    holder.device, list(zip(added, (each.read() for each in missing.values()), strict=True))
+                )
                 holder.hold(block)
                 for digest, span in zip(missing, added, strict=True):
                     self._spans.add(digest, block, span)
@@ -112,7 +114,7 @@ class ProgramStage:
 
     def build(self, context: BuildContext) -> None:
         constants = self.program.constants
-        spans = self._weights.load(context.scope, {constant.digest: constant.data for constant in constants})
+        spans = self._weights.load(context.scope, constants)
         self._constants = [spans[constant.digest] for constant in constants]
         self.program = replace(self.program, constants=())  # the device has them now
         self._pipelines = self._kernels.build(context, self.program.kernels)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
-from vgfserve.compiler import Budget, compile_graph
+from vgfserve.compiler import Budget, Constant, compile_graph
 from vgfserve.gpu.api import handle
 from vgfserve.gpu.device import Scope
 from vgfserve.gpu.memory import Span
@@ -57,6 +57,7 @@ class VariantBuilder:
         self._code = CodeReader()
         self._weights = Weights(self.ledger.reserve)
         self._kernels = Kernels()
+        self._digests: dict[Storage, str] = {}
 
     def shapes(self, method: Method, choices: Choices, input_shapes: Sequence[Shape]) -> Shapes:
         graphs = self._graphs(method, choices, self._budget())
@@ -99,14 +100,15 @@ class VariantBuilder:
             max(column) for column in zip_longest(*(stage.scratch_sizes for stage in stages), fillvalue=0)
         ]
         programs = [stage for stage in stages if isinstance(stage, ProgramStage)]
-        bound = {storage: storage.constant.data for storage in method.storages if storage.constant}
-        digests = {storage: hashlib.sha256(data).hexdigest() for storage, data in bound.items()}
-        packed = {each.digest: len(each.data) for stage in programs for each in stage.program.constants}
-        constant_bytes = sum(packed.values()) + sum(map(len, bound.values())) + self._driver_bytes
+        bound = {
+            each: self._bound_constant(each, each.constant.data) for each in method.storages if each.constant
+        }
+        packed = {each.digest: each.size for stage in programs for each in stage.program.constants}
+        constant_bytes = sum(packed.values()) + sum(each.size for each in bound.values()) + self._driver_bytes
         self.ledger.check(constant_bytes + io_bytes + sum(scratch))
 
         self.ledger.reserve(scope, self._driver_bytes)
-        spans = self._weights.load(scope, {digests[storage]: data for storage, data in bound.items()})
+        spans = self._weights.load(scope, bound.values())
         own_cache = self._options.pipeline_cache
         cache = self._opened.cache if own_cache is None else handle("VkPipelineCache", own_cache)
         for stage in stages:
@@ -128,8 +130,13 @@ class VariantBuilder:
             compile_seconds=time.monotonic() - started,
             _programs=tuple(stage.program for stage in programs),
         )
-        constants = {storage: spans[digest] for storage, digest in digests.items()}
+        constants = {storage: spans[constant.digest] for storage, constant in bound.items()}
         return Variant(scope, method, choices, self._native, plan, shapes, stages, sizes, scratch, constants)
+
+    def _bound_constant(self, storage: Storage, data: memoryview) -> Constant:
+        if storage not in self._digests:
+            self._digests[storage] = hashlib.sha256(data).hexdigest()
+        return Constant(self._digests[storage], len(data), lambda: data)
 
     def _budget(self) -> Budget:
         seconds = self._limits.max_compile_seconds

@@ -11,9 +11,9 @@ from vgfserve.compiler.ir import Node
 from vgfserve.compiler.kernels.accumulate import add_product, extreme_identity
 from vgfserve.compiler.kernels.context import KernelContext
 from vgfserve.compiler.kernels.elements import Lanes, literal
-from vgfserve.compiler.kernels.elementwise import maximum, narrow
 from vgfserve.compiler.kernels.index import Index, Point
-from vgfserve.compiler.kernels.reading import Compute, Points, Read
+from vgfserve.compiler.kernels.meanings import Points, Read, at_points
+from vgfserve.compiler.kernels.operators.elementwise import maximum, narrow
 from vgfserve.compiler.kernels.wide import Wide
 from vgfserve.spirv.values import Value
 
@@ -28,7 +28,7 @@ def tap_positions(node: Node, outputs: Point, taps: Point) -> Iterator[Index]:
         yield output * node["stride"][i] + tap * dilation[i] - node["pad"][2 * i]
 
 
-def _slide(
+def slide(
     context: KernelContext,
     read: Read,
     node: Node,
@@ -64,19 +64,22 @@ def _slide(
     return Lanes(node.dtype, [total.value for total in totals])
 
 
+@at_points("MAX_POOL2D")
 def _max_pool(context: KernelContext, read: Read, node: Node, points: Points) -> Lanes:
     def step(_: Point, totals: list[Value], x: Lanes) -> list[Value]:
         return [maximum(node, total, value) for total, value in zip(totals, x.values, strict=True)]
 
-    return _slide(context, read, node, points, extreme_identity(node, largest=True), step)
+    return slide(context, read, node, points, extreme_identity(node, largest=True), step)
 
 
+@at_points("SUM_POOL")
 def _sum_pool(context: KernelContext, read: Read, node: Node, points: Points) -> Lanes:
-    return _slide(
+    return slide(
         context, read, node, points, 0, lambda _, totals, x: list(map(Value.__add__, totals, x.values))
     )
 
 
+@at_points("DEPTHWISE")
 def _depthwise(context: KernelContext, read: Read, node: Node, points: Points) -> Lanes:
     def step(tap: Point, totals: list[Value], x: Lanes) -> list[Value]:
         weights = read(node.inputs[1], [(point[0], *tap, point[-1]) for point in points])
@@ -88,9 +91,10 @@ def _depthwise(context: KernelContext, read: Read, node: Node, points: Points) -
             ]
         return [add_product(node.dtype, *lane) for lane in zip(totals, x.values, weights.values, strict=True)]
 
-    return _slide(context, read, node, points, 0, step)
+    return slide(context, read, node, points, 0, step)
 
 
+@at_points("RESIZE_BILINEAR")
 def _resize_bilinear(context: KernelContext, read: Read, node: Node, points: Points) -> Lanes:
     x = node.inputs[0]
 
@@ -117,11 +121,3 @@ def _resize_bilinear(context: KernelContext, read: Read, node: Node, points: Poi
             else:
                 totals[lane] = value.multiply_add(weight, totals[lane])
     return Lanes(node.dtype, [narrow(node.dtype, total) for total in totals])
-
-
-WINDOWS: dict[str, Compute] = {
-    "DEPTHWISE": _depthwise,
-    "MAX_POOL2D": _max_pool,
-    "RESIZE": _resize_bilinear,
-    "SUM_POOL": _sum_pool,
-}

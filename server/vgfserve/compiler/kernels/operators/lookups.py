@@ -4,9 +4,10 @@ from vgfserve.compiler.element_types import INT8
 from vgfserve.compiler.ir import Node
 from vgfserve.compiler.kernels.context import KernelContext
 from vgfserve.compiler.kernels.elements import Lanes
-from vgfserve.compiler.kernels.reading import Compute, Points, Read
+from vgfserve.compiler.kernels.meanings import Points, Read, at_points
 
 
+@at_points("GATHER")
 def _gather(context: KernelContext, read: Read, node: Node, points: Points) -> Lanes:
     """An index that is out of range reads the nearest row of the same request."""
     values, indices = node.inputs
@@ -18,6 +19,7 @@ def _gather(context: KernelContext, read: Read, node: Node, points: Points) -> L
     return read(values, sources)
 
 
+@at_points("TABLE")
 def _table(context: KernelContext, read: Read, node: Node, points: Points) -> Lanes:
     x, table = node.inputs
     results = []
@@ -29,6 +31,3 @@ def _table(context: KernelContext, read: Read, node: Node, points: Points) -> La
             base, following = read(table, [(point[0], position), (point[0], position + 1)]).values
             results.append((base << 7) + (following - base) * (value & 0x7F))
     return Lanes(node.dtype, results)
-
-
-LOOKUPS: dict[str, Compute] = {"GATHER": _gather, "TABLE": _table}

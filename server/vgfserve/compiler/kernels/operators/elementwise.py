@@ -8,17 +8,11 @@ from vgfserve.compiler.element_types import BOOLEAN, FP16, FP32, INT8, INT32, IN
 from vgfserve.compiler.ir import Node
 from vgfserve.compiler.kernels import transcendental
 from vgfserve.compiler.kernels.elements import round_to, with_sign_of
+from vgfserve.compiler.kernels.meanings import Element, elementwise
 from vgfserve.compiler.kernels.wide import Wide
-from vgfserve.compiler.tosa.instructions import DOUBLE_ROUND, IGNORE_NAN
+from vgfserve.compiler.operators.attributes import DOUBLE_ROUND, IGNORE_NAN
 from vgfserve.spirv.enums import Glsl
 from vgfserve.spirv.values import FLOAT, INT, Value
-
-Meaning = Callable[..., Value]  # takes the node, then one value for each of its inputs
-MEANINGS: dict[str, Meaning] = {}
-
-
-def _meaning(name: str) -> Callable[[Meaning], Meaning]:
-    return lambda function: MEANINGS.setdefault(name, function)
 
 
 def narrow(dtype: ElementType, x: Value) -> Value:
@@ -32,54 +26,52 @@ def _unsigned(dtype: ElementType, x: Value) -> Value:
     return x & (1 << dtype.bits) - 1 if dtype.size < 4 else x
 
 
-def _exact(function: Callable[..., Value]) -> Meaning:
+def _exact(function: Callable[..., Value]) -> Element:
     return lambda _, *operands: function(*operands)
 
 
-def _narrowed(function: Callable[..., Value]) -> Meaning:
+def _narrowed(function: Callable[..., Value]) -> Element:
     return lambda node, *operands: narrow(node.dtype, function(*operands))
 
 
-MEANINGS.update(
-    BITWISE_AND=_exact(operator.and_),
-    BITWISE_NOT=_exact(operator.invert),
-    BITWISE_OR=_exact(operator.or_),
-    BITWISE_XOR=_exact(operator.xor),
-    CEIL=_exact(lambda x: x.glsl(Glsl.CEIL)),
-    CLZ=_exact(lambda x: 31 - x.glsl(Glsl.FIND_U_MSB)),
-    COS=_narrowed(transcendental.cos),
-    EQUAL=_exact(Value.equals),
-    ERF=_narrowed(transcendental.erf),
-    FLOOR=_exact(lambda x: x.glsl(Glsl.FLOOR)),
-    GREATER=_exact(operator.gt),
-    GREATER_EQUAL=_exact(operator.ge),
-    LOG=_narrowed(transcendental.log),
-    LOGICAL_AND=_exact(operator.and_),
-    LOGICAL_LEFT_SHIFT=_narrowed(lambda x, count: x << (count & 31)),
-    LOGICAL_NOT=_exact(operator.invert),
-    LOGICAL_OR=_exact(operator.or_),
-    LOGICAL_XOR=_exact(operator.xor),
-    POW=_narrowed(transcendental.power),
-    RSQRT=_narrowed(lambda x: x.glsl(Glsl.INVERSE_SQRT)),
-    SELECT=_exact(Value.select),
-    SIGMOID=_narrowed(transcendental.sigmoid),
-    SIN=_narrowed(transcendental.sin),
-    SUB=_narrowed(operator.sub),
-    TANH=_narrowed(transcendental.tanh),
-)
+elementwise("BITWISE_AND")(_exact(operator.and_))
+elementwise("BITWISE_NOT")(_exact(operator.invert))
+elementwise("BITWISE_OR")(_exact(operator.or_))
+elementwise("BITWISE_XOR")(_exact(operator.xor))
+elementwise("CEIL")(_exact(lambda x: x.glsl(Glsl.CEIL)))
+elementwise("CLZ")(_exact(lambda x: 31 - x.glsl(Glsl.FIND_U_MSB)))
+elementwise("COS")(_narrowed(transcendental.cos))
+elementwise("EQUAL")(_exact(Value.equals))
+elementwise("ERF")(_narrowed(transcendental.erf))
+elementwise("FLOOR")(_exact(lambda x: x.glsl(Glsl.FLOOR)))
+elementwise("GREATER")(_exact(operator.gt))
+elementwise("GREATER_EQUAL")(_exact(operator.ge))
+elementwise("LOG")(_narrowed(transcendental.log))
+elementwise("LOGICAL_AND")(_exact(operator.and_))
+elementwise("LOGICAL_LEFT_SHIFT")(_narrowed(lambda x, count: x << (count & 31)))
+elementwise("LOGICAL_NOT")(_exact(operator.invert))
+elementwise("LOGICAL_OR")(_exact(operator.or_))
+elementwise("LOGICAL_XOR")(_exact(operator.xor))
+elementwise("POW")(_narrowed(transcendental.power))
+elementwise("RSQRT")(_narrowed(lambda x: x.glsl(Glsl.INVERSE_SQRT)))
+elementwise("SELECT")(_exact(Value.select))
+elementwise("SIGMOID")(_narrowed(transcendental.sigmoid))
+elementwise("SIN")(_narrowed(transcendental.sin))
+elementwise("SUB")(_narrowed(operator.sub))
+elementwise("TANH")(_narrowed(transcendental.tanh))
 
 
-@_meaning("ABS")
+@elementwise("ABS")
 def _absolute(node: Node, x: Value) -> Value:
     return abs(x) if node.dtype.is_float else narrow(node.dtype, abs(x))
 
 
-@_meaning("ADD")
+@elementwise("ADD")
 def add(node: Node, a: Value, b: Value) -> Value:
     return Wide.of(a).plus(Wide.of(b)).packed() if node.dtype is INT48 else narrow(node.dtype, a + b)
 
 
-@_meaning("MUL")
+@elementwise("MUL")
 def _multiply(node: Node, a: Value, b: Value, shift: Value | None = None) -> Value:
     if node.dtype.is_float and 0 in (a.constant, b.constant):
         # Mesa 22 folds this product to zero, even if the other factor is infinite or NaN.
@@ -90,33 +82,33 @@ def _multiply(node: Node, a: Value, b: Value, shift: Value | None = None) -> Val
     return shift.equals(0).select(a * b, Wide.product(a, b).round_right(shift))
 
 
-@_meaning("EXP")
+@elementwise("EXP")
 def _exp(node: Node, x: Value) -> Value:
     if node.dtype is FP16:  # whose last place is far above the error of the device's own function
         return round_to(FP16, (x * math.log2(math.e)).glsl(Glsl.EXP_2))
     return round_to(node.dtype, transcendental.exp(x))
 
 
-@_meaning("RECIPROCAL")
+@elementwise("RECIPROCAL")
 def _reciprocal(node: Node, x: Value) -> Value:
     return transcendental.reciprocal(x) if node.dtype is FP32 else round_to(node.dtype, 1 / x)
 
 
-@_meaning("INTDIV")
+@elementwise("INTDIV")
 def _divide(node: Node, a: Value, b: Value) -> Value:
     # On a CPU, dividing by zero, or the least integer by -1, would end the process.
     quotient = a / (b.equals(0) | b.equals(-1)).select(1, b)
     return narrow(node.dtype, b.equals(-1).select(-quotient, quotient))
 
 
-@_meaning("ARITHMETIC_RIGHT_SHIFT")
+@elementwise("ARITHMETIC_RIGHT_SHIFT")
 def _shift_arithmetic(node: Node, x: Value, count: Value) -> Value:
     count &= 31
     # The last bit shifted out, or 0 if there is none.
     return (x >> count) + ((x << 1) >> count & 1) if node["round"] else x >> count
 
 
-@_meaning("LOGICAL_RIGHT_SHIFT")
+@elementwise("LOGICAL_RIGHT_SHIFT")
 def _shift_logical(node: Node, x: Value, count: Value) -> Value:
     return narrow(node.dtype, _unsigned(node.dtype, x).shift_right_logical(count & 31))
 
@@ -126,17 +118,17 @@ def _extreme(node: Node, a: Value, b: Value, a_wins: Value) -> Value:
     return (a_wins | (b if node["nan_mode"] == IGNORE_NAN else a).is_nan()).select(a, b)
 
 
-@_meaning("MAXIMUM")
+@elementwise("MAXIMUM")
 def maximum(node: Node, a: Value, b: Value) -> Value:
     return _extreme(node, a, b, a >= b) if node.dtype.is_float else a.maximum(b)
 
 
-@_meaning("MINIMUM")
+@elementwise("MINIMUM")
 def minimum(node: Node, a: Value, b: Value) -> Value:
     return _extreme(node, a, b, a < b) if node.dtype.is_float else a.minimum(b)
 
 
-@_meaning("CLAMP")
+@elementwise("CLAMP")
 def _clamp(node: Node, x: Value) -> Value:
     low: float = node["min_val"]
     high: float = node["max_val"]
@@ -146,12 +138,12 @@ def _clamp(node: Node, x: Value) -> Value:
     return (x > high).select(high, x)
 
 
-@_meaning("NEGATE")
+@elementwise("NEGATE")
 def _negate(node: Node, x: Value, input_point: Value, output_point: Value) -> Value:
     return -x if node.dtype.is_float else (input_point - x + output_point).clamp(*node.dtype.limits)
 
 
-@_meaning("CAST")
+@elementwise("CAST")
 def _cast(node: Node, x: Value) -> Value:
     source, dtype = node.inputs[0].dtype, node.dtype
     if source is dtype:
@@ -181,7 +173,7 @@ def _saturate(x: Value, dtype: ElementType) -> Value:
     return (x >= 2.0**31).select(greatest, whole.to_int())
 
 
-@_meaning("RESCALE")
+@elementwise("RESCALE")
 def _rescale(
     node: Node, x: Value, multiplier: Value, shift: Value, input_point: Value, output_point: Value
 ) -> Value:
@@ -196,8 +188,8 @@ def _rescale(
 
 def _scale(node: Node, x: Value, multiplier: Value, shift: Value) -> Value:
     """The specification's apply_scale, by the cheapest exact method that the known shifts allow."""
-    source, shifts = node.inputs[0].dtype, node.inputs[2].data
-    least, greatest = (2, 62) if shifts is None else (int(shifts.min()), int(shifts.max()))
+    source, shifts = node.inputs[0].dtype, node.inputs[2].contents
+    least, greatest = (2, 62) if shifts is None else shifts.extent
     rounds_twice = node["rounding_mode"] == DOUBLE_ROUND and greatest > 31
     # A narrow value has room to move up, until the result lies wholly in the product's high word.
     room = 31 - source.bits - (source is not INT8)

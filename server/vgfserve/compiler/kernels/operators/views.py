@@ -9,42 +9,56 @@ from vgfserve.compiler.ir import Node
 from vgfserve.compiler.kernels.context import KernelContext
 from vgfserve.compiler.kernels.elements import Lanes
 from vgfserve.compiler.kernels.index import Index, Point, flatten, unflatten
-from vgfserve.compiler.kernels.reading import Compute, Points, Read
+from vgfserve.compiler.kernels.meanings import Points, Read, at_points
 from vgfserve.spirv.values import Value
 
+SourcePoint = Callable[[KernelContext, Node, Point], Sequence[Index]]
 
-def _remap(source_point: Callable[[KernelContext, Node, Point], Sequence[Index]]) -> Compute:
-    def compute(context: KernelContext, read: Read, node: Node, points: Points) -> Lanes:
-        return read(node.inputs[0], [tuple(source_point(context, node, point)) for point in points])
 
-    return compute
+def remapped(operator: str) -> Callable[[SourcePoint], SourcePoint]:
+    """For a view of one tensor: a function from a point of the view to a point of that tensor."""
+
+    def register(source_point: SourcePoint) -> SourcePoint:
+        @at_points(operator)
+        def compute(context: KernelContext, read: Read, node: Node, points: Points) -> Lanes:
+            return read(node.inputs[0], [tuple(source_point(context, node, point)) for point in points])
+
+        return source_point
+
+    return register
 
 
 def _moved(point: Point, axis: int, index: Index) -> Point:
     return (*point[:axis], index, *point[axis + 1 :])
 
 
+@remapped("RESHAPE")
 def _reshape(_: KernelContext, node: Node, point: Point) -> Point:
     return unflatten(flatten(point, node.shape), node.inputs[0].shape)
 
 
+@remapped("TRANSPOSE")
 def _transpose(_: KernelContext, node: Node, point: Point) -> list[Index]:
     return [point[node["perms"].index(axis)] for axis in range(len(point))]
 
 
+@remapped("REVERSE")
 def _reverse(_: KernelContext, node: Node, point: Point) -> Point:
     axis = node["axis"]
     return _moved(point, axis, point[axis] * -1 + (node.shape[axis] - 1))
 
 
+@remapped("SLICE")
 def _slice(_: KernelContext, node: Node, point: Point) -> list[Index]:
     return [index + start for index, start in zip(point, node["start"], strict=True)]
 
 
+@remapped("TILE")
 def _tile(_: KernelContext, node: Node, point: Point) -> list[Index]:
     return [index % size for index, size in zip(point, node.inputs[0].shape, strict=True)]
 
 
+@remapped("RESIZE_NEAREST")
 def _resize_nearest(context: KernelContext, node: Node, point: Point) -> Point:
     for i, axis in enumerate((2, 3)):
         up, down = node["scale"][2 * i : 2 * i + 2]
@@ -70,10 +84,12 @@ def _branch(
     return Lanes.join(parts)
 
 
+@at_points("PAD")
 def _pad(context: KernelContext, read: Read, node: Node, points: Points) -> Lanes:
     x, fill = node.inputs
     padded = [axis for axis in range(1, len(x.shape)) if x.shape[axis] != node.shape[axis]]
-    shifted = [tuple(index - before for index, before in zip(p, node["before"], strict=True)) for p in points]
+    before = node["padding"][::2]
+    shifted = [tuple(index - count for index, count in zip(point, before, strict=True)) for point in points]
 
     def inside(point: Point) -> Value:
         return reduce(and_, (context.inside(point[axis], x.shape[axis]) for axis in padded))
@@ -81,6 +97,7 @@ def _pad(context: KernelContext, read: Read, node: Node, points: Points) -> Lane
     return _branch(node, shifted, inside, partial(read, x), partial(read, fill))
 
 
+@at_points("CONCAT")
 def _concat(context: KernelContext, read: Read, node: Node, points: Points) -> Lanes:
     axis = node["axis"]
 
@@ -98,15 +115,3 @@ def _concat(context: KernelContext, read: Read, node: Node, points: Points) -> L
         )
 
     return search(node.inputs, points)
-
-
-VIEWS: dict[str, Compute] = {
-    "CONCAT": _concat,
-    "PAD": _pad,
-    "RESHAPE": _remap(_reshape),
-    "RESIZE": _remap(_resize_nearest),
-    "REVERSE": _remap(_reverse),
-    "SLICE": _remap(_slice),
-    "TILE": _remap(_tile),
-    "TRANSPOSE": _remap(_transpose),
-}
