@@ -35,8 +35,8 @@ from vgfserve.cli.bench_server import Load, in_processes
 from vgfserve.cli.latency import percentiles_ms
 from vgfserve.cli.local_server import free_port, local_server
 from vgfserve.cli.remote import Remote
-from vgfserve.rpc.kserve._generated import inference_pb2 as kserve
-from vgfserve.rpc.kserve.tensors import DATATYPES
+from vgfserve.frontend.kserve._generated import inference_pb2 as kserve
+from vgfserve.frontend.kserve.tensors import DATATYPES
 from vgfserve.runtime import Context, Workload
 
 NAME = "benchmark"

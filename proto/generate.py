@@ -25,7 +25,7 @@ def generate() -> dict[Path, str]:
     ours = compile_proto("vgfserve/v1/workload_service.proto", "client/vgfclient/_generated")
     # tritonclient defines the same names in the default pool, and must be importable beside us.
     kserve = compile_proto(
-        "kserve/inference.proto", "server/vgfserve/rpc/kserve/_generated", private_pool=True
+        "kserve/inference.proto", "server/vgfserve/frontend/kserve/_generated", private_pool=True
     )
     return ours | kserve
 

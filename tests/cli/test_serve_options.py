@@ -7,7 +7,7 @@ import pytest
 import typer
 
 from vgfserve.cli.serve import _size, serve
-from vgfserve.rpc.address import Address
+from vgfserve.frontend.address import Address
 
 
 @pytest.fixture(scope="module")

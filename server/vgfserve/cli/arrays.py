@@ -3,30 +3,19 @@
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from vgfserve.signatures import Declared, Typed
 
 from .errors import CommandError
 
 Array = NDArray[Any]
 
 
-class Spec(Protocol):
-    """An input or output, as either the client or the runtime describes it."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def dtype(self) -> np.dtype[Any]: ...
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-
-def describe(array: Array | Spec) -> str:
+def describe(array: Typed) -> str:
     return f"{array.dtype}[{', '.join('?' if size < 0 else str(size) for size in array.shape)}]"
 
 
@@ -53,7 +42,7 @@ def _as_expected(array: Array, dtype: np.dtype[Any]) -> Array:
     return array.view(dtype) if is_bits else array
 
 
-def load_arrays(arguments: Iterable[str] | None, specs: Sequence[Spec]) -> dict[str, Array]:
+def load_arrays(arguments: Iterable[str] | None, specs: Sequence[Declared]) -> dict[str, Array]:
     """Read NAME=FILE.npy, FILE.npz and FILE.npy arguments. Unnamed arrays fill the free `specs` in order."""
     dtypes = {spec.name: spec.dtype for spec in specs}
     named: list[tuple[str, Array]] = []
@@ -102,7 +91,7 @@ def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
                 np.save(member, array)
 
 
-def random_arrays(specs: Iterable[Spec]) -> dict[str, Array]:
+def random_arrays(specs: Iterable[Declared]) -> dict[str, Array]:
     """Seeded inputs for timing. Integers are small and positive, since some are indices."""
     random = np.random.default_rng(0)
     arrays = {}

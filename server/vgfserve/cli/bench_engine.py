@@ -18,12 +18,12 @@ from vgfserve.runtime import (
     StagedExecution,
     Workload,
 )
-from vgfserve.serving.content import read_push_constants
 
 from .arrays import Array, load_arrays, random_arrays
 from .display import console, print_facts, print_table
 from .errors import CommandError
 from .latency import describe_percentiles, percentiles_ms
+from .options import by_executable
 
 _MINIMUM_RUNS = 3
 
@@ -82,7 +82,7 @@ def measure_engine(
     if rows is not None:
         raise CommandError("give inputs with no batch axis; --batch repeats them")
     bound = {name: ModuleImplementation.from_file(path) for name, path in modules.items()}
-    timer = _Timer(inputs, read_push_constants(workload, push_constants), duration)
+    timer = _Timer(inputs, workload.check_push_constants(by_executable(workload, push_constants)), duration)
     with (
         CompiledExecution(context, workload, modules=bound) as compiled,
         Session(context, compiled) as session,

@@ -1,12 +1,17 @@
 """Arguments that several commands share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from vgfserve.signatures import executable_key
+
 from .errors import CommandError
+
+if TYPE_CHECKING:
+    from vgfserve.runtime import Workload
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 DeviceOption = Annotated[str, typer.Option(metavar="auto|gpu|cpu|INDEX", help="The Vulkan device.")]
@@ -50,3 +55,8 @@ def parse_push_constants(arguments: Iterable[str] | None) -> dict[str, bytes]:
         except ValueError:
             raise CommandError(f"expected bytes in hexadecimal, such as 0000803f, got {digits!r}") from None
     return payloads
+
+
+def by_executable(workload: "Workload", payloads: Mapping[str, bytes]) -> dict[str | int, bytes]:
+    names = [step.name for step in workload.executables]
+    return {executable_key(text, names): payload for text, payload in payloads.items()}

@@ -11,7 +11,7 @@ import grpc
 import typer
 
 from vgfclient import AsyncClient, Client, Model, Tls, VgfError
-from vgfclient._channel import DEFAULT_ADDRESS
+from vgfclient.shared import DEFAULT_ADDRESS
 
 from .errors import CommandError
 

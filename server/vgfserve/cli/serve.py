@@ -7,6 +7,7 @@ import os
 import re
 import resource
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", re.IGNORECASE)
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from malloc.h
+_URL = re.compile(r"([a-z][a-z0-9+.-]+):/", re.IGNORECASE)  # a Path has merged its two slashes
 _TOKEN = re.compile(r"[!-~]+")  # what a header can carry
 
 
@@ -133,12 +135,14 @@ def serve(
     """Run the server. Each option is also a variable: --cache-dir is VGF_SERVE_CACHE_DIR."""
     import uvloop
 
-    from vgfserve.rpc.access import Access, Tls
-    from vgfserve.rpc.address import Address
-    from vgfserve.rpc.logs import configure_logs
-    from vgfserve.rpc.server import Endpoints, run_server
+    from vgfserve.engine import VulkanEngine
+    from vgfserve.frontend.access import Access, Tls
+    from vgfserve.frontend.address import Address
+    from vgfserve.frontend.server import Listener
+    from vgfserve.protocol.settings import Settings, Uploads
     from vgfserve.runtime import Context
-    from vgfserve.serving.settings import Settings, Uploads
+    from vgfserve.supervisor.logs import configure_logs
+    from vgfserve.supervisor.server import Endpoints, Supervisor
 
     configure_logs(log_level, log_format)
     try:
@@ -160,6 +164,9 @@ def serve(
             )
         if access.has_tokens and not tls:
             log.warning("tokens cross the network in clear text; set --tls-cert and --tls-key")
+    for option, folder in (("--store", store), ("--models", models), ("--cache-dir", cache_dir)):
+        if url := _URL.match(str(folder)):
+            raise CommandError(f"{option} takes a folder, not a URL; {url[1]}:// is not supported")
     if models and not models.expanduser().is_dir():
         raise CommandError(f"--models: {models} is not a folder")
 
@@ -184,13 +191,14 @@ def serve(
     )
     if settings.models and settings.models.resolve() == (settings.store / "models").resolve():
         raise CommandError(f"--models: {models} belongs to the store; give --store a folder of its own")
-    endpoints = Endpoints(address, metrics, tls, access, shared_memory, drain_seconds, max_connection_seconds)
+    listener = Listener(address, tls, access, max_connection_seconds)
+    endpoints = Endpoints(listener, metrics, shared_memory, drain_seconds)
     _tune_allocator()
     context = Context.create(device=device, backend=backend, cache_dir=settings.cache_dir)
     _tune_process()
 
     async def run_and_exit() -> None:
-        status = await run_server(context, settings, endpoints)
+        status = await Supervisor(settings, endpoints, partial(VulkanEngine, context)).run()
         logging.shutdown()
         # An ordinary exit would wait for threads that are compiling, or stuck in a hung driver.
         os._exit(status)

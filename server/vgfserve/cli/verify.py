@@ -9,7 +9,6 @@ import numpy as np
 import typer
 
 from vgfserve.runtime import CompiledExecution, Context, ModuleImplementation, Session, Workload
-from vgfserve.serving.content import read_push_constants
 
 from .arrays import Array, describe, load_arrays
 from .display import print_json, print_table
@@ -21,6 +20,7 @@ from .options import (
     JsonOption,
     ModulesOption,
     PushConstantsOption,
+    by_executable,
     parse_modules,
     parse_push_constants,
 )
@@ -63,7 +63,7 @@ def verify(
     if not wanted:
         raise CommandError("the expected files hold no arrays")
     bound = {name: ModuleImplementation.from_file(path) for name, path in parse_modules(modules).items()}
-    payloads = read_push_constants(workload, parse_push_constants(push_constants))
+    payloads = workload.check_push_constants(by_executable(workload, parse_push_constants(push_constants)))
     with Context.create(device, backend) as context:
         session = Session(context, CompiledExecution(context, workload, bound))
         outputs = session.run(arrays, payloads)

@@ -18,11 +18,10 @@ from vgfserve.runtime._workload.resources import (
     Resource,
     ResourceKind,
     Shape,
-    describe,
-    fits,
     overlaps_itself,
 )
 from vgfserve.runtime._workload.workload import check_names
+from vgfserve.signatures import describe, fits
 
 InputShapes = Mapping[str, Sequence[int]] | None
 

@@ -31,10 +31,9 @@ from vgfserve.runtime._workload.resources import (
     Tiling,
     as_array,
     buffer_size,
-    describe,
-    fits,
     overlaps_itself,
 )
+from vgfserve.signatures import describe, fits
 
 
 class Allocation(Closable):

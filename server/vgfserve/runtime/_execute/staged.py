@@ -14,8 +14,9 @@ from vgfserve.gpu.submission import Part, Stopwatch
 from vgfserve.runtime._errors import InvalidInputError, UnsupportedError, UsageError
 from vgfserve.runtime._execute.execution import Execution
 from vgfserve.runtime._execute.wiring import Wiring, input_storages
-from vgfserve.runtime._workload.resources import Resource, as_array, describe, padded_strides
+from vgfserve.runtime._workload.resources import Resource, as_array, padded_strides
 from vgfserve.runtime._workload.workload import PushConstants, Workload, check_names
+from vgfserve.signatures import describe
 
 Copies = Sequence[tuple[Span, Span]]
 

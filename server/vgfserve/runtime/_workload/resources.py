@@ -92,16 +92,6 @@ class Resource:
         return usage | (_TENSOR_IMAGE_ALIASING if self._aliases_image and tiling == Tiling.OPTIMAL else 0)
 
 
-def describe(dtype: np.dtype[Any], shape: Shape) -> str:
-    return f"{dtype.name}{list(shape)}"
-
-
-def fits(shape: Shape, declared: Shape) -> bool:
-    return len(shape) == len(declared) and all(
-        size == wanted or (wanted == -1 and size > 0) for size, wanted in zip(shape, declared, strict=True)
-    )
-
-
 def image_size(shape: Shape) -> tuple[int, int]:
     return shape[-2], shape[-3]
 

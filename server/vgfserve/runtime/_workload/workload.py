@@ -3,29 +3,22 @@
 import mmap
 import os
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Protocol, Self, TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 
-from vgfserve import vgf
+from vgfserve import signatures, vgf
 from vgfserve.runtime._errors import InvalidInputError, UsageError, WorkloadError, expect, translating
 from vgfserve.runtime._workload.descriptions import GraphConstant, ResourceDescription
 from vgfserve.runtime._workload.executables import Executable, Module, ModuleImplementation
 from vgfserve.runtime._workload.model import FORWARD, Method, Model
-from vgfserve.runtime._workload.resources import Resource, Shape, describe, fits
+from vgfserve.runtime._workload.resources import Resource, Shape
 from vgfserve.runtime._workload.standalone import import_graph, import_shader
 from vgfserve.runtime._workload.vgf_importer import import_vgf
 
 Payload = bytes | bytearray | memoryview
 PushConstants = Mapping[str, Payload] | Mapping[int, Payload] | Mapping[str | int, Payload]
 Named = TypeVar("Named", Resource, Executable, Module)
-
-
-class Typed(Protocol):
-    @property
-    def dtype(self) -> np.dtype[Any]: ...
-    @property
-    def shape(self) -> Shape: ...
 
 
 class Workload:
@@ -88,26 +81,9 @@ class Workload:
         """By name, or by position in `placeholder_modules`."""
         return _find(self.placeholder_modules, key, "placeholder module", InvalidInputError)
 
-    def check_inputs(self, inputs: Mapping[str, Typed]) -> tuple[int | None, dict[str, Shape]]:
+    def check_inputs(self, inputs: Mapping[str, signatures.Typed]) -> tuple[int | None, dict[str, Shape]]:
         """The length of the extra leading axis, if there is one, and each input's shape without it."""
-        check_names(inputs, self.inputs, "input", complete=True)
-        leading: dict[str, int | None] = {}
-        shapes = {}
-        for resource in self.inputs:
-            given = inputs[resource.name]
-            shape = tuple(given.shape)
-            rows = shape[0] if len(shape) > len(resource.shape) else None
-            own = shape if rows is None else shape[1:]
-            if rows == 0 or not fits(own, resource.shape) or given.dtype.newbyteorder("=") != resource.dtype:
-                raise InvalidInputError(
-                    f"input {resource.name!r} is {describe(given.dtype, shape)}; expected "
-                    f"{describe(resource.dtype, resource.shape)}, or a batch of those along a leading axis"
-                )
-            leading[resource.name], shapes[resource.name] = rows, own
-        if len(set(leading.values())) > 1:
-            found = ", ".join(f"{name!r} has {rows or 'none'}" for name, rows in leading.items())
-            raise InvalidInputError(f"a batch needs a leading axis of one length on every input, but {found}")
-        return next(iter(leading.values()), None), shapes
+        return signatures.check_inputs(inputs, self.inputs, InvalidInputError)
 
     def check_push_constants(self, payloads: PushConstants | None) -> dict[int, bytes]:
         """The payloads by executable index, once every executable has one of the size that it needs."""
@@ -149,13 +125,7 @@ def checked_payload(executable: Executable, payload: Payload) -> bytes:
 
 
 def check_names(names: Collection[str], resources: Sequence[Resource], side: str, *, complete: bool) -> None:
-    expected = [resource.name for resource in resources]
-    faults = [f"there is no {side} {name!r}" for name in names if name not in expected]
-    if complete:
-        faults += [f"{side} {name!r} is missing" for name in expected if name not in names]
-    if faults:
-        listed = ", ".join(f"{each.name!r} {describe(each.dtype, each.shape)}" for each in resources)
-        raise InvalidInputError(f"{faults[0]}; expected {listed or 'none'}")
+    signatures.check_names(names, resources, side, InvalidInputError, complete=complete)
 
 
 def _find(items: Sequence[Named], key: Named | str | int, what: str, error: type[WorkloadError]) -> Named:

@@ -1,0 +1,102 @@
+"""The two kinds of work for the device: requests' rows, and a rehearsal on zeros."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from vgfserve.engine.batch_queue import BatchQueue, Feedback, Part
+from vgfserve.engine.device_queue import POLL_SECONDS, Work
+from vgfserve.engine.slot import LARGE_COPY_BYTES, Slot
+from vgfserve.protocol.requests import Layout
+from vgfserve.protocol.tensors import Tensor
+
+
+class Batch(Work):
+    def __init__(
+        self, queue: BatchQueue, slot: Slot, parts: list[Part], rows: int, finished: Callable[["Batch"], None]
+    ) -> None:
+        super().__init__(queue, slot)
+        self.parts = parts
+        self.rows = rows
+        self._finished = finished
+        self.starts_quickly = parts[0][0].request.layout.input_bytes < LARGE_COPY_BYTES
+        largest = max(job.request.layout.input_bytes + job.request.layout.output_bytes for job, _, _ in parts)
+        self.ends_quickly = largest < LARGE_COPY_BYTES and queue.quickest_seconds <= POLL_SECONDS
+
+    def start(self) -> None:
+        write = self.slot.write
+        row = 0
+        for job, first, count in self.parts:
+            request = job.request
+            for (name, size), data in zip(request.layout.inputs, request.data, strict=True):
+                write(name, row, size, data.part(first * size, (first + count) * size))
+            row += count
+        # Sequences, and models that take push constants, have one request in a batch.
+        feedback = self._fed_inputs(self.queue.feedback, request.layout) if self.queue.feedback else None
+        outputs = request.layout.outputs if len(self.parts) == 1 else None
+        self.submitted = time.monotonic()
+        self.slot.execution.submit(push_constants=request.push_constants, feedback=feedback, outputs=outputs)
+
+    def collect(self) -> None:
+        results = self.slot.execution.outputs
+        row = 0
+        for job, first, count in self.parts:
+            layout = job.request.layout
+            axis = (layout.rows,) if layout.has_batch_axis else ()
+            if count == layout.rows and layout.output_bytes < LARGE_COPY_BYTES:
+                job.outputs = [
+                    Tensor(
+                        name,
+                        (rows := results[name][row : row + count]).dtype,
+                        axis + rows.shape[1:],
+                        rows.tobytes(),
+                    )
+                    for name in layout.outputs
+                ]
+            else:
+                job.outputs = job.outputs or [
+                    Tensor(
+                        name,
+                        results[name].dtype,
+                        axis + results[name].shape[1:],
+                        np.empty(layout.rows * results[name][:1].nbytes, np.uint8).data,
+                    )
+                    for name in layout.outputs
+                ]
+                for name, dtype, _, data in job.outputs:
+                    rows = results[name][row : row + count]
+                    np.ndarray(rows.shape, dtype, data, first * rows[:1].nbytes)[...] = rows
+            row += count
+
+    def finished(self) -> None:
+        self._finished(self)
+
+    def _fed_inputs(self, feedback: Feedback, layout: Layout) -> dict[str, str] | None:
+        """The inputs to take from the run before. At first there was none, and they are zeros."""
+        given = dict(layout.inputs)
+        fed = {name: output for name, output in feedback.outputs.items() if name not in given}
+        if feedback.has_run:
+            return fed
+        for name in fed:
+            self.slot.execution.inputs[name][...] = 0
+        return None
+
+
+class Rehearsal(Work):
+    """A new slot's first run. Drivers put off work until then, and no request should wait for it."""
+
+    def __init__(self, queue: BatchQueue, slot: Slot) -> None:
+        super().__init__(queue, slot)
+        self.done = asyncio.Event()
+
+    def start(self) -> None:
+        self.submitted = time.monotonic()
+        self.slot.start_on_zeros()
+
+    def collect(self) -> None:
+        """Nobody wants its outputs."""
+
+    def finished(self) -> None:
+        self.done.set()

@@ -1,0 +1,124 @@
+"""The requests that can share a batch, and the pool of slots that run them."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
+
+from vgfserve.engine.job import Job
+from vgfserve.engine.slot import Slot
+from vgfserve.errors import ServiceError
+from vgfserve.protocol.tensors import Shapes
+
+if TYPE_CHECKING:
+    from vgfserve.engine.loaded_model import LoadedModel
+
+# A job, the first of its rows that is in a batch, and how many are.
+Part: TypeAlias = tuple[Job, int, int]
+
+
+@dataclass
+class Feedback:
+    """A sequence's state: the outputs that stay in its one slot, and become the next request's inputs."""
+
+    outputs: Mapping[str, str]  # by input
+    has_run: bool = False
+
+
+class BatchQueue:
+    """One model at one set of input shapes, or one sequence. Belongs to the event loop."""
+
+    built: "asyncio.Task[ServiceError | None]"  # ends, with any error, once one row can run
+
+    def __init__(self, model: "LoadedModel", shapes: Shapes, feedback: Feedback | None = None) -> None:
+        self.model = model
+        self.shapes = shapes
+        self.feedback = feedback
+        self.holds = 0  # builds, and a sequence, that need it to stay
+        self.last_used = time.monotonic()
+
+        self.jobs: OrderedDict[Job, None] = OrderedDict()
+        self.queued_rows = 0
+        self.flying_rows = 0
+
+        self.slots: list[Slot] = []
+        self.largest = 1
+        self._free: dict[int, list[Slot]] = {}  # by batch size, in rising order
+
+        # What decides whether larger batch sizes are built.
+        self.quickest_seconds = float("inf")
+        self.next_growth = 0.0
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.jobs or self.flying_rows or self.holds)
+
+    def has_size(self, size: int) -> bool:
+        return size in self._free
+
+    def add_slot(self, slot: Slot) -> None:
+        self.slots.append(slot)
+        self._free.setdefault(slot.size, []).append(slot)
+        self._free = dict(sorted(self._free.items()))
+        self.largest = max(self._free)
+
+    def take_slots(self) -> list[Slot]:
+        slots, self.slots, self._free = self.slots, [], {}
+        return slots
+
+    def push(self, job: Job) -> None:
+        self.jobs[job] = None
+        self.queued_rows += job.request.layout.rows
+        self.last_used = job.request.arrived
+
+    def withdraw(self, job: Job) -> None:
+        if job in self.jobs:
+            del self.jobs[job]
+            self.queued_rows -= job.request.layout.rows - job.rows_sent
+
+    def lease(self, max_padding: int) -> Slot | None:
+        """A free slot for what is queued, up to `max_padding` times too large; or None if it should wait."""
+        rows = self.queued_rows
+        # While a batch runs, the next one grows to match it. Many small batches would cost more in all.
+        if rows < self.flying_rows and rows < self.largest:
+            return None
+        best = None
+        for size, slots in self._free.items():
+            if size > rows * max_padding:
+                break
+            if slots:
+                best = slots
+                if size >= rows:
+                    break
+        return best.pop() if best else None
+
+    def fill(self, slot: Slot, now: float) -> tuple[list[Part], int, list[Job]]:
+        """Takes what fits a leased slot. Returns those parts, their rows, and the jobs that have expired."""
+        parts: list[Part] = []
+        expired: list[Job] = []
+        jobs, room = self.jobs, slot.size
+        while room and jobs:
+            job = next(iter(jobs))
+            request, first = job.request, job.rows_sent
+            if now > request.deadline:
+                self.withdraw(job)
+                expired.append(job)
+                continue
+            if not first:
+                job.queue_seconds = now - request.arrived
+            count = min(room, request.layout.rows - first)
+            parts.append((job, first, count))
+            job.rows_sent = first + count
+            room -= count
+            if job.rows_sent == request.layout.rows:
+                del jobs[job]
+        rows = slot.size - room
+        self.queued_rows -= rows
+        self.flying_rows += rows
+        return parts, rows, expired
+
+    def give_back(self, slot: Slot, rows: int) -> None:
+        self.flying_rows -= rows
+        self._free[slot.size].append(slot)

@@ -1,0 +1,199 @@
+"""Builds queues' slots in threads, or first in a compile worker where that is safer or kinder to others."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from vgfserve.engine.batch import Rehearsal
+from vgfserve.engine.batch_queue import BatchQueue, Feedback
+from vgfserve.engine.cache import Cache
+from vgfserve.engine.compile_worker import CompileWorker
+from vgfserve.engine.device_queue import DeviceQueue
+from vgfserve.engine.errors import translate
+from vgfserve.engine.loaded_model import LoadedModel
+from vgfserve.engine.slot import Slot
+from vgfserve.errors import DamagedError, ExpiredError, ServiceError
+from vgfserve.protocol.settings import MIB, Settings
+from vgfserve.protocol.statistics import COMPILE_SECONDS, Histogram
+from vgfserve.protocol.tensors import Shapes
+from vgfserve.runtime import Context, LimitExceededError, OutOfDeviceMemoryError, hosting
+from vgfserve.store.store import Store
+
+log = logging.getLogger(__name__)
+
+_Result = TypeVar("_Result")
+
+_BUILDS_AT_ONCE = 4
+_MEMORY_WAITS, _MEMORY_WAIT_SECONDS = 10, 0.1
+
+
+class Builder:
+    def __init__(
+        self,
+        context: Context,
+        store: Store,
+        settings: Settings,
+        cache: Cache,
+        device: DeviceQueue,
+        built: Callable[[BatchQueue, ServiceError | None], None],
+    ) -> None:
+        """`built` hears of each slot that a queue gains, and of each queue that cannot get its first."""
+        self.hits = 0
+        self.misses = 0
+        self.compile_seconds = Histogram(COMPILE_SECONDS)
+        self._context = context
+        self._store = store
+        self._cache = cache
+        self._device = device
+        self._built = built
+        self._worker = CompileWorker(context, settings)
+        self._threads = ThreadPoolExecutor(_BUILDS_AT_ONCE + 1, "vgf-build")  # one more for batch sizes
+        self._turns = asyncio.Semaphore(_BUILDS_AT_ONCE)
+
+    def queue_for(
+        self, model: LoadedModel, shapes: Shapes, feedback: Feedback | None = None, *, rehearse: bool = False
+    ) -> BatchQueue:
+        """A new queue starts building. The caller must push on it or hold it at once."""
+        if not feedback and (queue := model.shared.get(shapes)):
+            self.hits += 1
+            return queue
+        self.misses += 1
+        queue = BatchQueue(model, shapes, feedback)
+        model.add_queue(queue)
+        queue.holds += 1
+        queue.built = asyncio.create_task(self._build_first(queue, rehearse))
+        return queue
+
+    async def add_slot(
+        self, queue: BatchQueue, size: int, worker: CompileWorker | None, *, rehearse: bool
+    ) -> None:
+        """The caller holds the queue. With a worker, the compiling is done there."""
+        model, shapes = queue.model, queue.shapes
+        files, compiled = model.files, model.compiled
+        worker = None if model.was_built(shapes, size) else worker
+
+        def build() -> Slot:
+            start = time.monotonic()
+            if worker:
+                worker.build(files, size, shapes)
+            slot = Slot(compiled, size, shapes)
+            slot.build_seconds = time.monotonic() - start
+            return slot
+
+        slot = await self._read_files(model, build, self._threads)
+        if rehearse and files.workload.graph_only:  # zeros may not be a valid input for a shader
+            await self._rehearse(queue, slot)
+        if not queue.has_size(size):
+            self.compile_seconds.observe(slot.build_seconds)
+        queue.add_slot(slot)
+        model.note_build(shapes, size)
+        self._built(queue, None)
+        self._cache.trim()
+
+    async def check_without_shapes(self, model: LoadedModel) -> None:
+        """For a dynamic model, which cannot be built yet. The caller holds it."""
+        files, compiled = model.files, model.compiled
+        async with self._turns:
+            if self._reaches_driver(model):
+                await self._read_files(model, lambda: self._worker.check_without_shapes(files), self._threads)
+            else:
+                await self._read_files(model, lambda: hosting.check_without_shapes(compiled), self._threads)
+
+    async def output_sizes(self, model: LoadedModel, shapes: Shapes) -> Mapping[str, int]:
+        """The caller holds the model. It takes no turn, since it is brief beside a build."""
+        compiled = model.compiled
+        found = await self._read_files(model, lambda: compiled.output_shapes(dict(shapes)))
+        return {
+            output.name: output.dtype.itemsize * math.prod(found[output.name])
+            for output in compiled.workload.outputs
+        }
+
+    async def verify(self, model: LoadedModel) -> None:
+        """The caller holds the model."""
+        await self._read_files(model, lambda: None)
+
+    def close(self) -> None:
+        self._worker.kill()
+
+    async def _build_first(self, queue: BatchQueue, rehearse: bool) -> ServiceError | None:
+        model = queue.model
+        try:
+            if failure := await model.opened:
+                raise failure
+            async with self._turns:
+                if queue.holds == 1 and not queue.jobs:
+                    raise ExpiredError("nothing waits for this model any more")
+                await asyncio.to_thread(self._admit, model.digest, not model.files.workload.graph_only)
+                worker = self._worker if self._reaches_driver(model) or self._would_disturb(model) else None
+                await self._add_first_slot(queue, worker, rehearse)
+        except Exception as error:
+            # Removed first, so that a request made on hearing of this starts a new build.
+            with self._cache.holding(model):
+                model.remove_queue(queue)
+                self._built(queue, failure := translate(error))
+            return failure
+        finally:
+            self._cache.release(queue)
+        return None
+
+    def _admit(self, digest: str, has_shaders: bool) -> None:
+        self._store.quarantine.check(digest, has_shaders)
+        self._store.manifests.touch(digest)
+
+    def _reaches_driver(self, model: LoadedModel) -> bool:
+        """Whether a client's own code goes to a compiler that could crash."""
+        return not model.files.workload.graph_only or self._context.backend == "data-graph"
+
+    def _would_disturb(self, model: LoadedModel) -> bool:
+        """Compiling a large model here would hold the GIL against the requests of others."""
+        return model.files.size > MIB and any(
+            queue.flying_rows for other in self._cache.resident for queue in other.queues
+        )
+
+    async def _add_first_slot(self, queue: BatchQueue, worker: CompileWorker | None, rehearse: bool) -> None:
+        cache, model, waits = self._cache, queue.model, 0
+        while True:
+            try:
+                return await self.add_slot(queue, 1, worker, rehearse=rehearse)
+            except LimitExceededError:
+                # The model's other shapes count against its limit too.
+                if not cache.evict_shapes(model, keep=0):
+                    raise
+            except OutOfDeviceMemoryError:
+                log.warning("out of device memory; evicting", extra={"model": model.digest})
+                if not (cache.evict_oldest(spare=model) or cache.evict_shapes(model, keep=0)):
+                    if (waits := waits + 1) > _MEMORY_WAITS:
+                        raise
+                    await asyncio.sleep(_MEMORY_WAIT_SECONDS)  # for a busy model to become idle
+            await cache.freed()
+
+    async def _rehearse(self, queue: BatchQueue, slot: Slot) -> None:
+        rehearsal = Rehearsal(queue, slot)
+        self._device.run(rehearsal)
+        await rehearsal.done.wait()
+        if rehearsal.error:
+            await asyncio.to_thread(slot.close)
+            raise rehearsal.error
+
+    async def _read_files(
+        self, model: LoadedModel, read: Callable[[], _Result], threads: ThreadPoolExecutor | None = None
+    ) -> _Result:
+        """Runs, in a thread, something that reads a model's mapped file."""
+        files = model.files
+
+        def verify_and_read() -> _Result:
+            files.verify()
+            return read()
+
+        try:
+            return await asyncio.get_running_loop().run_in_executor(threads, verify_and_read)
+        except DamagedError:
+            self._cache.drain(model)
+            raise
+        except Exception as error:
+            self._device.check(model.digest, error)
+            raise

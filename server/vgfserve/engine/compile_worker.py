@@ -1,0 +1,175 @@
+"""Compiles in a child process, which fills the disk cache that this process then reads.
+
+A client's shader may crash a compiler or a driver; in the worker, that fails one request. And our own
+compiler is Python, so in this process it would hold the GIL while requests wait. A CPU driver generates its
+code only at the first run, so there the worker also runs the model, which fills the driver's own cache too.
+"""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from multiprocessing import Pipe, reduction
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from vgfserve import runtime
+from vgfserve.engine.model_files import ModelFiles, implementations, map_workload
+from vgfserve.engine.slot import Slot
+from vgfserve.errors import InvalidRequestError, LimitError, UnavailableError
+from vgfserve.protocol.settings import Settings
+from vgfserve.protocol.tensors import Shapes
+from vgfserve.runtime import hosting
+
+_PROGRAM = f"from {__name__} import main; main()"
+_IDLE_SECONDS = 30  # a worker holds a Vulkan device of its own, so it does not stay for long
+
+
+class _Order(NamedTuple):
+    """The model's file follows as a descriptor, so the worker reads the very bytes that were verified."""
+
+    device: int
+    backend: str
+    settings: Settings
+    module_code: Mapping[str, bytes]
+    build: tuple[int, Shapes] | None  # a batch size and input shapes; or none, to check without shapes
+
+
+def compile_limits(settings: Settings) -> runtime.Limits:
+    return runtime.Limits(
+        max_operators=settings.max_operators,
+        max_device_bytes=settings.max_model_device_bytes,
+        max_compile_seconds=settings.max_compile_seconds,
+    )
+
+
+class CompileWorker:
+    """Started on demand, and again after a crash. Thread-safe; orders take turns."""
+
+    _connection: Connection
+
+    def __init__(self, context: runtime.Context, settings: Settings) -> None:
+        self._context = context
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._idle_timer: threading.Timer | None = None
+
+    def build(self, files: ModelFiles, size: int, shapes: Shapes) -> None:
+        """Blocks, and raises what the compilation raised."""
+        self._order(files, (size, shapes))
+
+    def check_without_shapes(self, files: ModelFiles) -> None:
+        self._order(files, None)
+
+    def kill(self) -> None:
+        """Fails any order under way."""
+        if process := self._process:
+            process.kill()
+
+    def _order(self, files: ModelFiles, build: tuple[int, Shapes] | None) -> None:
+        order = _Order(
+            self._context.info.index, self._context.backend, self._settings, files.module_code, build
+        )
+        with self._lock:
+            process = self._start()
+            try:
+                self._connection.send(order)
+                reduction.send_handle(self._connection, files.file.fileno(), process.pid)
+                error = self._connection.recv()
+            except (EOFError, ConnectionError):
+                raise self._explain(process.wait()) from None
+            finally:
+                self._idle_timer = threading.Timer(_IDLE_SECONDS, self._end_if_idle)
+                self._idle_timer.daemon = True
+                self._idle_timer.start()
+            if isinstance(error, runtime.DeviceError) and not isinstance(
+                error, runtime.OutOfDeviceMemoryError
+            ):
+                self._end()
+                raise UnavailableError(f"the process that builds models failed: {error}")
+        if error:
+            raise error
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        if self._process is None or self._process.poll() is not None:
+            self._end()
+            self._connection, theirs = Pipe()
+            with theirs:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-c", _PROGRAM],
+                    stdin=theirs.fileno(),
+                    stdout=sys.__stderr__,  # drivers and their layers print
+                    start_new_session=True,  # Ctrl-C is for the server, which drains first
+                )
+        return self._process
+
+    def _end_if_idle(self) -> None:
+        with self._lock:
+            if self._idle_timer is threading.current_thread():
+                self._end()
+
+    def _end(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+            self._connection.close()
+            self._process = None
+
+    def _explain(self, status: int) -> Exception:
+        if status == -signal.SIGALRM:
+            return LimitError(
+                "building the model took longer than the limit on compile time, "
+                f"{self._settings.max_compile_seconds:g} s (--max-compile-seconds)"
+            )
+        if status == -signal.SIGKILL:
+            return LimitError("the process that builds models was killed; the server may be short of memory")
+        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        return InvalidRequestError(f"building the model crashed the compiler or the driver ({cause})")
+
+
+def _carry_out(context: runtime.Context, order: _Order, file: BinaryIO) -> None:
+    workload = map_workload(file)
+    if context.info.is_cpu:
+        workload = hosting.trial_workload(workload)
+    modules, limits = implementations(order.module_code), compile_limits(order.settings)
+    with runtime.CompiledExecution(context, workload, modules, limits) as compiled:
+        if order.build is None:
+            hosting.check_without_shapes(compiled)
+        elif context.info.is_cpu:
+            with closing(Slot(compiled, *order.build)) as slot:
+                slot.start_on_zeros()
+                slot.execution.wait()
+        else:
+            size, shapes = order.build
+            compiled.compile(size, dict(shapes) or None)
+
+
+def main() -> None:
+    """Ends when its connection does, so it does not outlive a server that was killed."""
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")  # short of memory, kill this and not the server
+    logging.disable(logging.WARNING)  # the server has already said what there is to say about the device
+    connection, context = Connection(sys.stdin.fileno()), None
+    with suppress(EOFError, ConnectionError):
+        while True:
+            order, failure = connection.recv(), None
+            with os.fdopen(reduction.recv_handle(connection), "rb") as file:
+                try:
+                    context = context or runtime.Context.create(
+                        order.device, order.backend, order.settings.cache_dir
+                    )
+                    # The signal's default action ends the process, even inside a driver.
+                    signal.setitimer(signal.ITIMER_REAL, order.settings.max_compile_seconds)
+                    _carry_out(context, order, file)
+                except (runtime.WorkloadError, runtime.DeviceError, OSError, MemoryError) as error:
+                    failure = error
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            connection.send(failure)

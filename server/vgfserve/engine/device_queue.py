@@ -1,0 +1,159 @@
+"""The one place where the engine waits for the device, and so the one that sees it hang.
+
+The event loop itself copies, submits and polls small, quick work: waking a thread and passing it the GIL
+would take longer than the device does. Other work goes to threads, which copy it and wait for it.
+"""
+
+import asyncio
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
+
+from vgfserve.engine.batch_queue import BatchQueue
+from vgfserve.engine.slot import Slot
+from vgfserve.runtime import DeviceLostError, DeviceTimeoutError
+
+POLL_SECONDS = 0.002  # the longest that the loop stays awake for one piece of work
+
+
+class Work(ABC):
+    """One run of one slot."""
+
+    starts_quickly = False  # whether the event loop may call `start`
+    ends_quickly = False  # whether it may also poll for the end, and call `collect`
+    error: Exception | None = None
+    submitted = 0.0
+    gpu_seconds = 0.0
+
+    def __init__(self, queue: BatchQueue, slot: Slot) -> None:
+        self.queue = queue
+        self.slot = slot
+
+    @abstractmethod
+    def start(self) -> None:
+        """Copies the inputs in, sets `submitted`, and submits."""
+
+    @abstractmethod
+    def collect(self) -> None:
+        """Copies the outputs out."""
+
+    @abstractmethod
+    def finished(self) -> None:
+        """Called on the event loop, whatever happened."""
+
+
+class DeviceQueue:
+    def __init__(self, max_run_seconds: float, faulted: Callable[[str, Exception], None]) -> None:
+        """`faulted` hears of a hung or lost device, with the digest of the model that was running."""
+        self._loop = asyncio.get_running_loop()
+        self._timeout = max_run_seconds
+        self._faulted = faulted
+        self._unfinished: list[Work] = []
+        # Only the loop or only the threads have work, since the parts of one request share its outputs.
+        self._polled: deque[Work] = deque()
+        self._with_threads = 0
+        self._poll_is_due = False
+        self._submitted: SimpleQueue[Work] = SimpleQueue()
+        self._last_end = 0.0
+        self._copiers = ThreadPoolExecutor(2, "vgf-copy")
+        threading.Thread(target=self._wait_for_work, name="vgf-device", daemon=True).start()
+
+    def run(self, work: Work) -> None:
+        self._unfinished.append(work)
+        if self._with_threads or not work.ends_quickly:
+            self._stop_polling()
+            self._with_threads += 1
+            if work.starts_quickly:
+                self._start_for_thread(work)
+            else:
+                self._copiers.submit(self._start_for_thread, work)
+        elif _start(work):
+            self._polled.append(work)
+            self._poll_soon()
+        else:
+            self._loop.call_soon(self._finish, work)
+
+    def check(self, digest: str, error: Exception) -> None:
+        """Give it every error that the device may have caused, with the model that met it."""
+        if isinstance(error, DeviceLostError) and self._unfinished:
+            # A loss shows in whatever call comes next, but the oldest work is what was running.
+            self._faulted(self._unfinished[0].queue.model.digest, error)
+        elif isinstance(error, DeviceLostError | DeviceTimeoutError):
+            self._faulted(digest, error)
+
+    def _poll_soon(self) -> None:
+        if not self._poll_is_due:
+            self._poll_is_due = True
+            self._loop.call_soon(self._poll)
+
+    def _poll(self) -> None:
+        self._poll_is_due = False
+        # Each that finishes starts another. A quick device would keep the loop here until no rows were left.
+        for _ in range(len(self._polled)):
+            if not self._polled:  # the threads have taken the rest
+                return
+            work = self._polled[0]
+            try:
+                if not work.slot.execution.done():
+                    if time.monotonic() < max(work.submitted, self._last_end) + POLL_SECONDS:
+                        self._poll_soon()
+                    else:
+                        self._stop_polling()
+                    return
+                self._collect(work)
+            except Exception as error:
+                work.error = error
+            self._finish(self._polled.popleft())
+
+    def _stop_polling(self) -> None:
+        while self._polled:
+            self._with_threads += 1
+            self._submitted.put(self._polled.popleft())
+
+    def _start_for_thread(self, work: Work) -> None:
+        if _start(work):
+            self._submitted.put(work)
+        else:
+            self._loop.call_soon_threadsafe(self._take_back, work)
+
+    def _wait_for_work(self) -> None:
+        while True:
+            work = self._submitted.get()
+            try:
+                work.slot.execution.wait(self._timeout)
+                self._collect(work)
+            except Exception as error:
+                work.error = error
+            self._loop.call_soon_threadsafe(self._take_back, work)
+            del work  # or it would keep its requests' bytes until the next one comes
+
+    def _collect(self, work: Work) -> None:
+        end = time.monotonic()
+        # Time spent behind the work before is not this one's.
+        work.gpu_seconds = end - max(work.submitted, self._last_end)
+        self._last_end = end
+        work.collect()
+
+    def _take_back(self, work: Work) -> None:
+        self._with_threads -= 1
+        self._finish(work)
+
+    def _finish(self, work: Work) -> None:
+        if work.error:
+            self.check(work.queue.model.digest, work.error)
+        elif work.gpu_seconds < work.queue.quickest_seconds:
+            work.queue.quickest_seconds = work.gpu_seconds
+        self._unfinished.remove(work)
+        work.finished()
+
+
+def _start(work: Work) -> bool:
+    try:
+        work.start()
+    except Exception as error:
+        work.error = error
+    return work.error is None

@@ -1,0 +1,154 @@
+"""Forms batches from waiting requests, and takes the queues in turn. Runs on the event loop.
+
+An idle device gets a request at once; what queues meanwhile becomes the next batch. This is the hot path:
+a request costs no task, no lock and no wake-up of its own.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from vgfserve.engine.batch import Batch
+from vgfserve.engine.batch_queue import BatchQueue
+from vgfserve.engine.device_queue import DeviceQueue
+from vgfserve.engine.errors import translate
+from vgfserve.engine.job import Job
+from vgfserve.engine.slot import Slot
+from vgfserve.errors import ExpiredError, ServiceError
+from vgfserve.protocol.engine import Observer
+from vgfserve.protocol.requests import Request, Result
+
+_BATCHES_IN_FLIGHT = 3
+
+
+class Scheduler:
+    deliver: Callable[[Result], None]
+
+    def __init__(
+        self,
+        device: DeviceQueue,
+        observer: Observer,
+        max_padding: int,
+        crowded: Callable[[BatchQueue], None],
+        settle: Callable[[BatchQueue], None],
+    ) -> None:
+        """`crowded` hears of a queue that larger batches would help, and `settle` of one that may be idle."""
+        self._device = device
+        self._observer = observer
+        self._max_padding = max_padding
+        self._crowded = crowded
+        self._settle = settle
+        self._loop = asyncio.get_running_loop()
+        self._jobs: dict[int, Job] = {}  # by ticket, until they are answered or cancelled
+        self._turns: dict[BatchQueue, None] = {}  # those with jobs waiting, the longest unserved first
+        self._flying = 0
+        self._dispatch_is_due = False
+
+    @property
+    def depth(self) -> int:
+        return sum(len(queue.jobs) for queue in self._turns)
+
+    def submit(self, request: Request, queue: BatchQueue) -> None:
+        job = self._jobs[request.ticket] = Job(request, queue)
+        queue.push(job)
+        self._turns[queue] = None
+        if queue.flying_rows and request.arrived > queue.next_growth:
+            self._crowded(queue)
+        # Not at once, so that requests that have arrived together run together.
+        self._dispatch_soon()
+
+    def cancel(self, ticket: int) -> bool:
+        """Whether it was still unanswered."""
+        job = self._jobs.pop(ticket, None)
+        if job:
+            job.queue.withdraw(job)
+            if not job.queue.jobs:
+                self._turns.pop(job.queue, None)
+            self._settle(job.queue)
+        return job is not None
+
+    def built(self, queue: BatchQueue, error: ServiceError | None) -> None:
+        """A queue has gained a slot, or will never have one."""
+        if error:
+            for job in list(queue.jobs):
+                self._fail(job, error)
+        else:
+            self._dispatch_soon()
+
+    def fail_all(self, error_for: Callable[[Request], ServiceError]) -> None:
+        for job in list(self._jobs.values()):
+            self._fail(job, error_for(job.request))
+
+    def _dispatch_soon(self) -> None:
+        if not self._dispatch_is_due:
+            self._dispatch_is_due = True
+            self._loop.call_soon(self._dispatch)
+
+    def _dispatch(self) -> None:
+        self._dispatch_is_due = False
+        while self._flying < _BATCHES_IN_FLIGHT:
+            for queue in self._turns:
+                if slot := queue.lease(self._max_padding):
+                    break
+            else:
+                return
+            self._launch(queue, slot)
+
+    def _launch(self, queue: BatchQueue, slot: Slot) -> None:
+        now = time.monotonic()
+        if queue.queued_rows > slot.size and now > queue.next_growth:
+            self._crowded(queue)
+        parts, rows, expired = queue.fill(slot, now)
+        del self._turns[queue]
+        if queue.jobs:
+            self._turns[queue] = None
+        if parts:
+            self._flying += 1
+            self._device.run(Batch(queue, slot, parts, rows, self._finished))
+        else:
+            queue.give_back(slot, 0)
+        # Last, since whoever hears of them may submit or cancel.
+        for job in expired:
+            self._fail(job, ExpiredError("the deadline passed while the request was waiting for the device"))
+
+    def _finished(self, batch: Batch) -> None:
+        queue = batch.queue
+        self._flying -= 1
+        queue.give_back(batch.slot, batch.rows)
+        if batch.error:
+            error = translate(batch.error)
+            self._dispatch_soon()
+            for job, _, _ in batch.parts:
+                self._fail(job, error)
+        else:
+            if queue.feedback:
+                queue.feedback.has_run = True
+            self._dispatch()  # first, so that the device works while the answers go out
+            self._answer(batch)
+        self._settle(queue)
+
+    def _answer(self, batch: Batch) -> None:
+        now, seconds = time.monotonic(), batch.gpu_seconds
+        self._observer.batch_ran(batch.parts[0][0].request.model, batch.rows, seconds)
+        for job, _, count in batch.parts:
+            request = job.request
+            job.gpu_seconds += seconds
+            job.rows_done += count
+            if job.rows_done == request.layout.rows and request.ticket in self._jobs:
+                del self._jobs[request.ticket]
+                total = now - request.arrived
+                self.deliver(
+                    Result(
+                        request.ticket,
+                        None,
+                        job.outputs,
+                        job.queue_seconds,
+                        job.gpu_seconds,
+                        total,
+                        batch.rows,
+                    )
+                )
+
+    def _fail(self, job: Job, error: ServiceError) -> None:
+        if self.cancel(job.request.ticket):
+            self.deliver(Result(job.request.ticket, error))

@@ -1,0 +1,130 @@
+"""Health, metadata, configuration and statistics."""
+
+from typing import Any
+
+from vgfserve import __version__
+from vgfserve.errors import ServiceError
+from vgfserve.frontend.backend import Backend
+from vgfserve.frontend.status import reports_errors
+from vgfserve.protocol.models import Model
+from vgfserve.protocol.statistics import Usage
+from vgfserve.protocol.tensors import TensorSpec
+
+from ._generated import inference_pb2 as pb
+from .lookup import find_model, name_of
+from .tensors import DATATYPES
+
+_PLATFORM = "vgf"
+_EXTENSIONS = ("classification", "model_configuration", "model_repository", "parameters", "statistics")
+
+
+def _metadata(spec: TensorSpec) -> dict[str, Any]:
+    return {"name": spec.name, "datatype": DATATYPES[spec.dtype], "shape": (-1, *spec.shape)}
+
+
+def _configuration(spec: TensorSpec) -> dict[str, Any]:
+    return {"name": spec.name, "data_type": f"TYPE_{DATATYPES[spec.dtype]}", "dims": spec.shape}
+
+
+def _duration(count: int, seconds: float) -> pb.StatisticDuration:
+    return pb.StatisticDuration(count=int(count), ns=int(seconds * 1e9))
+
+
+def _statistics(model: Model, usage: Usage) -> pb.ModelStatistics:
+    return pb.ModelStatistics(
+        name=name_of(model),
+        version=str(model.id.version),
+        last_inference=int(usage.last_used * 1e3),
+        inference_count=usage.rows,
+        execution_count=usage.executions,
+        inference_stats=pb.InferStatistics(
+            success=_duration(usage.successes, usage.success_seconds),
+            fail=_duration(usage.failures, usage.failure_seconds),
+            queue=_duration(usage.successes, usage.queue_seconds),
+            # The copies in and out are part of the one submission, so compute_infer includes them.
+            compute_input=_duration(usage.successes, 0),
+            compute_infer=_duration(usage.successes, usage.gpu_seconds),
+            compute_output=_duration(usage.successes, 0),
+        ),
+        batch_stats=[
+            pb.InferBatchStatistics(batch_size=rows, compute_infer=_duration(int(count), seconds))
+            for rows, (count, seconds) in sorted(usage.batches.items())
+        ],
+    )
+
+
+class Metadata:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._models = backend.models
+        self._server = pb.ServerMetadataResponse(
+            name="vgf-serve",
+            version=__version__,
+            extensions=(*_EXTENSIONS, "system_shared_memory") if backend.regions.enabled else _EXTENSIONS,
+        )
+
+    async def ServerLive(self, request: pb.ServerLiveRequest, context: Any) -> pb.ServerLiveResponse:
+        return pb.ServerLiveResponse(live=self._backend.is_live)
+
+    async def ServerReady(self, request: pb.ServerReadyRequest, context: Any) -> pb.ServerReadyResponse:
+        return pb.ServerReadyResponse(ready=self._backend.is_ready)
+
+    async def ServerMetadata(
+        self, request: pb.ServerMetadataRequest, context: Any
+    ) -> pb.ServerMetadataResponse:
+        return self._server
+
+    async def ModelReady(self, request: pb.ModelReadyRequest, context: Any) -> pb.ModelReadyResponse:
+        try:
+            await find_model(self._models, request.name, request.version)
+        except ServiceError:
+            return pb.ModelReadyResponse(ready=False)
+        return pb.ModelReadyResponse(ready=self._backend.is_ready)
+
+    @reports_errors
+    async def ModelMetadata(self, request: pb.ModelMetadataRequest, context: Any) -> pb.ModelMetadataResponse:
+        model = await find_model(self._models, request.name, request.version)
+        every = model.id.name and not request.version
+        return pb.ModelMetadataResponse(
+            name=name_of(model),
+            versions=map(str, await self._models.versions(model.id.name) if every else [model.id.version]),
+            platform=_PLATFORM,
+            inputs=map(_metadata, model.forward.inputs),
+            outputs=map(_metadata, model.forward.outputs),
+        )
+
+    @reports_errors
+    async def ModelConfig(self, request: pb.ModelConfigRequest, context: Any) -> pb.ModelConfigResponse:
+        model = await find_model(self._models, request.name, request.version)
+        config = pb.ModelConfig(
+            name=name_of(model),
+            platform=_PLATFORM,
+            backend=_PLATFORM,
+            max_batch_size=self._backend.settings.max_batch_size,
+            input=map(_configuration, model.forward.inputs),
+            output=map(_configuration, model.forward.outputs),
+            dynamic_batching=pb.ModelDynamicBatching() if model.description.batchable else None,
+        )
+        config.parameters["digest"].string_value = model.id.digest
+        for spec in (*model.forward.inputs, *model.forward.outputs):
+            if spec.scale is not None:
+                config.parameters[f"scale:{spec.name}"].string_value = str(spec.scale)
+                config.parameters[f"zero_point:{spec.name}"].string_value = str(spec.zero_point)
+        return pb.ModelConfigResponse(config=config)
+
+    @reports_errors
+    async def ModelStatistics(
+        self, request: pb.ModelStatisticsRequest, context: Any
+    ) -> pb.ModelStatisticsResponse:
+        if not request.name:
+            models = (await self._models.listing()).models
+        else:
+            models = [await find_model(self._models, request.name, request.version)]
+            if not request.version and models[0].id.name == request.name:
+                models = [
+                    each for each in (await self._models.listing()).models if each.id.name == request.name
+                ]
+        usage = self._backend.statistics.usage
+        return pb.ModelStatisticsResponse(
+            model_stats=[_statistics(model, usage(model.id)) for model in models]
+        )

@@ -1,0 +1,101 @@
+"""System shared memory: tensors that a client on this machine passes by reference.
+
+Regions are read and written with pread and pwrite, and never mapped: a client can shrink its file at any
+moment, and touching a mapping past the new end would kill the server with SIGBUS.
+"""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from vgfserve.errors import InvalidRequestError
+from vgfserve.frontend.status import reports_errors
+from vgfserve.protocol.control import Region, Regions
+
+from ._generated import inference_pb2 as pb
+
+
+@dataclass(slots=True)
+class Span:
+    """The part of a region that holds one tensor. `read` and `write` may be called from any thread."""
+
+    region: Region
+    start: int
+    size: int
+
+    def read(self) -> memoryview:
+        data = np.empty(self.size, np.uint8).data
+        done = 0
+        while done < self.size:
+            count = os.preadv(self.region.descriptor, [data[done:]], self.start + done)
+            if not count:
+                raise InvalidRequestError(f"shared memory {self.region.key!r} was cut short")
+            done += count
+        return data
+
+    def write(self, data: memoryview) -> None:
+        if len(data) > self.size:
+            raise InvalidRequestError(
+                f"an output takes {len(data)} bytes, but has {self.size} in region {self.region.name!r}"
+            )
+        self.region.check_holds(self.start + len(data))
+        done = 0
+        while done < len(data):
+            done += os.pwrite(self.region.descriptor, data[done:], self.start + done)
+
+
+def integer(parameter: pb.InferParameter | None) -> int:
+    """Clients differ in which of the two integer fields they use."""
+    return 0 if parameter is None else parameter.int64_param or parameter.uint64_param
+
+
+def span_of(regions: Regions, parameters: Mapping[str, pb.InferParameter]) -> Span | None:
+    """Where a tensor's parameters place it, if in shared memory."""
+    if "shared_memory_region" not in parameters:
+        return None
+    region = regions.find(parameters["shared_memory_region"].string_param)
+    offset = integer(parameters.get("shared_memory_offset"))
+    size = integer(parameters.get("shared_memory_byte_size"))
+    if offset < 0 or size <= 0 or offset + size > region.size:
+        raise InvalidRequestError(
+            f"{size} bytes at offset {offset} are not within the {region.size} of region {region.name!r}"
+        )
+    return Span(region, region.offset + offset, size)
+
+
+class SharedMemory:
+    def __init__(self, regions: Regions) -> None:
+        self._regions = regions
+
+    @reports_errors
+    async def SystemSharedMemoryRegister(
+        self, request: pb.SystemSharedMemoryRegisterRequest, context: Any
+    ) -> pb.SystemSharedMemoryRegisterResponse:
+        self._regions.register(request.name, request.key, request.offset, request.byte_size)
+        return pb.SystemSharedMemoryRegisterResponse()
+
+    @reports_errors
+    async def SystemSharedMemoryStatus(
+        self, request: pb.SystemSharedMemoryStatusRequest, context: Any
+    ) -> pb.SystemSharedMemoryStatusResponse:
+        status = pb.SystemSharedMemoryStatusResponse.RegionStatus
+        regions = [self._regions.find(request.name)] if request.name else self._regions.all()
+        return pb.SystemSharedMemoryStatusResponse(
+            regions={
+                r.name: status(name=r.name, key=r.key, offset=r.offset, byte_size=r.size) for r in regions
+            }
+        )
+
+    async def SystemSharedMemoryUnregister(
+        self, request: pb.SystemSharedMemoryUnregisterRequest, context: Any
+    ) -> pb.SystemSharedMemoryUnregisterResponse:
+        self._regions.unregister(request.name)
+        return pb.SystemSharedMemoryUnregisterResponse()
+
+    async def CudaSharedMemoryUnregister(
+        self, request: pb.CudaSharedMemoryUnregisterRequest, context: Any
+    ) -> pb.CudaSharedMemoryUnregisterResponse:
+        return pb.CudaSharedMemoryUnregisterResponse()

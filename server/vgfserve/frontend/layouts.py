@@ -1,0 +1,121 @@
+"""Checks what a request announces against its model, before any of its bytes are looked at."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from vgfserve.errors import InvalidRequestError
+from vgfserve.protocol.engine import Engine
+from vgfserve.protocol.models import FORWARD, Method, Model
+from vgfserve.protocol.requests import Layout
+from vgfserve.protocol.settings import Settings
+from vgfserve.protocol.tensors import Header, Shapes
+from vgfserve.signatures import check_inputs, executable_key
+
+_REMEMBERED = 4096  # clients choose the shapes of a dynamic model, so what is kept by shape needs a bound
+_MAX_RANK = 64  # NumPy's
+
+
+class Layouts:
+    """Like requests follow each other, so what was found of each kind is remembered."""
+
+    def __init__(self, engine: Engine, settings: Settings) -> None:
+        self._engine = engine
+        self._settings = settings
+        self._checked: dict[object, Layout] = {}
+        self._row_bytes: dict[tuple[str, Shapes], Mapping[str, int]] = {}
+
+    def check(
+        self, model: Model, headers: tuple[Header, ...], outputs: tuple[str, ...], sent: int | None = None
+    ) -> Layout:
+        """No outputs means all. If `sent` is given, only that many of the headers come with data."""
+        key = model.id.digest, headers, outputs, sent
+        layout = self._checked.get(key)
+        if layout is None:
+            layout = self._check(model.forward, headers, outputs, sent)
+            if len(self._checked) >= _REMEMBERED:
+                self._checked.clear()
+            if len(outputs) <= len(layout.outputs):  # else it repeats names, perhaps very often
+                self._checked[key] = layout
+        return layout
+
+    async def with_output_sizes(self, model: Model, layout: Layout) -> Layout:
+        """For a layout that is not sized. Only the engine can work out a dynamic output's shape."""
+        key = model.id.digest, layout.shapes
+        row_bytes = self._row_bytes.get(key)
+        if row_bytes is None:
+            row_bytes = await self._engine.output_sizes(model.id.digest, FORWARD, layout.shapes)
+            if len(self._row_bytes) >= _REMEMBERED:
+                self._row_bytes.clear()
+            self._row_bytes[key] = row_bytes
+        sizes = {name: layout.rows * row_bytes[name] for name in layout.outputs}
+        return replace(layout, output_bytes=self._total(sizes), is_sized=True)
+
+    def _check(
+        self, method: Method, headers: tuple[Header, ...], outputs: tuple[str, ...], sent: int | None
+    ) -> Layout:
+        given: dict[str, Header] = {}
+        for header in headers:
+            name, shape = header.name, header.shape
+            if name in given:
+                raise InvalidRequestError(f"input {name[:80]!r} is given twice")
+            if len(shape) > _MAX_RANK or min(shape, default=0) < 0 or _size(header) >= 1 << 63:
+                raise InvalidRequestError(f"input {name[:80]!r} has the impossible shape {list(shape[:32])}")
+            given[name] = header
+        batch, shapes = check_inputs(given, method.inputs, InvalidRequestError)
+        rows = batch or 1
+
+        known = {spec.name: spec for spec in method.outputs}
+        if unknown := [name for name in outputs if name not in known]:
+            raise InvalidRequestError(
+                f"there is no output {unknown[0][:80]!r}; expected any of {list(known)}"
+            )
+        wanted = tuple(dict.fromkeys(outputs or known))
+        input_sizes = {header.name: _size(header) for header in headers[:sent]}
+        is_dynamic = any(-1 in spec.shape for spec in method.inputs)
+        return Layout(
+            inputs=tuple((name, size // rows) for name, size in input_sizes.items()),
+            outputs=wanted,
+            rows=rows,
+            has_batch_axis=batch is not None,
+            shapes=tuple(shapes.items()) if is_dynamic else (),
+            input_bytes=self._total(input_sizes),
+            output_bytes=self._total({name: rows * known[name].static_bytes for name in wanted}),
+            is_sized=not any(-1 in known[name].shape for name in wanted),
+        )
+
+    def _total(self, sizes: Mapping[str, int]) -> int:
+        for name, size in sizes.items():
+            self._settings.check_tensor(name, size)
+        return sum(sizes.values())
+
+
+def check_push_constants(method: Method, payloads: Mapping[str, bytes]) -> dict[int, bytes] | None:
+    """The payloads by executable index, once every executable has one of the size that it needs."""
+    steps = method.executables
+    if not payloads and not any(step.push_constant_bytes for step in steps):
+        return None
+    names = [step.name for step in steps]
+    found: dict[int, bytes] = {}
+    for text, payload in payloads.items():
+        key = executable_key(text, names)
+        matches = [index for index, name in enumerate(names) if key in (index, name)]
+        if len(matches) > 1:
+            raise InvalidRequestError(f"{len(matches)} executables are named {key!r}; give an index instead")
+        if not matches:
+            listed = ", ".join(map(repr, names))
+            raise InvalidRequestError(f"there is no executable {key!r}; the workload has {listed or 'none'}")
+        if matches[0] in found:
+            raise InvalidRequestError(f"push constants for {steps[matches[0]]} are given twice")
+        found[matches[0]] = payload
+    for index, step in enumerate(steps):
+        if (size := len(found.get(index, b""))) != step.push_constant_bytes:
+            raise InvalidRequestError(
+                f"{step} takes {step.push_constant_bytes} bytes of push constants, counting from "
+                f"offset 0, but was given {size}"
+            )
+    return found
+
+
+def _size(header: Header) -> int:
+    return math.prod(header.shape) * header.dtype.itemsize

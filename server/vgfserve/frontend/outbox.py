@@ -1,0 +1,60 @@
+"""Writes a call's messages so that gRPC frees them even when the client has gone.
+
+grpc.aio frees a write's native buffers in the lines after it awaits the write's completion. A failure or a
+cancellation skips those lines, so a client could leak 270 bytes with each stream that it leaves. No public
+call reaches them after a failure. So on the releases of grpcio whose inner workings are known, its coroutine
+is driven by hand; on any other only public calls are used, and a failed write leaks.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import grpc
+
+from vgfserve.frontend.status import Call
+
+KNOWN_RELEASES = {f"1.{minor}" for minor in range(81, 87)}  # tests/frontend/test_outbox.py checks another
+
+
+def write_with_public_calls(context: Call, message: bytes) -> "asyncio.Future[None]":
+    """The write has a task of its own, so at least the caller's cancellation does not cut it short."""
+    return _shielded(asyncio.ensure_future(context.write(message)))
+
+
+def write_by_hand(context: Call, message: bytes) -> "asyncio.Future[None]":
+    """gRPC's coroutine runs to its end, whatever befalls the write or the caller."""
+    coroutine: Any = context.write(message)
+    completion: asyncio.Future[None] = coroutine.send(None)
+
+    def resume(_: object) -> None:
+        with suppress(StopIteration):
+            coroutine.throw(StopIteration())  # its `await` returns, even if the write failed
+
+    completion.add_done_callback(resume)
+    return _shielded(completion)
+
+
+def writer_for(release: str) -> Callable[[Call, bytes], Awaitable[None]]:
+    return write_by_hand if ".".join(release.split(".")[:2]) in KNOWN_RELEASES else write_with_public_calls
+
+
+write = writer_for(grpc.__version__)
+
+
+def _shielded(completion: "asyncio.Future[None]") -> "asyncio.Future[None]":
+    """Not asyncio.shield: on Python 3.14 it logs an error for each abandoned write that fails."""
+    written = completion.get_loop().create_future()
+
+    def finish(completion: "asyncio.Future[None]") -> None:
+        error = asyncio.CancelledError() if completion.cancelled() else completion.exception()
+        if written.cancelled():
+            return
+        if error:
+            written.set_exception(error)
+        else:
+            written.set_result(None)
+
+    completion.add_done_callback(finish)
+    return written

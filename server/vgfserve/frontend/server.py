@@ -1,0 +1,109 @@
+"""Puts the services on a port."""
+
+import asyncio
+from dataclasses import dataclass
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+
+from vgfclient.shared import SERVICE
+from vgfserve.errors import PreconditionError
+from vgfserve.frontend.access import Access, Tls
+from vgfserve.frontend.address import Address
+from vgfserve.frontend.backend import Backend
+from vgfserve.frontend.kserve import add_kserve
+from vgfserve.frontend.reflection import add_reflection
+from vgfserve.frontend.workload_service import WorkloadServicer
+from vgfserve.protocol.control import Control
+from vgfserve.protocol.engine import Engine
+from vgfserve.protocol.settings import MIB, Settings
+
+LIVENESS = "liveness"  # a health service that is SERVING from the start, before the models have loaded
+_LAST_ANSWERS_SECONDS = 1.0
+_STOP_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Listener:
+    address: Address
+    tls: Tls | None
+    access: Access
+    max_connection_seconds: float
+
+
+class FrontEnd:
+    """Make it on the event loop."""
+
+    def __init__(self, listener: Listener, engine: Engine, control: Control) -> None:
+        self._listener = listener
+        self._backend = Backend(engine, control)
+        access, options = listener.access, _options(control.settings, listener)
+        self._server = grpc.aio.server(options=options, interceptors=[access] if access.has_tokens else [])
+        WorkloadServicer(self._backend, access).add_to(self._server)
+        self._services = [SERVICE, add_kserve(self._server, self._backend)]
+        self._health = health.aio.HealthServicer()
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        add_reflection(self._server, [*self._services, health.SERVICE_NAME])
+
+    @property
+    def queued_bytes(self) -> int:
+        return self._backend.intake.queued_bytes
+
+    @property
+    def stream_count(self) -> int:
+        return len(self._backend.streams)
+
+    @property
+    def has_work(self) -> bool:
+        """Whether a drain has anything left to wait for."""
+        return bool(self.queued_bytes or self._backend.streams.uploads)
+
+    def bind(self) -> Address:
+        """The address taken, with its port."""
+        address, tls = self._listener.address, self._listener.tls
+        credentials = tls.credentials() if tls else None
+        try:
+            if credentials:
+                return address._replace(port=self._server.add_secure_port(str(address), credentials))
+            return address._replace(port=self._server.add_insecure_port(str(address)))
+        except RuntimeError:
+            raise PreconditionError(
+                f"cannot listen on {address}: it is in use, or not an address of this machine"
+            ) from None
+
+    async def start(self) -> None:
+        await self._server.start()
+
+    async def report_health(self, *, live: bool, ready: bool) -> None:
+        self._backend.is_live, self._backend.is_ready = live, ready
+        answers = health_pb2.HealthCheckResponse
+        for name, is_serving in {LIVENESS: live, **dict.fromkeys(["", *self._services], ready)}.items():
+            await self._health.set(name, answers.SERVING if is_serving else answers.NOT_SERVING)
+
+    def drain(self, reason: str) -> None:
+        """Takes no more work; what was taken goes on."""
+        self._backend.intake.refusal = reason
+        self._backend.streams.drain()
+
+    async def stop(self) -> None:
+        # gRPC would wait on for a connection whose socket is full.
+        await asyncio.wait(
+            [asyncio.create_task(self._server.stop(_LAST_ANSWERS_SECONDS))], timeout=_STOP_SECONDS
+        )
+
+
+def _options(settings: Settings, listener: Listener) -> list[tuple[str, int]]:
+    # KServe sends a whole request, or a whole model, as one message.
+    largest = max(settings.max_tensor_bytes, settings.max_model_bytes) + 4 * MIB
+    return [
+        ("grpc.max_receive_message_length", min(largest, 2**31 - 1)),
+        ("grpc.http2.max_frame_size", 4 * MIB),
+        ("grpc.so_reuseport", 0),  # or a second server would silently share the port
+        # Clients look for new replicas only when they reconnect. Open calls stay on the old connection.
+        ("grpc.max_connection_age_ms", int(1000 * listener.max_connection_seconds)),
+        # A client that vanishes must give back its streams and their state.
+        ("grpc.keepalive_time_ms", 60_000),
+        ("grpc.http2.max_pings_without_data", 0),
+        ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+        ("grpc.http2.max_ping_strikes", 0),
+    ]

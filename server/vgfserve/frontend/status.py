@@ -1,0 +1,51 @@
+"""Ends a gRPC call with the status of its error."""
+
+import asyncio
+import functools
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeAlias, TypeVar
+
+import grpc
+from google.protobuf.message import DecodeError
+from grpc import StatusCode
+
+from vgfserve.errors import InvalidRequestError, as_service_error
+
+log = logging.getLogger(__name__)
+
+Call: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+_Response = TypeVar("_Response")
+
+# Messages quote what clients sent, and gRPC drops a status whose escaped text exceeds 8 KiB.
+_MAX_MESSAGE_BYTES = 2000
+
+
+def status_of(error: Exception) -> tuple[StatusCode, str]:
+    known = InvalidRequestError(error) if isinstance(error, DecodeError) else as_service_error(error)
+    message = str(known).encode(errors="replace")[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
+    return StatusCode[known.code.name], message
+
+
+def reports_errors(
+    method: Callable[[Any, Any, Call], Awaitable[_Response]],
+) -> Callable[[Any, Any, Call], Awaitable[_Response]]:
+    """Ends the call with the status of whatever the servicer's method raises."""
+
+    @functools.wraps(method)
+    async def wrapper(self: Any, request: Any, context: Call) -> _Response:
+        try:
+            return await method(self, request, context)
+        except grpc.aio.AbortError:
+            raise
+        except grpc.aio.InternalError:  # a read or write failed: the client has gone
+            raise asyncio.CancelledError from None
+        except Exception as error:
+            code, message = status_of(error)
+            is_ours = code is StatusCode.INTERNAL or isinstance(error, OSError)
+            fields = {"method": method.__name__, "code": code.name, "error": message}
+            log.log(logging.WARNING if is_ours else logging.DEBUG, "call failed", extra=fields)
+        # Outside the handler, or the abort would keep the error's frames and their buffers alive.
+        return await context.abort(code, message)
+
+    return wrapper

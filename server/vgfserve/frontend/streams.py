@@ -1,0 +1,44 @@
+"""The streaming calls that are open: their limit, and how a drain reaches them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from vgfserve.errors import LimitError
+
+
+class Streams:
+    def __init__(self, limit: int, check_running: Callable[[], None]) -> None:
+        self.uploads = 0
+        self._limit = limit
+        self._check_running = check_running
+        self._on_drain: dict[object, Callable[[], object]] = {}
+
+    def __len__(self) -> int:
+        return len(self._on_drain)
+
+    @contextmanager
+    def stream(self, on_drain: Callable[[], object]) -> Iterator[None]:
+        """Held while a streaming call lasts. `on_drain` tells it to answer what it has, and end."""
+        self._check_running()
+        if len(self) >= self._limit:
+            raise LimitError(f"the limit on open streams is {self._limit} (--max-streams)")
+        token = object()
+        self._on_drain[token] = on_drain
+        try:
+            yield
+        finally:
+            del self._on_drain[token]
+
+    @contextmanager
+    def upload(self) -> Iterator[None]:
+        """Held while an upload lasts. It counts as a stream, but a drain lets it finish."""
+        with self.stream(on_drain=lambda: None):
+            self.uploads += 1
+            try:
+                yield
+            finally:
+                self.uploads -= 1
+
+    def drain(self) -> None:
+        for on_drain in list(self._on_drain.values()):
+            on_drain()

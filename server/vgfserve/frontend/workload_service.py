@@ -1,0 +1,99 @@
+"""The servicer of `vgfserve.v1.WorkloadService`."""
+
+from typing import Any
+
+import grpc
+
+from vgfclient.shared import SERVICE, parse, pb
+from vgfserve import __version__
+from vgfserve.errors import InvalidRequestError
+from vgfserve.frontend.access import Access
+from vgfserve.frontend.backend import Backend
+from vgfserve.frontend.messages import describe_model, start_upload
+from vgfserve.frontend.run_stream import RunStream
+from vgfserve.frontend.status import Call, reports_errors
+
+
+class WorkloadServicer:
+    def __init__(self, backend: Backend, access: Access) -> None:
+        self._backend = backend
+        self._access = access
+
+    def add_to(self, server: grpc.aio.Server) -> None:
+        def unary(method: Any, request: Any, response: Any) -> Any:
+            return grpc.unary_unary_rpc_method_handler(method, request.FromString, response.SerializeToString)
+
+        # The streams parse their own messages, to spare their bulk bytes two copies.
+        handlers = {
+            "RunWorkload": grpc.stream_stream_rpc_method_handler(self.RunWorkload),
+            "UploadModel": grpc.stream_unary_rpc_method_handler(
+                self.UploadModel, None, pb.UploadModelResponse.SerializeToString
+            ),
+            "GetModel": unary(self.GetModel, pb.GetModelRequest, pb.GetModelResponse),
+            "ListModels": unary(self.ListModels, pb.ListModelsRequest, pb.ListModelsResponse),
+            "DeleteModel": unary(self.DeleteModel, pb.DeleteModelRequest, pb.DeleteModelResponse),
+            "GetServerInfo": unary(self.GetServerInfo, pb.GetServerInfoRequest, pb.GetServerInfoResponse),
+        }
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
+
+    @reports_errors
+    async def RunWorkload(self, _requests: Any, context: Call) -> None:
+        await RunStream(self._backend, self._access, context).serve()
+
+    @reports_errors
+    async def UploadModel(self, requests: Any, _context: Call) -> pb.UploadModelResponse:
+        with self._backend.streams.upload():
+            return await self._upload(requests)
+
+    async def _upload(self, requests: Any) -> pb.UploadModelResponse:
+        header, data = parse(pb.UploadModelRequest, await anext(requests, b""))
+        if not header.files.HasField("model"):
+            raise InvalidRequestError("the first message of an upload must describe its files")
+        with await start_upload(self._backend.models, header.files, header.name) as upload:
+            if missing := await upload.begin():
+                return pb.UploadModelResponse(missing=missing)
+            await upload.write(data)
+            async for raw in requests:
+                await upload.write(parse(pb.UploadModelRequest, raw)[1])
+            model = await upload.finish()
+        return pb.UploadModelResponse(model=describe_model(model))
+
+    @reports_errors
+    async def GetModel(self, request: pb.GetModelRequest, _context: Call) -> pb.GetModelResponse:
+        return pb.GetModelResponse(model=describe_model(await self._backend.models.resolve(request.model)))
+
+    @reports_errors
+    async def ListModels(self, _request: pb.ListModelsRequest, _context: Call) -> pb.ListModelsResponse:
+        models, broken, _ = await self._backend.models.listing()
+        return pb.ListModelsResponse(
+            models=[describe_model(model) for model in models],
+            broken=[
+                pb.BrokenModel(name=name, version=number, reason=reason)
+                for (name, number), reason in broken.items()
+            ],
+        )
+
+    @reports_errors
+    async def DeleteModel(self, request: pb.DeleteModelRequest, _context: Call) -> pb.DeleteModelResponse:
+        await self._backend.models.delete(request.model)
+        return pb.DeleteModelResponse()
+
+    @reports_errors
+    async def GetServerInfo(
+        self, _request: pb.GetServerInfoRequest, _context: Call
+    ) -> pb.GetServerInfoResponse:
+        device = self._backend.device
+        return pb.GetServerInfoResponse(
+            version=__version__,
+            device=pb.Device(
+                name=device.name,
+                type=device.kind,
+                driver=device.driver,
+                vulkan_version=device.api_version,
+                memory_bytes=device.memory_bytes,
+                cooperative_matrix=device.cooperative_matrix,
+            ),
+            backend=device.backend,
+            uploads=self._backend.settings.uploads,
+            limits=self._backend.settings.limits(),
+        )

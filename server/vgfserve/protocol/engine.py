@@ -1,0 +1,114 @@
+"""All that front ends and the supervisor know of an engine."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from vgfserve.protocol.models import Description, ModelId
+from vgfserve.protocol.requests import Request, Result
+from vgfserve.protocol.statistics import Histogram
+from vgfserve.protocol.tensors import Shapes
+
+
+class Device(NamedTuple):
+    name: str
+    kind: str
+    driver: str
+    api_version: str
+    memory_bytes: int
+    cooperative_matrix: bool
+    backend: str
+
+
+class StagedFiles(NamedTuple):
+    """An upload that is not in the store yet."""
+
+    manifest: bytes
+    paths: Mapping[str, Path]  # by each file's digest
+
+
+class Warmup(NamedTuple):
+    """How ready a model must be before it takes traffic. It is checked, and built for one row at least."""
+
+    named: bool = False  # traffic is expected, so it is also run once and given larger batch sizes
+    replaces: str = ""  # the digest of the version before, whose input shapes a dynamic model is built for
+    batch_size: int = 1  # the rows that it must take at once, if it ever will
+
+
+@dataclass(frozen=True)
+class EngineStatus:
+    """A copy, which does not change afterwards."""
+
+    open_models: frozenset[str]  # digests, of those with nothing on the device too
+    queue_depth: int
+    cache_models: int
+    cache_bytes: int
+    cache_limit_bytes: int
+    cache_hits: int
+    cache_misses: int
+    cache_evictions: int
+    compile_seconds: Histogram
+    memory_used: int
+
+
+class Observer(Protocol):
+    """What the supervisor hears from an engine."""
+
+    def batch_ran(self, model: ModelId, rows: int, seconds: float) -> None: ...
+
+    def device_lost(self, reason: str) -> None:
+        """Called once. The engine has failed every request, and runs no more."""
+
+
+class Engine(Protocol):
+    """Runs models on one device. Call it on the event loop.
+
+    Models go by digest. Arguments and answers are plain data, and errors are `ServiceError`s. The plain
+    methods neither answer nor raise, so that they can become one-way messages.
+    """
+
+    @property
+    def device(self) -> Device: ...
+
+    def deliver_to(self, receive: Callable[[Result], None]) -> None:
+        """Where results go. It may be called before `submit` has returned."""
+
+    async def describe(self, digest: str, staged: StagedFiles | None = None) -> Description:
+        """Reads a model, and keeps nothing of it."""
+
+    async def load(
+        self, digest: str, staged: StagedFiles | None = None, warmup: Warmup | None = None
+    ) -> Description:
+        """Opens a model, so that it runs even if its files are then removed.
+
+        Without a `warmup`, it is built at its first request.
+        """
+
+    def unload(self, digest: str) -> None:
+        """Frees a model once its requests and sequences have finished. A later request loads it anew."""
+
+    async def output_sizes(self, digest: str, method: str, shapes: Shapes) -> Mapping[str, int]:
+        """The bytes of one row of each output, for these input shapes. It builds nothing."""
+
+    def submit(self, request: Request) -> None:
+        """One result follows, unless the request is cancelled."""
+
+    def cancel(self, ticket: int) -> None:
+        """Rows that have not yet been sent to the device never will be."""
+
+    def open_sequence(self, sequence: int, digest: str, feedback: Mapping[str, str]) -> None:
+        """Starts state of its own, which keeps the model loaded. The caller chooses the number.
+
+        Its requests run one at a time, in order. `feedback` maps inputs to the outputs of the request before.
+        """
+
+    def close_sequence(self, sequence: int) -> None: ...
+
+    async def status(self) -> EngineStatus: ...
+
+    def drain(self) -> None:
+        """Stops the builds that no request waits for."""
+
+    def close(self) -> None:
+        """Ends its child processes. The process's exit frees the rest: a hung device cannot be waited for."""

@@ -1,0 +1,47 @@
+"""The one form in which every protocol's requests reach the engine, and their results leave it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from vgfserve.errors import ServiceError
+from vgfserve.protocol.models import FORWARD, ModelId
+from vgfserve.protocol.tensors import Payload, Shapes, Tensor
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """What the front end's checks found out about a request, apart from its bytes. Like requests share it."""
+
+    inputs: tuple[tuple[str, int], ...]  # names and bytes a row, in the request's order
+    outputs: tuple[str, ...]
+    rows: int
+    has_batch_axis: bool
+    shapes: Shapes
+    input_bytes: int
+    output_bytes: int
+    is_sized: bool = True  # False while `output_bytes` lacks the outputs whose shapes are dynamic
+
+
+class Request(NamedTuple):
+    """Checked and admitted already. Times are on the clock of `time.monotonic`, which processes share."""
+
+    ticket: int  # chosen by the front end, and repeated in the result
+    model: ModelId  # the engine goes by the digest; the rest is for its reports
+    layout: Layout
+    data: Sequence[Payload]  # parallel to `layout.inputs`
+    arrived: float
+    deadline: float = float("inf")
+    push_constants: Mapping[int, bytes] | None = None  # by executable
+    method: str = FORWARD
+    sequence: int = 0  # an open sequence whose state the request uses, or 0
+
+
+class Result(NamedTuple):
+    ticket: int
+    error: ServiceError | None = None
+    outputs: Sequence[Tensor] = ()
+    queue_seconds: float = 0.0
+    gpu_seconds: float = 0.0
+    total_seconds: float = 0.0
+    batch_rows: int = 0

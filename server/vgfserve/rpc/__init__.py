@@ -1,1 +1,0 @@
-"""Internal: the gRPC services, access control, status codes and the metrics endpoint."""

@@ -1,0 +1,76 @@
+"""Checks a call's arguments against what a model declares.
+
+The runtime and the front end share these rules and their messages. Each passes the type of error to raise.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+class Typed(Protocol):
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def shape(self) -> Shape: ...
+
+
+class Declared(Typed, Protocol):
+    """An input or output. A size of -1 is dynamic."""
+
+    @property
+    def name(self) -> str: ...
+
+
+def describe(dtype: np.dtype[Any], shape: Shape) -> str:
+    return f"{dtype.name}{list(shape)}"
+
+
+def fits(shape: Shape, declared: Shape) -> bool:
+    return len(shape) == len(declared) and all(
+        size == wanted or (wanted == -1 and size > 0) for size, wanted in zip(shape, declared, strict=True)
+    )
+
+
+def check_names(
+    names: Collection[str], declared: Sequence[Declared], side: str, error: type[Exception], *, complete: bool
+) -> None:
+    expected = [each.name for each in declared]
+    faults = [f"there is no {side} {name!r}" for name in names if name not in expected]
+    if complete:
+        faults += [f"{side} {name!r} is missing" for name in expected if name not in names]
+    if faults:
+        listed = ", ".join(f"{each.name!r} {describe(each.dtype, each.shape)}" for each in declared)
+        raise error(f"{faults[0]}; expected {listed or 'none'}")
+
+
+def check_inputs(
+    inputs: Mapping[str, Typed], declared: Sequence[Declared], error: type[Exception]
+) -> tuple[int | None, dict[str, Shape]]:
+    """The length of the extra leading axis, if there is one, and each input's shape without it."""
+    check_names(inputs, declared, "input", error, complete=True)
+    leading: dict[str, int | None] = {}
+    shapes = {}
+    for wanted in declared:
+        given = inputs[wanted.name]
+        shape = tuple(given.shape)
+        rows = shape[0] if len(shape) > len(wanted.shape) else None
+        own = shape if rows is None else shape[1:]
+        if rows == 0 or not fits(own, wanted.shape) or given.dtype.newbyteorder("=") != wanted.dtype:
+            raise error(
+                f"input {wanted.name!r} is {describe(given.dtype, shape)}; expected "
+                f"{describe(wanted.dtype, wanted.shape)}, or a batch of those along a leading axis"
+            )
+        leading[wanted.name], shapes[wanted.name] = rows, own
+    if len(set(leading.values())) > 1:
+        found = ", ".join(f"{name!r} has {rows or 'none'}" for name, rows in leading.items())
+        raise error(f"a batch needs a leading axis of one length on every input, but {found}")
+    return next(iter(leading.values()), None), shapes
+
+
+def executable_key(text: str, names: Collection[str]) -> str | int:
+    """On the wire and the command line, an executable goes by its name or, failing that, its index."""
+    return int(text) if text not in names and text.isdecimal() and len(text) < 10 else text

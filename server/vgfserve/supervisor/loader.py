@@ -1,0 +1,85 @@
+"""Tells the engine what to load and unload, and remembers what it said of each model."""
+
+import time
+from collections import Counter
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
+
+from vgfserve.protocol.engine import Engine, StagedFiles, Warmup
+from vgfserve.protocol.models import Description, Model
+from vgfserve.protocol.statistics import Statistics
+
+_IN_USE_SECONDS = 5.0
+
+
+class Loader:
+    def __init__(self, engine: Engine, statistics: Statistics) -> None:
+        self._engine = engine
+        self._statistics = statistics
+        self._descriptions: dict[str, Description] = {}  # a digest's never changes
+        self._holds: Counter[str] = Counter()
+        self._discarded: set[str] = set()
+
+    async def describe(self, digest: str, staged: StagedFiles | None = None) -> Description:
+        if digest not in self._descriptions:
+            self._descriptions[digest] = await self._engine.describe(digest, staged)
+        return self._descriptions[digest]
+
+    async def open(self, digest: str) -> Description:
+        description = self._descriptions[digest] = await self._engine.load(digest)
+        return description
+
+    async def warm(
+        self, digest: str, staged: StagedFiles | None = None, *, named: bool, replaces: Model | None
+    ) -> Description:
+        warmup = Warmup(named)
+        if replaces:
+            warmup = Warmup(named, replaces.id.digest, self._batch_size_in_use(replaces))
+        description = self._descriptions[digest] = await self._engine.load(digest, staged, warmup)
+        return description
+
+    @contextmanager
+    def holding(self, digest: str) -> Iterator[None]:
+        self._holds[digest] += 1
+        try:
+            yield
+        finally:
+            self._holds[digest] -= 1
+            if not self._holds[digest]:
+                del self._holds[digest]
+                if digest in self._discarded:
+                    self.discard(digest)
+
+    def unload(self, digest: str) -> None:
+        """For a model that the store has, from which it is loaded again if need be."""
+        self._engine.unload(digest)
+
+    def discard(self, digest: str) -> None:
+        """For a model that the store lacks. It could not be loaded again, so it stays while it is held."""
+        if digest in self._holds:
+            self._discarded.add(digest)
+        else:
+            self._discarded.discard(digest)
+            self._engine.unload(digest)
+
+    def keep(self, digest: str) -> None:
+        """Takes back a `discard`, for a held model that has been stored since."""
+        self._discarded.discard(digest)
+
+    async def open_models(self) -> frozenset[str]:
+        return (await self._engine.status()).open_models
+
+    def is_held(self, digest: str) -> bool:
+        return digest in self._holds
+
+    def forget_all_but(self, digests: Container[str]) -> None:
+        self._descriptions = {
+            digest: known
+            for digest, known in self._descriptions.items()
+            if digest in digests or self.is_held(digest)
+        }
+
+    def _batch_size_in_use(self, model: Model) -> int:
+        """A busy version's successor must take its batches, or the switch would cut throughput."""
+        usage = self._statistics.usage(model.id)
+        return max(usage.batches) if time.time() - usage.last_used < _IN_USE_SECONDS else 1

@@ -1,0 +1,152 @@
+"""One upload: receives a model straight to disk, has it checked and warmed, and only then stores it."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self, TypeVar
+
+from vgfserve.errors import ForbiddenError, InvalidRequestError, LimitError
+from vgfserve.protocol.control import File
+from vgfserve.protocol.engine import StagedFiles
+from vgfserve.protocol.models import Description, Model
+from vgfserve.protocol.settings import MIB, Settings, Uploads
+from vgfserve.protocol.statistics import Statistics
+from vgfserve.store.references import check_digest
+from vgfserve.store.staging import Announced, Staging
+from vgfserve.store.store import Store
+from vgfserve.supervisor.loader import Loader
+from vgfserve.supervisor.registry import Registry, model_of
+
+log = logging.getLogger(__name__)
+
+_Result = TypeVar("_Result")
+
+# Modules are read into memory whole, and each takes a file descriptor on its way in.
+_MAX_MODULES = 256
+_MAX_MODULE_BYTES = 64 * MIB
+
+
+class Upload:
+    """The protocol's `Upload`. Leaving the `with` block discards whatever did not reach the store."""
+
+    def __init__(
+        self,
+        store: Store,
+        settings: Settings,
+        loader: Loader,
+        registry: Registry,
+        statistics: Statistics,
+        files: tuple[File, Sequence[tuple[str, File]]],
+        name: str,
+    ) -> None:
+        """`files` are the model's and its modules'."""
+        model, modules = files
+        announced = [
+            Announced(size, check_digest(digest) if digest or not attached else "", attached)
+            for size, digest, attached in (model, *(file for _, file in modules))
+        ]
+        settings.check_model(sum(file.size for file in announced))
+        if len(modules) > _MAX_MODULES or any(file.size > _MAX_MODULE_BYTES for _, file in modules):
+            raise LimitError(
+                f"the limit on bound modules is {_MAX_MODULES}, of {_MAX_MODULE_BYTES} bytes each"
+            )
+        self._store = store
+        self._settings = settings
+        self._loader = loader
+        self._registry = registry
+        self._statistics = statistics
+        self._name = name
+        self._remaining = sum(file.size for file in announced if file.attached)
+        self._staging = Staging(store, announced, [name for name, _ in modules])
+        self._finishing: asyncio.Task[Model] | None = None
+        # One thread, so that the clean-up after a cancellation comes after the write that was under way.
+        self._thread = ThreadPoolExecutor(1, "vgf-upload")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._finishing and not self._finishing.done():
+            self._finishing.add_done_callback(self._discard)
+        else:
+            self._discard()
+
+    async def begin(self) -> list[str]:
+        return await self._call(self._staging.begin)
+
+    async def write(self, data: bytes | memoryview) -> None:
+        if len(data) > self._remaining:
+            raise InvalidRequestError("the upload holds more bytes than its files' sizes say")
+        self._remaining -= len(data)
+        if data:
+            await self._call(lambda: self._staging.write(memoryview(data)))
+
+    async def finish(self, version: int = 0) -> Model:
+        """For a client. Once all has arrived, the upload goes on even if the client leaves."""
+        self._finishing = asyncio.create_task(self._finish(version))
+        return await asyncio.shield(self._finishing)
+
+    async def finish_unnamed(self) -> Model:
+        """For a file of the model folder, which is warmed for its name but stored without it."""
+        return await self._keep(version=None)
+
+    async def _finish(self, version: int) -> Model:
+        model = await self._keep(version)
+        self._registry.unloaded.discard(self._name)
+        self._registry.forget(self._name)
+        fields = {"model": str(model.id), "digest": model.id.digest, "bytes": model.description.size}
+        log.info("model stored", extra=fields)
+        return model
+
+    async def _keep(self, version: int | None) -> Model:
+        if self._remaining:
+            raise InvalidRequestError(f"the upload is cut short: {self._remaining} more bytes were expected")
+        staged = await self._call(self._seal)
+        digest, name, loader = self._staging.manifest.digest, self._name, self._loader
+        with loader.holding(digest):
+            description = await loader.describe(digest, staged)
+            if description.has_shaders and version is not None:
+                check_shaders_are_allowed(self._settings)
+            await self._call(lambda: self._check(description))
+            try:
+                await loader.warm(digest, staged, named=bool(name), replaces=self._registry.routes.get(name))
+                record = await self._call(
+                    lambda: self._staging.commit() if version is None else self._staging.commit(name, version)
+                )
+            except Exception:
+                if not await self._call(lambda: digest in self._store.manifests):
+                    loader.discard(digest)
+                raise
+            loader.keep(digest)
+        self._statistics.announce(name)
+        return model_of(record, description)
+
+    def _seal(self) -> StagedFiles:
+        staging = self._staging
+        staging.seal()
+        # What is announced of a file that the store has already need not be true.
+        sizes = {digest: path.stat().st_size for digest, path in staging.paths.items()}
+        if any(sizes[module.digest] > _MAX_MODULE_BYTES for module in staging.manifest.modules):
+            raise LimitError(f"the limit on a bound module is {_MAX_MODULE_BYTES} bytes")
+        return StagedFiles(staging.manifest.encode(), dict(staging.paths))
+
+    def _check(self, description: Description) -> None:
+        for method in description.methods.values():
+            for spec in (*method.inputs, *method.outputs):
+                self._settings.check_tensor(spec.name, spec.static_bytes)
+        self._store.quarantine.check(description.digest, description.has_shaders)
+
+    def _call(self, function: Callable[[], _Result]) -> "asyncio.Future[_Result]":
+        return asyncio.wrap_future(self._thread.submit(function))
+
+    def _discard(self, finished: "asyncio.Task[Model] | None" = None) -> None:
+        if finished and not finished.cancelled():
+            finished.exception()  # its client has left, and asyncio would log it as never retrieved
+        self._thread.submit(self._staging.close)
+        self._thread.shutdown(wait=False)
+
+
+def check_shaders_are_allowed(settings: Settings) -> None:
+    if settings.uploads is not Uploads.ALL:
+        raise ForbiddenError("the model has shaders, and this server takes only graphs (--uploads graphs)")
