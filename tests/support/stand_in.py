@@ -1,0 +1,78 @@
+"""A real server in all but its engine, for tests that need no device. It takes `stand_in_models`.
+
+The stand-in obeys these faults:
+- "slow-device" holds every answer back, and counts "held-waits";
+- "slow-build" holds warm-ups and the sizing of dynamic outputs back, and counts "held-builds";
+- "no-memory" fails warm-ups;
+- "lose-on-wait" loses the device at the next request;
+- "record" records "requests".
+It always counts "submits" and "describes", and records "warmups", each with its digest.
+"""
+
+import io
+import pickle
+from contextlib import contextmanager
+from pathlib import Path
+
+import grpc
+import pytest
+
+from tests.support.faults import Faults
+from tests.support.server import running_server
+from tests.support.stand_in_models import adder
+
+NO_DRIVER = {"VK_DRIVER_FILES": "/nonexistent"}
+
+
+class StandInFaults(Faults):
+    """Its `prelude` also puts the stand-in in the engine's place."""
+
+    def __init__(self, folder):
+        self.folder = folder / "faults"
+        self.folder.mkdir(parents=True, exist_ok=True)  # a test may start a server again on the same folder
+        self.prelude = (
+            f"import sys; sys.path.append({str(Path(__file__).parents[2])!r})\n"
+            f"from tests.support.stand_in_engine import plant; plant({str(self.folder)!r})"
+        )
+
+    def recorded(self, name):
+        data = (self.folder / name).read_bytes() if self.is_set(name) else b""
+        file, values = io.BytesIO(data), []
+        while file.tell() < len(data):
+            values.append(pickle.load(file))
+        return values
+
+
+@contextmanager
+def running_stand_in(folder, *arguments, prelude="", environment=None):
+    """As `running_server`. The server has `faults`."""
+    faults = StandInFaults(folder)
+    prelude, environment = f"{faults.prelude}\n{prelude}", NO_DRIVER | (environment or {})
+    with running_server(folder, *arguments, prelude=prelude, environment=environment) as server:
+        server.faults = faults
+        yield server
+
+
+@pytest.fixture(scope="session")
+def stand_in(tmp_path_factory):
+    """A server that tests share, with a watched `folder`, and `adder(1)` as "plus1"."""
+    root = tmp_path_factory.mktemp("stand-in")
+    (folder := root / "models").mkdir()
+    with running_stand_in(root, "--models", folder, "--poll-seconds", 0.05) as server:
+        server.folder = folder
+        with server.client() as client:
+            client.upload(adder(1), name="plus1")
+        yield server
+        assert "Traceback" not in server.log()
+
+
+@pytest.fixture
+def stand_in_client(stand_in):
+    with stand_in.client() as client:
+        yield client
+
+
+@pytest.fixture
+def stand_in_channel(stand_in):
+    with grpc.insecure_channel(stand_in.address) as channel:
+        yield channel

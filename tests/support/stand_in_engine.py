@@ -1,0 +1,246 @@
+"""An `Engine` that needs no device, behind a boundary that only plain data can cross."""
+
+import asyncio
+import inspect
+import pickle
+import sys
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+from tests.support.stand_in_models import StandInModel
+from vgfserve.errors import DeviceFaultError, ExpiredError, ServiceError, UnavailableError, as_service_error
+from vgfserve.protocol.engine import Device, Engine, EngineStatus, Observer
+from vgfserve.protocol.requests import Result
+from vgfserve.protocol.statistics import COMPILE_SECONDS, Histogram
+from vgfserve.protocol.tensors import Tensor
+from vgfserve.store.manifests import Manifest
+from vgfserve.store.references import Reference
+
+
+def copied(value):
+    return pickle.loads(pickle.dumps(value))
+
+
+class Boundary:
+    """Offers only what a protocol declares of an object, and pickles arguments, answers and errors."""
+
+    def __init__(self, protocol, target):
+        self._declared, self._target = vars(protocol), target
+
+    def deliver_to(self, receive):
+        self._target.deliver_to(lambda result: receive(copied(result)))
+
+    def __getattr__(self, name):
+        if name not in self._declared:
+            raise AttributeError(f"{name} is not part of the protocol")
+        member = getattr(self._target, name)
+        if not callable(member):
+            return copied(member)
+
+        def tell(*arguments, **options):
+            member(*copied(arguments), **copied(options))
+
+        async def ask(*arguments, **options):
+            try:
+                return copied(await member(*copied(arguments), **copied(options)))
+            except Exception as error:
+                raise copied(as_service_error(error)) from None
+
+        return ask if inspect.iscoroutinefunction(member) else tell
+
+
+@dataclass
+class Sequence:
+    model: StandInModel
+    feedback: dict
+    fed: dict = field(default_factory=dict)  # arrays by input name
+
+
+class StandInEngine:
+    """Runs one request at a time, in order. tests/support/stand_in.py lists the faults that it obeys."""
+
+    device = Device("stand-in", "cpu", "NumPy", "1.3.0", 1 << 30, False, "compute")
+
+    def __init__(self, faults, settings, store, observer):
+        self._faults, self._settings, self._store, self._observer = faults, settings, store, observer
+        self._models, self._sequences = {}, {}
+        self._waiting = {}  # by ticket: the request, its model and its sequence
+        self._has_work = asyncio.Event()
+        self._fault = None
+        self._worker = asyncio.create_task(self._work())
+
+    def deliver_to(self, receive):
+        self._deliver = receive
+
+    async def describe(self, digest, staged=None):
+        self._note("describes")
+        return self._read(digest, staged).description
+
+    async def load(self, digest, staged=None, warmup=None):
+        model = self._open(digest, staged)
+        if warmup:
+            self._record("warmups", (digest, warmup))
+            await self._wait_out("slow-build", "held-builds")
+            if self._is_set("no-memory"):
+                raise MemoryError
+            model.build(())
+        return model.description
+
+    def unload(self, digest):
+        self._models.pop(digest, None)
+
+    async def output_sizes(self, digest, method, shapes):
+        model = self._open(digest)
+        await self._wait_out("slow-build", "held-builds")
+        return model.output_sizes(shapes)
+
+    def submit(self, request):
+        self._note("submits")
+        if self._is_set("record"):
+            self._record("requests", request)
+        try:
+            if self._fault:
+                raise UnavailableError(self._fault)
+            sequence = self._sequences[request.sequence] if request.sequence else None
+            model = sequence.model if sequence else self._open(request.model.digest)
+        except ServiceError as error:
+            self._deliver(Result(request.ticket, error))
+        else:
+            self._waiting[request.ticket] = request, model, sequence
+            self._has_work.set()
+
+    def cancel(self, ticket):
+        self._waiting.pop(ticket, None)
+
+    def open_sequence(self, sequence, digest, feedback):
+        self._sequences[sequence] = Sequence(self._open(digest), feedback)
+
+    def close_sequence(self, sequence):
+        del self._sequences[sequence]
+
+    async def status(self):
+        held = {sequence.model.description.digest for sequence in self._sequences.values()}
+        return EngineStatus(
+            open_models=frozenset(self._models),
+            queue_depth=len(self._waiting),
+            cache_models=len(held.union(self._models)),
+            cache_bytes=0,
+            cache_limit_bytes=self.device.memory_bytes,
+            cache_hits=0,
+            cache_misses=0,
+            cache_evictions=0,
+            compile_seconds=Histogram(COMPILE_SECONDS),
+            memory_used=0,
+        )
+
+    def drain(self):
+        """It builds nothing unasked."""
+
+    def close(self):
+        self._worker.cancel()
+
+    def _open(self, digest, staged=None):
+        if digest not in self._models:
+            self._models[digest] = self._read(digest, staged)
+        return self._models[digest]
+
+    def _read(self, digest, staged):
+        if not staged:
+            self._store.find(Reference(digest=digest))
+        manifest = Manifest.decode(staged.manifest) if staged else self._store.manifests.read(digest)
+
+        def read(blob):
+            with self._store.blobs.open(blob, staged.paths.get(blob) if staged else None) as file:
+                return file.read()
+
+        modules = {module.name: len(read(module.digest)) for module in manifest.modules}
+        return StandInModel(digest, read(manifest.file), modules, self._settings.max_batch_size)
+
+    async def _work(self):
+        while True:
+            await self._has_work.wait()
+            await self._wait_out("slow-device", "held-waits")
+            if not self._waiting:
+                self._has_work.clear()
+            elif self._is_set("lose-on-wait"):
+                self._lose_device()
+            else:
+                request, model, sequence = self._waiting.pop(next(iter(self._waiting)))
+                self._deliver(self._run(request, model, sequence))
+                del request, model, sequence
+                await asyncio.sleep(0)
+
+    def _run(self, request, model, sequence):
+        started = time.monotonic()
+        try:
+            if started > request.deadline:
+                raise ExpiredError("the request's deadline passed while it waited")
+            model.build(request.layout.shapes)
+            outputs = compute(request, model, sequence)
+        except Exception as error:
+            return Result(request.ticket, as_service_error(error))
+        rows, ended = request.layout.rows, time.monotonic()
+        self._observer.batch_ran(request.model, rows, ended - started)
+        times = started - request.arrived, ended - started, ended - request.arrived
+        return Result(request.ticket, None, outputs, *times, rows)
+
+    def _lose_device(self):
+        self._fault = "the device was lost"
+        waiting, self._waiting = self._waiting, {}
+        for position, ticket in enumerate(waiting):
+            self._deliver(Result(ticket, (UnavailableError if position else DeviceFaultError)(self._fault)))
+        self._observer.device_lost(self._fault)
+
+    def _is_set(self, fault):
+        return (self._faults / fault).exists()
+
+    async def _wait_out(self, fault, counter):
+        if self._is_set(fault):
+            self._note(counter)
+        while self._is_set(fault):
+            await asyncio.sleep(0.005)
+
+    def _note(self, counter):
+        with (self._faults / counter).open("ab") as file:
+            file.write(b"x")
+
+    def _record(self, name, value):
+        with (self._faults / name).open("ab") as file:
+            file.write(pickle.dumps(value))
+
+
+def compute(request, model, sequence):
+    layout, shapes = request.layout, model.input_shapes(request.layout.shapes)
+    dtypes = {spec.name: spec.dtype for spec in model.forward.inputs}
+    given = {
+        name: np.frombuffer(b"".join(data.pieces), dtypes[name]).reshape(layout.rows, *shapes[name])
+        for (name, _), data in zip(layout.inputs, request.data, strict=True)
+    }
+    fed = {name: np.zeros(shapes[name], dtypes[name]) for name in sequence.feedback} if sequence else {}
+    fed |= sequence.fed if sequence else {}
+    rows = [
+        model.run(fed | {name: array[row] for name, array in given.items()}, request.push_constants)
+        for row in range(layout.rows)
+    ]
+    if sequence:
+        sequence.fed = {name: rows[0][output] for name, output in sequence.feedback.items()}
+    arrays = {
+        name: np.stack([row[name] for row in rows]) if layout.has_batch_axis else rows[0][name]
+        for name in layout.outputs
+    }
+    return [Tensor(name, array.dtype, array.shape, array.tobytes()) for name, array in arrays.items()]
+
+
+def plant(faults):
+    """Makes `vgf-serve serve` start the stand-in. The real engine and the runtime are never imported."""
+
+    def start(_context, settings, store, observer):
+        return Boundary(Engine, StandInEngine(Path(faults), settings, store, Boundary(Observer, observer)))
+
+    no_context = SimpleNamespace(create=lambda **_: None)
+    sys.modules["vgfserve.engine"] = SimpleNamespace(VulkanEngine=start)
+    sys.modules["vgfserve.runtime"] = SimpleNamespace(Context=no_context)
