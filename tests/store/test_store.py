@@ -1,47 +1,13 @@
 import errno
 import os
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
 
 import pytest
 
-from vgfserve.errors import DamagedError, InvalidRequestError, LimitError, NotFoundError, PreconditionError
-from vgfserve.store.references import Reference, parse_reference
-from vgfserve.store.staging import Announced, Staging
+from tests.support.stores import contents_of, files_of, put
+from vgfserve.errors import DamagedError, LimitError, NotFoundError, PreconditionError
+from vgfserve.store.references import Reference
 from vgfserve.store.store import Store
-
-
-@pytest.fixture
-def store(tmp_path):
-    return Store(tmp_path, max_bytes=1000)
-
-
-@contextmanager
-def staged(store, *contents):
-    """Bytes are attached, and a digest stands for a file that the store has."""
-    files = [
-        Announced(0, each, False) if isinstance(each, str) else Announced(len(each), "", True)
-        for each in contents
-    ]
-    with closing(Staging(store, files, ["kernel"] * (len(files) - 1))) as staging:
-        assert staging.begin() == []
-        staging.write(memoryview(b"".join(each for each in contents if isinstance(each, bytes))))
-        staging.seal()
-        yield staging
-
-
-def put(store, data, name="", module=None, version=0):
-    with staged(store, *filter(None, (data, module))) as staging:
-        return staging.commit(name, version)
-
-
-def contents_of(store, digest):
-    with store.blobs.open(store.manifests.read(digest).file) as file:
-        return file.read()
-
-
-def files_of(root):
-    return {str(path.relative_to(root)): path.read_bytes() for path in root.rglob("*") if path.is_file()}
 
 
 def test_the_format_on_disk_is_fixed(store, tmp_path):
@@ -141,6 +107,8 @@ def test_a_disk_that_fills_at_any_step_leaves_a_sound_store(store, tmp_path, mon
     with pytest.raises(OSError, match="No space"):
         put(store, b"new", "m")
     assert not files_of(tmp_path / "incoming")
+    named = {record.digest for record in store.names.records()}
+    assert store.manifests.digests() == set(store.blobs.sizes()) == named
     for digest in store.manifests.digests() | {record.digest for record in store.names.records()}:
         assert contents_of(store, digest) in (b"old", b"new")
     assert put(store, b"new", "m").version == 2
@@ -155,23 +123,3 @@ def test_damage_is_detected_and_uploading_again_repairs_it(store):
             read(digest)
     put(store, b"weights")
     assert contents_of(store, digest) == b"weights"
-
-
-@pytest.mark.parametrize("name", ["..", ".", "../../up", "/etc/x", "a b\\c", "%2e", "größe", '"; rm'])
-def test_a_name_is_one_folder_whatever_it_holds(store, tmp_path, name):
-    put(store, b"a", parse_reference(name).name)
-    (folder,) = (tmp_path / "names").iterdir()
-    assert [path.name for path in folder.iterdir()] == ["1"]
-    assert [record.name for record in store.names.records()] == [name]
-
-
-@pytest.mark.parametrize(
-    "text", ["", "a\nb", "a\0", "m:", "m:0", "m:01", "m:1:2", "sha256", "sha256:12", "n" * 256]
-)
-def test_a_bad_reference_is_refused(text):
-    with pytest.raises(InvalidRequestError):
-        parse_reference(text)
-
-
-def test_a_digest_may_be_typed_in_capitals():
-    assert parse_reference("SHA256:" + "AB" * 32) == Reference(digest="sha256:" + "ab" * 32)

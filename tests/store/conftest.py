@@ -1,0 +1,13 @@
+import pytest
+
+from vgfserve.store.store import Store
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path, max_bytes=1000)
+
+
+@pytest.fixture
+def replica(store):
+    return Store(store.root, max_bytes=1000)
