@@ -1,11 +1,13 @@
 """Runs a VGF with chosen compiler options, on a device whose limits may be shrunk."""
 
+import random
 from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 
-from vgfserve.compiler import Options
+from tests.compiler.programs import read_module
+from vgfserve.compiler import Options, list_schedules
 from vgfserve.runtime import CompiledExecution, Context, Session, Workload
 from vgfserve.runtime._build.compiled import variants_of
 from vgfserve.runtime._context.context import device_of
@@ -54,6 +56,18 @@ class Device:
     def plan(self, vgf, limits=None, **options):
         with self.compiled(vgf, limits, **options) as compiled:
             return compiled.compile()
+
+    def schedules(self, vgf, limits=None, **options):
+        module, target = read_module(vgf), replace(self.target, **limits or {})
+        return list_schedules(module, [port.shape for port in module.inputs], target, Options(**options))
+
+    def random_schedules(self, vgf, seed, limits=None, **options):
+        """For each group, a legal schedule that is not the cost model's."""
+        chance = random.Random(seed)
+        return tuple(
+            chance.choice([other for other in candidates if other != chosen])
+            for chosen, candidates in self.schedules(vgf, limits, **options)
+        )
 
     def run(self, vgf, *arrays, limits=None, **options):
         """The outputs, in order."""

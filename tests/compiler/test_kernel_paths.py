@@ -1,7 +1,5 @@
 """The kernels that GPUs get, on whatever device is here. The data is whole numbers, so results are exact."""
 
-import random
-
 import numpy as np
 import pytest
 
@@ -9,7 +7,6 @@ from tests.compiler import shorthand as s
 from tests.compiler.assembly import assemble
 from tests.compiler.device import DOT_PRODUCTS
 from tests.support.tosa import Graph
-from vgfserve.compiler.kernels import cooperative, tiling
 
 LARGE_GPU = {"is_cpu": False, "multiprocessors": 132}
 SMALL_GPU = {"is_cpu": False, "multiprocessors": 1}
@@ -88,24 +85,20 @@ def test_arithmetic_behind_an_operands_views_is_done_once(device):
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize(
-    ("path", "dtype"), [pair for pair in CONTRACTIONS if pair[0] == "cooperative-matrix"]
-)
-def test_any_tiling_is_right(device, monkeypatch, path, dtype, limits, seed):
+@pytest.mark.parametrize(("path", "dtype"), CONTRACTIONS)
+def test_any_tiling_is_right(device, path, dtype, limits, seed):
     """Which one is fastest differs by device, so all must work."""
-    monkeypatch.setattr(
-        cooperative,
-        "choose_tiling",
-        lambda *problem: random.Random(seed).choice([*tiling.candidates(*problem)]),
-    )
     a, b, graph = operand((2, 37, 200), dtype), operand((2, 200, 42), dtype, 1), Graph()
     y = s.matmul(graph, graph.input(a.shape, dtype), graph.constant(b))
     vgf = assemble(graph, s.transpose(graph, y, 0, 2, 1) if seed % 2 else y)
     expected = np.float64(a) @ np.float64(b)
 
-    np.testing.assert_array_equal(
-        device.run(vgf, a, limits=limits)[0], expected.swapaxes(1, 2) if seed % 2 else expected
-    )
+    (forced,) = device.random_schedules(vgf, seed, limits)
+
+    (got,) = device.run(vgf, a, limits=limits, schedules=(forced,))
+
+    assert forced.path == path
+    np.testing.assert_array_equal(got, expected.swapaxes(1, 2) if seed % 2 else expected)
 
 
 @pytest.mark.parametrize(("channels", "multiplier"), [(16, 1), (6, 2), (1, 8), (7, 1)])

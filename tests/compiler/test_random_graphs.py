@@ -1,4 +1,4 @@
-"""Fused equals unfused equals the reference model, and a batch equals its requests run one by one."""
+"""However it is fused, a graph equals the reference model, and a batch equals its requests run one by one."""
 
 import pytest
 
@@ -14,3 +14,4 @@ def test_random_graph(device, seed):
     device.check(case, fuse=False, reuse_memory=False)
     device.check(case, batched=True)
     device.check(case, batched=seed % 2 == 1, limits=OTHER_DEVICES[seed // 2 % len(OTHER_DEVICES)])
+    device.check(case, batched=seed % 2 == 0, several_results=True)

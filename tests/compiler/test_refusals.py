@@ -1,10 +1,16 @@
 """A graph that breaks TOSA's ERROR_IF rules is refused at load, by operator and reason."""
 
+import random
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from tests.compiler.assembly import assemble
-from tests.support.tosa import Graph, tensor
+from tests.compiler.programs import read_module
+from tests.compiler.signatures import BUILDERS, operator_case
+from tests.support.tosa import Graph, Type, tensor
+from vgfserve.compiler import InvalidGraphError
 from vgfserve.runtime import InvalidWorkloadError, UnsupportedError
 
 
@@ -154,6 +160,82 @@ def test_the_graphs_are_valid_until_they_are_broken(device, name):
 def test_error_if(device, name, changes, reason):
     with pytest.raises(InvalidWorkloadError, match=f"{name.upper()}.*{reason}"):
         device.plan(one_operator(name, changes))
+
+
+def of_any_size(name, changes):
+    """The same graph with a dynamic first operand, and so a dynamic result."""
+    operands, result, _ = VALID[name]
+    kinds = {"x": operands["x"], "result": result} | {
+        key: changes[key] for key in changes.keys() & {"x", "result"}
+    }
+
+    def erased(kind):
+        return (
+            tensor([-1] * len(kind.shape), kind.element)
+            if isinstance(kind, Type)
+            else list(map(erased, kind))
+        )
+
+    return one_operator(name, changes | {key: erased(kind) for key, kind in kinds.items()})
+
+
+# The faults that depend on the first operand's sizes: each operator, and what was changed.
+NEED_SIZES = {
+    "add": [{"y": f32(2, 2)}, {"result": f32(3, 2)}],
+    "concat": [{"y": f32(2, 4)}],
+    "conv2d": [{"stride": [3, 1]}, {"weights": f32(3, 6, 2, 2)}, {"weights": f32(3, 2, 2, 1)}],
+    "fft2d": [{"y": f32(1, 2, 2)}],
+    "gather": [{"indices": i32(2, 5)}],
+    "matmul": [{"y": f32(1, 2, 4)}],
+    "reduce_sum": [{"result": f32(2, 3)}],
+    "rescale": [{"per_channel": True}],
+    "reshape": [{"shape": [5], "result": f32(5)}],
+    "resize": [{"x": f32(1, 16384, 1, 1)}],
+    "slice": [{"start": [0, 2]}],
+    "tile": [{"multiples": [3, 1]}],
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "reason"), BROKEN, ids=[f"{x[0]}-{'-'.join(x[1])}" for x in BROKEN]
+)
+def test_reading_a_dynamic_graph_finds_every_fault_that_needs_no_sizes(name, changes, reason):
+    vgf = of_any_size(name, changes)
+
+    if changes in NEED_SIZES.get(name, []):
+        assert -1 in read_module(vgf).inputs[0].shape
+    else:
+        with pytest.raises(InvalidGraphError, match=f"{name.upper()}.*{reason}"):
+            read_module(vgf)
+
+
+def test_the_sizes_that_are_known_can_be_checked_without_the_others():
+    module = read_module(of_any_size("conv2d", {}))
+    others = [port.shape for port in module.inputs[1:]]
+
+    module.check([(-1, -1, -1, 2), *others])
+    with pytest.raises(InvalidGraphError, match=r"CONV2D\(fp32\[-1, -1, -1, 3\].*differ in channels"):
+        module.check([(-1, -1, -1, 3), *others])
+
+
+@pytest.mark.parametrize("name", sorted(BUILDERS))
+def test_unknown_sizes_never_make_a_valid_graph_invalid(name):
+    module, chance = read_module(operator_case(name).vgf), random.Random(0)
+    declared = [node.shape for node in module.graph.outputs]
+    graph = module.graph.rewrite(lambda x: None if x.is_constant else replace(x, shape=(-1,) * len(x.shape)))
+    dynamic = replace(module, graph=graph)
+
+    for unknown in 1, 0.5, 0.2:
+        dynamic.check(
+            [[-1 if chance.random() < unknown else n for n in port.shape] for port in module.inputs]
+        )
+
+    assert list(dynamic.output_shapes([port.shape for port in module.inputs])) == declared
+
+
+def test_a_parameter_has_rank_one(device):
+    with pytest.raises(InvalidWorkloadError, match=r"MUL takes its .* parameters at rank 1"):
+        device.plan(one_operator("mul", {"shift": np.int8([[0]])}))
 
 
 def test_an_unknown_instruction_set(device):

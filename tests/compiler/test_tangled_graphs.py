@@ -151,3 +151,19 @@ def test_tangled_graph(device, seed):
 
     for got, expected in zip(results, tangle.outputs, strict=True):
         np.testing.assert_array_equal(got, expected.data[requests], strict=True)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_tangled_graph_with_any_schedules_and_several_results(device, seed):
+    tangle = Tangle(seed)
+    outputs = [*dict.fromkeys(y.value for y in tangle.outputs + tangle.tensors[1 + seed % 3 :: 3])]
+    data = {y.value: y.data for y in tangle.tensors}
+    vgf = assemble(tangle.graph, *outputs)
+    requests, batch = (slice(None), REQUESTS) if seed % 2 else (0, 1)
+    options = {"limits": [{}, *OTHER_DEVICES][seed // 2 % (len(OTHER_DEVICES) + 1)], "several_results": True}
+    schedules = device.random_schedules(vgf, seed, batch=batch, **options)
+
+    results = device.run(vgf, *(array[requests] for array in tangle.arrays), schedules=schedules, **options)
+
+    for got, value in zip(results, outputs, strict=True):
+        np.testing.assert_array_equal(got, data[value][requests], strict=True)

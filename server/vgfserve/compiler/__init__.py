@@ -1,10 +1,11 @@
 """Internal: compiles TOSA graphs into compute kernels. It needs no Vulkan; a device is plain data."""
 
 from vgfserve.compiler.cache import DiskCache
-from vgfserve.compiler.compile import compile_graph
+from vgfserve.compiler.compile import compile_graph, list_schedules
 from vgfserve.compiler.errors import (
     BudgetExceededError,
     CompileError,
+    IllegalScheduleError,
     InvalidGraphError,
     UnsupportedGraphError,
 )
@@ -23,6 +24,7 @@ __all__ = [
     "DiskCache",
     "Dispatch",
     "GraphModule",
+    "IllegalScheduleError",
     "InvalidGraphError",
     "Kernel",
     "MatrixShape",
@@ -33,5 +35,6 @@ __all__ = [
     "Target",
     "UnsupportedGraphError",
     "compile_graph",
+    "list_schedules",
     "read_graph",
 ]

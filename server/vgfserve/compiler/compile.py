@@ -1,23 +1,25 @@
-"""From a graph module to a program: check, rewrite, fuse, emit kernels, plan memory."""
+"""From a graph module to a program: check, rewrite, fuse, schedule, emit kernels, link."""
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import zip_longest
+from typing import NamedTuple
 
 from vgfserve.compiler.cache import DiskCache
-from vgfserve.compiler.errors import UnsupportedGraphError
-from vgfserve.compiler.fusion import plan_fusion
-from vgfserve.compiler.ir import Graph, Node, check_shape
+from vgfserve.compiler.errors import IllegalScheduleError
+from vgfserve.compiler.fusion import Group, plan_fusion
+from vgfserve.compiler.ir import Graph, check_shape
 from vgfserve.compiler.kernels import emit_group
 from vgfserve.compiler.kernels.context import EmittedKernel
-from vgfserve.compiler.kernels.storage import stored_bytes
-from vgfserve.compiler.memory import Access, Block, assign_waves, place_blocks
+from vgfserve.compiler.link import link
 from vgfserve.compiler.module import GraphModule
 from vgfserve.compiler.operators.inference import infer_shapes
 from vgfserve.compiler.options import DEFAULTS, UNLIMITED, Budget, Options
 from vgfserve.compiler.passes import run_passes
 from vgfserve.compiler.passes.settings import Settings
-from vgfserve.compiler.program import Binding, Constant, Dispatch, Kernel, Program, Space
+from vgfserve.compiler.program import Program
 from vgfserve.compiler.program_cache import cached_program, program_key
+from vgfserve.compiler.schedule import Schedule, scheduler_for
 from vgfserve.compiler.target import Target
 from vgfserve.compiler.verify import verify
 
@@ -41,85 +43,50 @@ def compile_graph(
     return program
 
 
+class Schedules(NamedTuple):
+    """Of one group."""
+
+    chosen: Schedule
+    candidates: tuple[Schedule, ...]  # a sample of the legal ones
+
+
+def list_schedules(
+    module: GraphModule, input_shapes: Sequence[Sequence[int]], target: Target, options: Options = DEFAULTS
+) -> list[Schedules]:
+    """For each group, what the cost model chooses, and what `Options.schedules` might force instead."""
+    _, groups = _lower_and_fuse(module, input_shapes, Settings(target, options, UNLIMITED))
+    schedulers = (scheduler_for(group, target) for group in groups)
+    return [Schedules(each.choose(), tuple(each.candidates())) for each in schedulers]
+
+
 def _compile(module: GraphModule, input_shapes: Sequence[Sequence[int]], settings: Settings) -> Program:
-    target, budget = settings.target, settings.budget
+    target, options = settings.target, settings.options
+    graph, groups = _lower_and_fuse(module, input_shapes, settings)
+    if len(options.schedules) > len(groups):
+        raise IllegalScheduleError(f"{len(options.schedules)} schedules are forced on {len(groups)} groups")
+    kernels: list[EmittedKernel] = []
+    for group, forced in zip_longest(groups, options.schedules):
+        settings.budget.check_time()
+        scheduler = scheduler_for(group, target)
+        schedule = forced or scheduler.choose()
+        if forced or options.verify:
+            scheduler.check(schedule)
+        kernels += emit_group(group, schedule, target)
+    return link(graph, kernels, settings)
+
+
+def _lower_and_fuse(
+    module: GraphModule, input_shapes: Sequence[Sequence[int]], settings: Settings
+) -> tuple[Graph, list[Group]]:
+    options = settings.options
     graph = infer_shapes(module.graph, input_shapes)
     for node in graph.nodes():
-        budget.check_bytes(node.byte_size, repr(node))
-    if settings.options.verify:
+        settings.budget.check_bytes(node.byte_size, repr(node))
+    if options.verify:
         verify(graph, "the importer")
     graph = run_passes(graph, settings)
     for node in graph.nodes():
         check_shape(node.shape, repr(node))
-
-    kernels: list[EmittedKernel] = []
-    for group in plan_fusion(graph, target, fuse=settings.options.fuse):
-        budget.check_time()
-        kernels += emit_group(group, target)
-    return _link(graph, kernels, settings)
-
-
-def _link(graph: Graph, emitted: list[EmittedKernel], settings: Settings) -> Program:
-    target = settings.target
-    waves = assign_waves([Access([use.node for use in kernel.uses], kernel.root) for kernel in emitted])
-    schedule = sorted(zip(waves, emitted, strict=True), key=lambda pair: pair[0])
-
-    # Where each tensor is: a space, an index in it, and an offset.
-    homes = {node: (Space.INPUT, i, 0) for i, node in enumerate(graph.inputs)}
-    homes |= {node: (Space.OUTPUT, i, 0) for i, node in enumerate(graph.outputs)}
-    used = dict.fromkeys(use.node for _, kernel in schedule for use in kernel.uses)
-    for node in (*homes, *used):
-        if stored_bytes(node) > target.max_buffer_bytes:
-            raise UnsupportedGraphError(
-                f"{node} needs {stored_bytes(node)} bytes; "
-                f"the device's largest buffer has {target.max_buffer_bytes}"
-            )
-    blocks: dict[Node, Block] = {}
-    for wave, kernel in schedule:
-        for use in kernel.uses:
-            if use.node not in homes and not use.node.is_constant:
-                first = blocks[use.node].first_wave if use.node in blocks else wave
-                blocks[use.node] = Block(stored_bytes(use.node), first, wave)
-    places, scratch_sizes = place_blocks(list(blocks.values()), target, reuse=settings.options.reuse_memory)
-    weights = {node: node.contents for node in used if node.contents is not None}
-    settings.budget.check_bytes(sum(scratch_sizes) + sum(map(stored_bytes, [*homes, *weights])), "the model")
-    homes |= {node: (Space.SCRATCH, *place) for node, place in zip(blocks, places, strict=True)}
-
-    constants: dict[Constant, int] = {}
-    for node, contents in weights.items():
-        constant = Constant(contents.digest, stored_bytes(node), contents.pack)
-        homes[node] = (Space.CONSTANT, constants.setdefault(constant, len(constants)), 0)
-
-    kernels: dict[Kernel, int] = {}
-    dispatches = []
-    previous_wave = 0
-    for wave, kernel in schedule:
-        bindings = []
-        for use in kernel.uses:
-            space, index, offset = homes[use.node]
-            bindings.append(Binding(space, index, offset + use.offset, use.size, use.node is kernel.root))
-        number = kernels.setdefault(Kernel(kernel.spirv, len(bindings), kernel.subgroup_size), len(kernels))
-        dispatches.append(
-            Dispatch(
-                name=kernel.name,
-                path=kernel.path,
-                detail=kernel.detail,
-                operators=kernel.operators,
-                kernel=number,
-                grid=kernel.grid,
-                bindings=tuple(bindings),
-                barrier=wave != previous_wave,
-            )
-        )
-        previous_wave = wave
-
-    return Program(
-        batch=settings.options.batch,
-        kernels=tuple(kernels),
-        dispatches=tuple(dispatches),
-        constants=tuple(constants),
-        scratch_sizes=tuple(scratch_sizes),
-        input_sizes=tuple(map(stored_bytes, graph.inputs)),
-        output_sizes=tuple(map(stored_bytes, graph.outputs)),
-        output_shapes=tuple(node.shape[1:] for node in graph.outputs),
+    return graph, plan_fusion(
+        graph, settings.target, fuse=options.fuse, several_results=options.several_results
     )

@@ -2,7 +2,7 @@
 
 
 class CompileError(Exception):
-    """The base of the errors below."""
+    """The base of the errors that a graph can cause."""
 
 
 class InvalidGraphError(CompileError):
@@ -15,6 +15,10 @@ class UnsupportedGraphError(CompileError):
 
 class BudgetExceededError(CompileError):
     """The graph needs more operators, memory or time than the caller allows."""
+
+
+class IllegalScheduleError(ValueError):
+    """A forced schedule does not fit its group or the device."""
 
 
 class VerificationError(AssertionError):

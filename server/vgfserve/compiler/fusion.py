@@ -1,8 +1,9 @@
 """Decides which tensors are written to memory. Every other one is computed inside the kernels that use it.
 
-A kernel writes one tensor, its group's root. The planner walks from the outputs to the inputs, and tracks
-each node's sites: the kernels that need it, and by what route from the root's index they reach it. A node
-that is needed at one site joins that kernel; so do views, which cost nothing, at a few sites.
+A kernel's threads cover one tensor, its group's root. The planner walks from the outputs to the inputs, and
+tracks each node's sites: the kernels that need it, and by what route from the root's index they reach it. A
+node that is needed at one site joins that kernel; so do views, which cost nothing, at a few sites. Any other
+node is stored: as a new root, or as a further result of a kernel that computes all of it anyway.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from typing import NamedTuple
 from vgfserve.compiler.build import divide_up
 from vgfserve.compiler.ir import Graph, Node, in_dependency_order
 from vgfserve.compiler.operators import Family, Trait, family, has_trait
+from vgfserve.compiler.ordering import dependencies_first
 from vgfserve.compiler.target import WIDEST_ACCESS, Target
 
 _MAX_DEPTH = 48  # bounds recursion here and in drivers' compilers
@@ -37,16 +39,29 @@ class Rows(NamedTuple):
         shape, axis = reduction.inputs[0].shape, reduction["axis"]
         return cls(math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
 
+    @property
+    def number(self) -> int:
+        return self.outer * self.inner
+
 
 @dataclass(eq=False)
 class Group:
     """One kernel's work. It has at most one anchor, or else any number of reductions over the same rows."""
 
-    root: Node
+    # What it stores. Each has the root's size; with reductions, the size of their operands or their results.
+    results: list[Node]
     members: set[Node] = field(default_factory=set)
     anchor: Node | None = None  # a contraction, window or scatter
     transposes: tuple[Node, ...] = ()  # on the way from a contraction to the root
     rows: Rows | None = None
+
+    @property
+    def root(self) -> Node:
+        """The last node that it computes. The other results lie on the way."""
+        return self.results[0]
+
+    def reductions(self) -> list[Node]:
+        return [node for node in self.nodes() if node in self.members and family(node) is Family.REDUCTION]
 
     def nodes(self) -> list[Node]:
         """The members and the tensors that they read, inputs first."""
@@ -78,16 +93,16 @@ class _Reach(NamedTuple):
     entry: Node  # the first node after the last view on the route
 
 
-def plan_fusion(graph: Graph, target: Target, *, fuse: bool) -> list[Group]:
+def plan_fusion(graph: Graph, target: Target, *, fuse: bool, several_results: bool) -> list[Group]:
     """The groups, each after those that it reads."""
     nodes = _by_stage(graph)
-    stored = set(graph.outputs if fuse else nodes)
+    roots = set() if fuse else set(nodes)
     while True:
-        planner = _Planner(nodes, stored)
+        planner = _Planner(nodes, set(graph.outputs), roots, several_results)
         more = planner.better_stored or {node for g in planner.groups for node in _over_bindings(g, target)}
-        if more <= stored:
-            return planner.groups[::-1]
-        stored |= more
+        if more <= roots:
+            return planner.groups_in_order()
+        roots |= more
 
 
 def _by_stage(graph: Graph) -> list[Node]:
@@ -99,10 +114,15 @@ def _by_stage(graph: Graph) -> list[Node]:
 
 
 class _Planner:
-    def __init__(self, nodes: list[Node], stored: set[Node]) -> None:
+    def __init__(
+        self, nodes: list[Node], outputs: set[Node], roots: set[Node], several_results: bool
+    ) -> None:
         self.groups: list[Group] = []
         self.better_stored: set[Node] = set()
-        self._stored = stored
+        self._roots = roots  # nodes that must start a group
+        self._stored = roots | outputs
+        self._several_results = several_results
+        self._sources: dict[Group, list[Group]] = defaultdict(list)  # the groups whose results each reads
         self._claims: dict[Group, Node] = {}  # anchors, including those that the walk has yet to reach
         self._consumers = Counter(operand for node in nodes for operand in set(node.inputs))
         self._sites: dict[Node, dict[_Site, _Reach]] = defaultdict(dict)
@@ -110,11 +130,13 @@ class _Planner:
             if family(node) is not Family.LEAF:
                 self._place(node)
 
+    def groups_in_order(self) -> list[Group]:
+        return dependencies_first(self.groups[::-1], self._sources.__getitem__)
+
     def _place(self, node: Node) -> None:
         sites = self._sites[node]
         if node in self._stored or not self._joins(node, sites):
-            self.groups.append(Group(node))
-            sites = {_Site(self.groups[-1], ()): _Reach(_Use.PERMUTED, 0, node)}
+            sites = self._store(node, sites)
         for site, reach in sites.items():
             group = site.group
             group.members.add(node)
@@ -131,6 +153,31 @@ class _Planner:
                 old = self._sites[operand].get(_Site(group, route), new)
                 merged = _Reach(max(old.use, new.use), max(old.depth, new.depth), old.entry)
                 self._sites[operand][_Site(group, route)] = merged
+
+    def _store(self, node: Node, sites: dict[_Site, _Reach]) -> dict[_Site, _Reach]:
+        """Makes the node some group's result, and returns the one site that then computes it."""
+        may_share = self._several_results and node not in self._roots
+        site = next((site for site in sites if may_share and self._can_store(node, site, sites)), None)
+        if site is None:
+            self.groups.append(Group([]))
+            site = _Site(self.groups[-1], ())
+        site.group.results.append(node)
+        for reader in sites:
+            if reader.group is not site.group:
+                self._sources[reader.group].append(site.group)
+        return {site: sites.get(site, _Reach(_Use.PERMUTED, 0, node))}
+
+    def _can_store(self, node: Node, site: _Site, sites: dict[_Site, _Reach]) -> bool:
+        """Whether a kernel that needs the node can write it for the others, element for element."""
+        group = site.group
+        rows = Rows.of(node) if family(node) is Family.REDUCTION else group.rows
+        if site.route and not (rows and site.route in ((rows,), (_Reduced(rows),))):
+            return False
+        # The other readers must run later, and this kernel must not need the node elsewhere too.
+        earlier = set(dependencies_first([group], self._sources.__getitem__))
+        if any(other.group in earlier for other in sites if other != site):
+            return False
+        return self._joins(node, {site: sites[site]})
 
     def _joins(self, node: Node, sites: dict[_Site, _Reach]) -> bool:
         if len(sites) > _MAX_SITES or any(reach.depth > _MAX_DEPTH for reach in sites.values()):
@@ -248,13 +295,17 @@ def _keeps_loads_wide(node: Node, stride: int = 1, depth: int = 0) -> bool:
 
 
 def _over_bindings(group: Group, target: Target) -> list[Node]:
-    """A member to store, if the group's kernel would bind too many buffers."""
+    """A member to make a root, if the group's kernel would bind too many buffers."""
 
     def bindings(nodes: set[Node]) -> int:
         return sum(divide_up(node.byte_size, target.binding_span) for node in nodes)
 
+    nodes = group.nodes()
+    if len(group.results) > 1:
+        loaded = {node for node in nodes if node not in group.members and node.uniform_value is None}
+        return group.results[-1:] if bindings(loaded.union(group.results)) > target.max_bindings else []
     reads: dict[Node, set[Node]] = {}
-    for node in group.nodes():
+    for node in nodes:
         if node not in group.members:
             reads[node] = {node} if node.uniform_value is None else set()
             continue

@@ -10,7 +10,7 @@ from vgfserve.compiler.target import Target
 
 class Access(NamedTuple):
     reads: Sequence[Node]
-    writes: Node
+    writes: Sequence[Node]
 
 
 class Block(NamedTuple):
@@ -29,8 +29,8 @@ def assign_waves(accesses: Sequence[Access]) -> list[int]:
     written: dict[Node, int] = {}
     waves = []
     for reads, writes in accesses:
-        written[writes] = 1 + max(written.get(node, -1) for node in (*reads, writes))
-        waves.append(written[writes])
+        waves.append(1 + max(written.get(node, -1) for node in (*reads, *writes)))
+        written |= dict.fromkeys(writes, waves[-1])
     return waves
 
 

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 
 from vgfserve.compiler.errors import BudgetExceededError
+from vgfserve.compiler.schedule.schedules import Schedule
 
 Strides = tuple[int, ...] | None
 
@@ -17,8 +18,11 @@ class Options:
     input_strides: tuple[Strides, ...] = ()
     output_strides: tuple[Strides, ...] = ()
     fuse: bool = True
+    several_results: bool = False  # let a kernel also store tensors that it computes on the way
     reuse_memory: bool = True
-    verify: bool = False  # check the IR after the importer and after every pass
+    # For tests and benchmarks, in the order of `list_schedules`. None, or no entry, forces nothing.
+    schedules: tuple[Schedule | None, ...] = ()
+    verify: bool = False  # check the IR after the importer and every pass, and the cost model's choices
 
 
 @dataclass(frozen=True)

@@ -307,6 +307,9 @@ class Builder:
         return live[::-1]
 
     def finish(self) -> bytes:
+        # Values refer back to their builder, so it waits for the garbage collector. What its caller had
+        # it remember may lead to a model's weights, which should not wait too.
+        self._in_scope.clear()
         void = Type(Op.TYPE_VOID)
         function = (self.type_id(void), self._main, 0, self.type_id(Type(Op.TYPE_FUNCTION, (void,))))
         body = self._live_body()

@@ -1,4 +1,4 @@
-"""The kernel families. Each is a Python function that emits SPIR-V for one fused group."""
+"""The kernel families. Each emits SPIR-V for one fused group, as its schedule says."""
 
 from vgfserve.compiler.fusion import Group
 from vgfserve.compiler.kernels import operators  # noqa: F401 (registers what each operator computes)
@@ -7,16 +7,26 @@ from vgfserve.compiler.kernels.cooperative import emit_cooperative
 from vgfserve.compiler.kernels.map import emit_map, emit_scatter
 from vgfserve.compiler.kernels.reduce import emit_reduce
 from vgfserve.compiler.kernels.vector import emit_vector
-from vgfserve.compiler.operators import Family, family
+from vgfserve.compiler.schedule.schedules import (
+    MapSchedule,
+    MatrixSchedule,
+    RowSchedule,
+    ScatterSchedule,
+    Schedule,
+    VectorSchedule,
+)
 from vgfserve.compiler.target import Target
 
 
-def emit_group(group: Group, target: Target) -> list[EmittedKernel]:
-    anchor = group.anchor
-    if group.rows:
-        return emit_reduce(group, target)
-    if anchor is None or family(anchor) is Family.WINDOW:
-        return emit_map(group, target)
-    if family(anchor) is Family.SCATTER:
-        return emit_scatter(group, target)
-    return (emit_cooperative if anchor["layout"] == "cooperative-matrix" else emit_vector)(group, target)
+def emit_group(group: Group, schedule: Schedule, target: Target) -> list[EmittedKernel]:
+    match schedule:
+        case MapSchedule():
+            return emit_map(group, schedule, target)
+        case ScatterSchedule():
+            return emit_scatter(group, schedule, target)
+        case RowSchedule():
+            return emit_reduce(group, schedule, target)
+        case VectorSchedule():
+            return emit_vector(group, schedule, target)
+        case MatrixSchedule():
+            return emit_cooperative(group, schedule, target)

@@ -1,6 +1,5 @@
 """What every kernel is written with: a builder, indices, its share of the grid, and its bindings."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -30,7 +29,7 @@ class Use(NamedTuple):
 
 @dataclass(frozen=True)
 class EmittedKernel:
-    root: Node
+    results: tuple[Node, ...]
     name: str
     path: str
     detail: str
@@ -43,10 +42,18 @@ class EmittedKernel:
 
 class KernelContext:
     def __init__(
-        self, group: Group, target: Target, workgroups: int, threads: int, *, matrices: bool = False
+        self,
+        group: Group,
+        target: Target,
+        workgroups: int,
+        threads: int,
+        *,
+        matrices: bool = False,
+        window_unroll: int = 1,
     ) -> None:
         self.group = group
         self.target = target
+        self.window_unroll = window_unroll
         self.builder = Builder(threads, preserve_nan=target.preserves_nan, vulkan_memory_model=matrices)
         self._subgroup_size = target.subgroup_size if matrices else None
         self._uses: dict[Use, int] = {}
@@ -159,7 +166,7 @@ class KernelContext:
         reductions = [origin for node, origin in origins.items() if family(node) is Family.REDUCTION]
         shape = "x".join(map(str, root.shape[1:]))
         return EmittedKernel(
-            root=root,
+            results=tuple(self.group.results),
             name=(anchor or next(iter(reductions or operators), root.operator)).lower(),
             path=path,
             detail=f"{root.dtype} {shape} {detail}".strip(),
@@ -169,8 +176,3 @@ class KernelContext:
             grid=self._grid,
             uses=tuple(self._uses),
         )
-
-
-def power_of_two_below(number: float) -> int:
-    """The largest power of two that is at most `number`, but at least 1."""
-    return 1 << max(0, math.floor(number).bit_length() - 1)

@@ -1,44 +1,29 @@
-"""A convolution or MATMUL seen as matrix products, without ever storing the matrix of patches."""
+"""What all contraction kernels share. None of them ever stores the matrix of patches."""
 
 import functools
-import math
 import operator
 from collections.abc import Sequence
 
 from vgfserve.compiler.fusion import Group
-from vgfserve.compiler.kernels import storage
 from vgfserve.compiler.kernels.context import KernelContext
 from vgfserve.compiler.kernels.elements import Lanes
 from vgfserve.compiler.kernels.evaluate import Evaluator
 from vgfserve.compiler.kernels.index import ZERO, Index, Point, flatten, unflatten
 from vgfserve.compiler.kernels.operators.windows import tap_positions
+from vgfserve.compiler.schedule.product import Product
 from vgfserve.spirv.values import Value
 
 
-class Contraction:
-    """`groups` independent products of [rows, depth] and [depth, columns].
-
-    Requests that share their weights are rows of one product, so a batch is one larger GEMM.
-    """
+class Contraction(Product):
+    """Reads a product's patches, and writes its sums through the group's epilogue."""
 
     def __init__(self, group: Group) -> None:
-        assert group.anchor is not None
-        self.node = node = group.anchor
-        self.x, self.weight = node.inputs
+        super().__init__(group)
         self._transposes = group.transposes
-        self._group_axes = 2 if self.weight.shape[1] > 1 else int(self.weight.shape[0] > 1)
-        self.groups = math.prod(node.shape[: self._group_axes])
-        self.rows = math.prod(node.shape[self._group_axes : -1])
-        self.columns = node.shape[-1]
-        self.channels = self.x.shape[-1]
-        self.depth = math.prod(node["kernel"]) * self.channels
-
-    def __str__(self) -> str:
-        return f"{self.groups} x " * (self.groups > 1) + f"M{self.rows} N{self.columns} K{self.depth}"
 
     def weight_prefix(self, group: Index) -> Point:
         """The first two coordinates of a group's weights."""
-        return (*unflatten(group, self.node.shape[: self._group_axes]), ZERO, ZERO)[:2]
+        return (*unflatten(group, self.node.shape[: self.group_axes]), ZERO, ZERO)[:2]
 
     def read_patch(self, evaluator: Evaluator, group: Index, row: Index, start: Index, count: int) -> Lanes:
         """Elements of a row that lie in one tap. Those past the depth are the fill value, like padding."""
@@ -79,11 +64,7 @@ class Contraction:
         valid = context.inside(row, self.rows) & context.inside(first, self.columns // count)
         row, first = context.clamp(row, self.rows), context.clamp(first, self.columns // count)
         start = (group * self.rows + row) * self.columns + first * count
-        root = context.group.root
-        points = [unflatten(self._stored_at(start + lane), root.shape) for lane in range(count)]
+        offsets = [self._stored_at(start + lane) for lane in range(count)]
         evaluator = Evaluator(context)
         evaluator.known[self.node] = lambda _: Lanes(self.node.dtype, totals)
-        # Outside the branch, one thread's rows can share their loads of per-channel constants.
-        lanes = evaluator.read(root, points)
-        with context.builder.when(valid):
-            storage.store(context, root, points, lanes)
+        evaluator.write(context.group.results, offsets, lambda: valid)

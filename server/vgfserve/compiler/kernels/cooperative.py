@@ -12,34 +12,25 @@ from collections.abc import Callable, Iterator
 
 from vgfserve.compiler.build import divide_up
 from vgfserve.compiler.element_types import INT8
-from vgfserve.compiler.errors import UnsupportedGraphError
 from vgfserve.compiler.fusion import Group
 from vgfserve.compiler.kernels.context import EmittedKernel, KernelContext
 from vgfserve.compiler.kernels.contraction import Contraction
 from vgfserve.compiler.kernels.elements import Lanes
 from vgfserve.compiler.kernels.evaluate import Evaluator
 from vgfserve.compiler.kernels.index import ZERO, Index, unflatten
-from vgfserve.compiler.kernels.tiling import EPILOGUE_LANES, Sizes, Tiling, choose_tiling
+from vgfserve.compiler.schedule.schedules import EPILOGUE_LANES, MatrixSchedule
 from vgfserve.compiler.target import WIDEST_ACCESS, Target
 from vgfserve.spirv.enums import BuiltIn
 from vgfserve.spirv.matrices import Matrices
 from vgfserve.spirv.values import FLOAT, INT, Value, vector
 
 
-def emit_cooperative(group: Group, target: Target) -> list[EmittedKernel]:
-    problem = Contraction(group)
-    shape = target.matrix_shape(problem.x.dtype.name)
-    assert shape is not None
-    tiling = choose_tiling(Sizes(problem.groups, problem.rows, problem.columns, problem.depth), shape, target)
-    if tiling is None:
-        raise UnsupportedGraphError(
-            f"{problem.node} has no tiling within the device's limit on shared memory"
-        )
-    return [_Kernel(problem, tiling, group, target).emit()]
+def emit_cooperative(group: Group, schedule: MatrixSchedule, target: Target) -> list[EmittedKernel]:
+    return [_Kernel(Contraction(group), schedule, group, target).emit()]
 
 
 class _Kernel:
-    def __init__(self, problem: Contraction, tiling: Tiling, group: Group, target: Target) -> None:
+    def __init__(self, problem: Contraction, tiling: MatrixSchedule, group: Group, target: Target) -> None:
         self._problem, self._tiling = problem, tiling
         tile, shape = tiling.tile, tiling.shape
         grid = (problem.groups, divide_up(problem.rows, tile.m), divide_up(problem.columns, tile.n))
@@ -78,7 +69,7 @@ class _Kernel:
             self._multiply()
             builder.barrier()
         self._write_results()
-        return context.finish("cooperative-matrix", f"{self._problem}, {tiling}")
+        return context.finish(tiling.path, f"{self._problem}, {tiling}")
 
     def _at(self, byte_offset: Index) -> Value:
         return self._context.value(byte_offset // self._cell)
@@ -155,9 +146,7 @@ class _Kernel:
     def _write_results(self) -> None:
         """In as few rounds as shared memory allows, each of which covers a band of the tile's rows."""
         tiling, shape = self._tiling, self._tiling.shape
-        fragments = math.gcd(
-            tiling.fragments.m, 1 << (tiling.shared_bytes // tiling.result_bytes).bit_length() - 1
-        )
+        fragments = tiling.fragments_a_round
         band = fragments * tiling.subgroups.m * shape.m
         for first in range(0, tiling.fragments.m, fragments):
             if first:

@@ -1,124 +1,76 @@
-"""Kernels that reduce rows, perhaps several times over, as softmax and layer normalisation do.
-
-A team of threads shares each row. A thread's lanes run along the row if that is contiguous, and else across
-neighbouring rows.
-"""
+"""Kernels that reduce rows, perhaps several times over, as softmax and layer normalisation do."""
 
 import functools
-import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 from vgfserve.compiler.build import divide_up
-from vgfserve.compiler.fusion import Group, Rows
+from vgfserve.compiler.fusion import Group
 from vgfserve.compiler.ir import Node
-from vgfserve.compiler.kernels import storage
-from vgfserve.compiler.kernels.context import EmittedKernel, KernelContext, power_of_two_below
+from vgfserve.compiler.kernels.context import EmittedKernel, KernelContext
 from vgfserve.compiler.kernels.elements import Lanes, literal
 from vgfserve.compiler.kernels.evaluate import Evaluator
-from vgfserve.compiler.kernels.index import Index, Point, unflatten
+from vgfserve.compiler.kernels.index import Index, unflatten
 from vgfserve.compiler.kernels.meanings import REDUCERS, State
-from vgfserve.compiler.operators import Family, family
+from vgfserve.compiler.schedule.schedules import RowSchedule
 from vgfserve.compiler.target import Target
 from vgfserve.spirv.builder import Array
 from vgfserve.spirv.values import Type, Value
 
-_LANES = 4
-_THREADS = 256
-_UNROLLED_STEPS = 4  # up to this, a row stays in registers from one reduction to the next
-_COALESCED_THREADS = 8
-_EXCHANGE_BITS = 4  # at each exchange, a thread reads up to 2**4 of its team's states
 _NO_POSITION = 2**31 - 1
 
 
-@dataclass(frozen=True)
-class _Layout:
-    along: int  # lanes along a row
-    across: int  # lanes across rows
-    team: int  # threads that share a row
-    teams: int  # in a workgroup
-    units: int  # sets of `across` rows, each one team's work
-    steps: int
-
-    @classmethod
-    def choose(cls, rows: Rows, target: Target, loops: int) -> "_Layout":
-        along = math.gcd(rows.length, _LANES) if rows.inner == 1 else 1
-        across = math.gcd(rows.inner, _LANES)
-        units, pieces = rows.outer * rows.inner // across, rows.length // along
-        # Up to four arrays of partial results pass through shared memory.
-        threads = power_of_two_below(
-            min(_THREADS, target.max_workgroup_size, target.max_shared_bytes // (16 * across))
-        )
-        if target.is_cpu:  # barriers are costly there, so threads share a row only if they must
-            wanted = max(
-                1 if units >= 64 or pieces < 256 else 64, 2 * pieces * loops // (target.loop_budget or 2**31)
-            )
-        else:
-            to_fill = target.threads_to_fill // units
-            to_coalesce = max(_COALESCED_THREADS, pieces // _UNROLLED_STEPS) if rows.inner == 1 else 1
-            wanted = min(max(to_fill, to_coalesce), pieces if pieces > 8 else 1)
-        team = min(threads, power_of_two_below(2 * wanted - 1))
-        teams = max(1, threads // 2 // team) if rows.inner == 1 else threads // team
-        teams = min(teams, power_of_two_below(2 * units - 1))
-        return cls(along, across, team, teams, units, divide_up(pieces, team))
-
-
-def emit_reduce(group: Group, target: Target) -> list[EmittedKernel]:
-    return [_RowKernel(group, target).emit()]
+def emit_reduce(group: Group, schedule: RowSchedule, target: Target) -> list[EmittedKernel]:
+    return [_RowKernel(group, schedule, target).emit()]
 
 
 class _RowKernel:
-    def __init__(self, group: Group, target: Target) -> None:
+    def __init__(self, group: Group, schedule: RowSchedule, target: Target) -> None:
         assert group.rows is not None
         self._rows = rows = group.rows
-        self._reductions = [n for n in group.nodes() if n in group.members and family(n) is Family.REDUCTION]
-        self._loops = len(self._reductions) + 1
-        self._layout = layout = _Layout.choose(rows, target, self._loops)
-        workgroups = divide_up(layout.units, layout.teams)
-        self._context = context = KernelContext(group, target, workgroups, layout.team * layout.teams)
+        self._schedule = schedule
+        self._reductions = group.reductions()
+        units = rows.number // schedule.across  # each is one team's work
+        workgroups = divide_up(units, schedule.teams)
+        self._context = context = KernelContext(group, target, workgroups, schedule.team * schedule.teams)
         self._evaluator = Evaluator(context)
         self._shared: dict[tuple[int, Type], Array] = {}
         # Neighbouring threads read neighbouring memory.
         if rows.inner == 1:
-            self._team, self._member = divmod(context.thread, layout.team)
+            self._team, self._member = divmod(context.thread, schedule.team)
         else:
-            self._member, self._team = divmod(context.thread, layout.teams)
-        unit = context.workgroup * layout.teams + self._team
-        self._has_row = context.inside(unit, layout.units)
-        self._first_row = context.clamp(unit, layout.units) * layout.across
+            self._member, self._team = divmod(context.thread, schedule.teams)
+        unit = context.workgroup * schedule.teams + self._team
+        self._has_row = context.inside(unit, units)
+        self._first_row = context.clamp(unit, units) * schedule.across
 
     def emit(self) -> EmittedKernel:
-        context, layout, root = self._context, self._layout, self._context.group.root
+        context, schedule, results = self._context, self._schedule, self._context.group.results
         for node in self._reductions:
             self._evaluator.known[node] = functools.partial(_repeated, node, self._reduce(node))
-        if root.size == layout.units * layout.across:
-            points = [unflatten(self._first_row + lane, root.shape) for lane in range(layout.across)]
-            self._write(points, context.inside(self._member, 1))
-        else:
+        if per_row := [node for node in results if node.size == self._rows.number]:
+            offsets = [self._first_row + lane for lane in range(schedule.across)]
+            self._write(per_row, offsets, context.inside(self._member, 1))
+        if per_element := [node for node in results if node not in per_row]:
             for inside, position in self._steps():
-                self._write(self._points(root, position), inside)
-        return context.finish("reduce", f"rows of {self._rows.length}, {layout.team} threads each")
+                self._write(per_element, self._offsets(position), inside)
+        return context.finish(schedule.path, f"rows of {self._rows.length}, {schedule.team} threads each")
 
-    def _write(self, points: Sequence[Point], condition: Value) -> None:
-        root = self._context.group.root
-        lanes = self._evaluator.read(root, points)
-        with self._context.builder.when(self._has_row & condition):
-            storage.store(self._context, root, points, lanes)
+    def _write(self, results: Sequence[Node], offsets: Sequence[Index], condition: Value) -> None:
+        self._evaluator.write(results, offsets, lambda: self._has_row & condition)
 
     def _steps(self) -> Iterator[tuple[Value, Index]]:
         """For each step of this thread along its row: whether it is inside, and its first position."""
-        context, layout = self._context, self._layout
-        pieces = self._rows.length // layout.along
-        for step in context.loop(layout.steps, unroll=_UNROLLED_STEPS, loops=self._loops):
-            piece = step * layout.team + self._member
-            yield context.inside(piece, pieces), context.clamp(piece, pieces) * layout.along
+        context, schedule = self._context, self._schedule
+        pieces = self._rows.length // schedule.along
+        steps = divide_up(pieces, schedule.team)
+        for step in context.loop(steps, unroll=schedule.unroll, loops=len(self._reductions) + 1):
+            piece = step * schedule.team + self._member
+            yield context.inside(piece, pieces), context.clamp(piece, pieces) * schedule.along
 
-    def _points(self, node: Node, position: Index) -> list[Point]:
+    def _offsets(self, position: Index) -> list[Index]:
         outer, inner = divmod(self._first_row, self._rows.inner)
         first = (outer * self._rows.length + position) * self._rows.inner + inner
-        return [
-            unflatten(first + lane, node.shape) for lane in range(self._layout.along * self._layout.across)
-        ]
+        return [first + lane for lane in range(self._schedule.along * self._schedule.across)]
 
     def _reduce(self, node: Node) -> list[Value]:
         """The result for each of the thread's rows."""
@@ -127,9 +79,11 @@ class _RowKernel:
         combine = functools.partial(reducer.combine, node)
         parts = 2 if reducer.tracks_position else 1
         identity = (literal(builder, x.dtype, reducer.initial(node)), builder.integer(_NO_POSITION))[:parts]
-        totals = [[builder.variable(part) for part in identity] for _ in range(self._layout.across)]
+        totals = [[builder.variable(part) for part in identity] for _ in range(self._schedule.across)]
         for inside, position in self._steps():
-            values = self._evaluator.read(x, self._points(x, position)).values
+            values = self._evaluator.read(
+                x, [unflatten(at, x.shape) for at in self._offsets(position)]
+            ).values
             for row, total in enumerate(totals):
                 lanes = enumerate(values[row :: len(totals)])
                 found = functools.reduce(
@@ -145,17 +99,16 @@ class _RowKernel:
 
     def _exchange(self, states: list[State], combine: Callable[[State, State], State]) -> list[State]:
         """Combines the team's states. All its threads do so in the same order, and so agree to the bit."""
-        context, builder, layout = self._context, self._context.builder, self._layout
+        context, builder, schedule = self._context, self._context.builder, self._schedule
 
         def slot(row: int, member: Index) -> Value:
             if self._rows.inner == 1:
-                return context.value(self._team * layout.team + member)
-            return context.value((member + row * layout.team) * layout.teams + self._team)
+                return context.value(self._team * schedule.team + member)
+            return context.value((member + row * schedule.team) * schedule.teams + self._team)
 
-        bits = layout.team.bit_length() - 1
         stride = 1
-        while stride < layout.team:
-            radix = min(1 << divide_up(bits, divide_up(bits, _EXCHANGE_BITS)), layout.team // stride)
+        while stride < schedule.team:
+            radix = min(schedule.radix, schedule.team // stride)
             if self._shared:
                 builder.barrier()
             arrays = [self._array(position, value.type) for position, value in enumerate(states[0])]
@@ -177,7 +130,9 @@ class _RowKernel:
     def _array(self, position: int, type: Type) -> Array:
         if (position, type) not in self._shared:
             builder = self._context.builder
-            self._shared[position, type] = builder.shared(type, builder.workgroup_size * self._layout.across)
+            self._shared[position, type] = builder.shared(
+                type, builder.workgroup_size * self._schedule.across
+            )
         return self._shared[position, type]
 
 

@@ -1,6 +1,7 @@
 """Loads and stores of tensors in buffers, each as wide as the lanes' indices allow."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from vgfserve.compiler.build import divide_up, round_up
 from vgfserve.compiler.ir import Node
@@ -80,17 +81,21 @@ def _access(
     last = divide_up(total, span) - 1
     which, within = divmod(position, span // element_bytes) if last else (Index(), position)
 
-    def from_binding(number: int) -> list[Value]:
-        def act() -> list[Value]:
-            binding = context.binding(Use(node, number * span, min(span, total - number * span)))
-            array = builder.buffer(binding, element, element_bytes, read_only=node is not context.group.root)
-            return action(array, context.value(within))
+    def act(number: int) -> list[Value]:
+        binding = context.binding(Use(node, number * span, min(span, total - number * span)))
+        array = builder.buffer(binding, element, element_bytes, read_only=node not in context.group.results)
+        return action(array, context.value(within))
 
-        if number == last:
-            return act()
-        return builder.choose(context.inside(which, number + 1), act, lambda: from_binding(number + 1))
+    return _switch(context, which, [partial(act, number) for number in range(last + 1)])
 
-    return from_binding(0)
+
+def _switch(
+    context: KernelContext, which: Index, cases: Sequence[Callable[[], list[Value]]], first: int = 0
+) -> list[Value]:
+    if first == len(cases) - 1:
+        return cases[first]()
+    others = partial(_switch, context, which, cases, first + 1)
+    return context.builder.choose(context.inside(which, first + 1), cases[first], others)
 
 
 def _write(context: KernelContext, node: Node, value: Value, size: int, position: Index) -> None:

@@ -2,79 +2,23 @@
 
 import functools
 import math
-from dataclasses import dataclass
 
 from vgfserve.compiler.build import divide_up
 from vgfserve.compiler.fusion import Group
 from vgfserve.compiler.kernels.accumulate import add_product
-from vgfserve.compiler.kernels.context import EmittedKernel, KernelContext, power_of_two_below
+from vgfserve.compiler.kernels.context import EmittedKernel, KernelContext
 from vgfserve.compiler.kernels.contraction import Contraction
 from vgfserve.compiler.kernels.elements import literal
 from vgfserve.compiler.kernels.evaluate import Evaluator
 from vgfserve.compiler.kernels.index import Index, unflatten
 from vgfserve.compiler.kernels.operators.elementwise import add
-from vgfserve.compiler.target import WIDEST_ACCESS, Target
+from vgfserve.compiler.schedule.schedules import VectorSchedule
+from vgfserve.compiler.target import Target
 from vgfserve.spirv.values import Value
 
-_SHORTEST_SHARE = 4  # steps; below this, splitting the depth costs more than it hides
 
-
-@dataclass(frozen=True)
-class VectorTiling:
-    rows: int  # of one thread
-    columns: int
-    step: int  # along the depth
-    row_threads: int
-    column_threads: int
-    depth_threads: int
-    unroll: int
-
-
-def choose_tiling(problem: Contraction, target: Target) -> VectorTiling:
-    widest = WIDEST_ACCESS // problem.x.dtype.size
-    longest = widest if problem.node["layout"] == "dot-product" else 4
-    step = problem.channels if problem.channels < longest else math.gcd(problem.channels, longest)
-    steps = problem.depth // step
-    threads = power_of_two_below(min(256, target.max_workgroup_size))
-    if target.is_cpu:
-        # A subgroup is a SIMD register. With all its lanes on the same columns, weights are scalar loads.
-        rows = min(4, power_of_two_below(problem.rows / target.subgroup_size))
-        columns = _divisor(problem.columns, 16 // min(rows, 2))
-        row_threads = min(target.subgroup_size, power_of_two_below(problem.rows // rows))
-        column_threads = target.subgroup_size // row_threads
-        depth_threads = power_of_two_below(2 * steps / (target.loop_budget or 2**31))
-        unroll = 1
-    else:
-        wanted = target.threads_to_fill * 3 // 8  # fewer will do, as each has many sums in flight
-        elements = problem.groups * problem.rows * problem.columns
-        most_parts = power_of_two_below(min(32, steps / _SHORTEST_SHARE))
-        columns = _divisor(problem.columns, 8 if elements >= 64 * wanted else 4)
-        rows = power_of_two_below(
-            min(8 if elements >= 32 * wanted else 4, elements * most_parts / columns / wanted)
-        )
-        rows = min(rows, power_of_two_below(problem.rows))
-        depth_threads = min(most_parts, power_of_two_below(2 * wanted * rows * columns / elements))
-        column_threads = math.gcd(problem.columns // columns, 8)
-        if column_threads < 4:
-            column_threads = min(8, problem.columns // columns)
-        row_threads = max(1, 128 // (column_threads * depth_threads))
-        row_threads = min(row_threads, divide_up(problem.rows, rows))
-        unroll = max(1, min(4, 256 // (rows * columns * min(step, 4))))
-    row_threads = min(row_threads, max(1, threads // column_threads))
-    most = min(threads, target.max_shared_bytes // (rows * columns * problem.node.dtype.size))
-    depth_threads = max(1, min(depth_threads, most // (row_threads * column_threads)))
-    return VectorTiling(rows, columns, step, row_threads, column_threads, depth_threads, unroll)
-
-
-def _divisor(number: int, most: int) -> int:
-    """A divisor up to `most`, a multiple of four if possible, so that loads and stores are whole words."""
-    divisors = [size for size in range(1, most + 1) if number % size == 0]
-    return max(divisors, key=lambda size: (size % 4 == 0, size))
-
-
-def emit_vector(group: Group, target: Target) -> list[EmittedKernel]:
+def emit_vector(group: Group, tiling: VectorSchedule, target: Target) -> list[EmittedKernel]:
     problem = Contraction(group)
-    tiling = choose_tiling(problem, target)
     dtype, parts = problem.node.dtype, tiling.depth_threads
     column_tiles = problem.columns // tiling.columns
     grid = (
@@ -147,4 +91,4 @@ def emit_vector(group: Group, target: Target) -> list[EmittedKernel]:
                 ]
                 problem.write(context, matrix, first_row + part + first, column_tile, values)
     tile = f"{tiling.rows}x{tiling.columns} a thread, depth split {parts}"
-    return [context.finish(problem.node["layout"], f"{problem}, {tile}")]
+    return [context.finish(tiling.path, f"{problem}, {tile}")]

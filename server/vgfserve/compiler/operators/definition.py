@@ -33,6 +33,7 @@ class Trait(Enum):
     ADJUSTS_SUMS = auto()  # it may stand between a sum and its narrowing, as a bias does
     READS_ONCE = auto()  # a view that uses no element twice
     KEEPS_NEIGHBOURS = auto()  # a view that moves nothing along the axes whose size it keeps
+    SLIDES = auto()  # a window that loops over the taps of its attribute `kernel`
     IDEMPOTENT = auto()  # a reduction that a repeated element does not change
 
 

@@ -173,7 +173,8 @@ def matmul(node: Node) -> Shape:
 def fourier(node: Node) -> Shape:
     batch, height, width = shape = _shape(node.inputs[0], 3)
     _require_equal(node.inputs[-1].shape, shape, "the real and imaginary parts differ in shape")
-    require_all((size.bit_count() == 1 for size in shape[1:]), "the height and width must be powers of two")
+    sizes = (size for part in node.inputs for size in part.shape[1:])
+    require_all((size.bit_count() == 1 for size in sizes), "the height and width must be powers of two")
     return shape if node.operator == "FFT2D" else (batch, height, width // 2 + 1)
 
 

@@ -90,10 +90,11 @@ _ROWS = (
     Operator("TILE", 59, Family.VIEW, unary(*ALL), (a.MULTIPLES,), rules.tile, _REPEATS),
     Operator("TRANSPOSE", 60, Family.VIEW, unary(*ALL), (a.PERMS,), rules.transpose, [Trait.READS_ONCE]),
 
-    Operator("DEPTHWISE", None, Family.WINDOW, types.SUM_OF_PRODUCTS, _TAPS, rules.depthwise),
-    Operator("MAX_POOL2D", 7, Family.WINDOW, unary(*NUMBERS), (*_POOL, a.NAN_MODE), rules.pool),
+    Operator("DEPTHWISE", None, Family.WINDOW, types.SUM_OF_PRODUCTS, _TAPS, rules.depthwise, [Trait.SLIDES]),
+    Operator("MAX_POOL2D", 7, Family.WINDOW, unary(*NUMBERS), (*_POOL, a.NAN_MODE), rules.pool,
+             [Trait.SLIDES]),
     Operator("RESIZE_BILINEAR", None, Family.WINDOW, types.BILINEAR, a.SAMPLING, rules.resize),
-    Operator("SUM_POOL", None, Family.WINDOW, types.SUM, (*_POOL, a.FILL), rules.pool),
+    Operator("SUM_POOL", None, Family.WINDOW, types.SUM, (*_POOL, a.FILL), rules.pool, [Trait.SLIDES]),
 
     Operator("REDUCE_ALL", 48, Family.REDUCTION, unary(BOOLEAN), (a.AXIS,), rules.reduce, neutral=1),
     Operator("REDUCE_ANY", 49, Family.REDUCTION, unary(BOOLEAN), (a.AXIS,), rules.reduce, neutral=0),

@@ -99,19 +99,20 @@ def _pad(context: KernelContext, read: Read, node: Node, points: Points) -> Lane
 
 @at_points("CONCAT")
 def _concat(context: KernelContext, read: Read, node: Node, points: Points) -> Lanes:
-    axis = node["axis"]
+    return _search(context, read, node, node.inputs, points)
 
-    def search(parts: Sequence[Node], points: Points) -> Lanes:
-        if len(parts) == 1:
-            return read(parts[0], points)
-        first, second = parts[: len(parts) // 2], parts[len(parts) // 2 :]
-        edge = sum(part.shape[axis] for part in first)
-        return _branch(
-            node,
-            points,
-            lambda point: context.inside(point[axis], edge),
-            partial(search, first),
-            lambda run: search(second, [_moved(point, axis, point[axis] - edge) for point in run]),
-        )
 
-    return search(node.inputs, points)
+def _search(context: KernelContext, read: Read, node: Node, parts: Sequence[Node], points: Points) -> Lanes:
+    """Halves the parts of a concatenation until one is left."""
+    if len(parts) == 1:
+        return read(parts[0], points)
+    axis, search = node["axis"], partial(_search, context, read, node)
+    first, second = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+    edge = sum(part.shape[axis] for part in first)
+    return _branch(
+        node,
+        points,
+        lambda point: context.inside(point[axis], edge),
+        partial(search, first),
+        lambda run: search(second, [_moved(point, axis, point[axis] - edge) for point in run]),
+    )

@@ -15,10 +15,8 @@ from vgfserve.compiler.kernels.index import Index, Point
 from vgfserve.compiler.kernels.meanings import Points, Read, at_points
 from vgfserve.compiler.kernels.operators.elementwise import maximum, narrow
 from vgfserve.compiler.kernels.wide import Wide
+from vgfserve.compiler.schedule.schedules import MAX_WINDOW_LANES
 from vgfserve.spirv.values import Value
-
-MAX_WINDOW_LANES = 8  # of a thread
-_MAX_UNROLLED_ELEMENTS = 400
 
 
 def tap_positions(node: Node, outputs: Point, taps: Point) -> Iterator[Index]:
@@ -51,11 +49,8 @@ def slide(
         )
 
     totals = [context.builder.variable(literal(context.builder, node.dtype, initial)) for _ in points]
-    unroll = next(
-        n for n in (rows * columns, columns, 1) if n == 1 or n * len(points) <= _MAX_UNROLLED_ELEMENTS
-    )
     # Behind a PAD or CONCAT, each lane may have a copy of this loop.
-    for number in context.loop(rows * columns, unroll=unroll, loops=MAX_WINDOW_LANES):
+    for number in context.loop(rows * columns, unroll=context.window_unroll, loops=MAX_WINDOW_LANES):
         tap = divmod(number, columns)
         pixels = itertools.groupby(points, lambda point: point[:-1])
         values = Lanes.join([read_tap(tap, pixel, list(lanes)) for pixel, lanes in pixels])

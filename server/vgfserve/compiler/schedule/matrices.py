@@ -1,16 +1,19 @@
-"""Chooses how a cooperative-matrix kernel tiles its product, from the shapes and the device alone."""
+"""Schedules contractions on cooperative matrices, with a cost model of the shapes and the device alone."""
 
 import functools
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from vgfserve.compiler.build import divide_up
+from vgfserve.compiler.errors import UnsupportedGraphError
+from vgfserve.compiler.fusion import Group
+from vgfserve.compiler.schedule.product import Product
+from vgfserve.compiler.schedule.scheduler import Scheduler
+from vgfserve.compiler.schedule.schedules import EPILOGUE_LANES, MatrixSchedule, Triple
 from vgfserve.compiler.target import WIDEST_ACCESS, MatrixShape, Target
 
-EPILOGUE_LANES = 4
 _REGISTERS, _SHARED_BYTES = 65_536, 200_000  # of a multiprocessor; Vulkan does not report them
 _MAX_SUBGROUPS = 16
 _MAX_ACCUMULATORS = 64  # registers a thread
@@ -25,64 +28,39 @@ class Sizes(NamedTuple):
     depth: int
 
 
-class Triple(NamedTuple):
-    m: int
-    n: int
-    k: int
+class MatrixScheduler(Scheduler[MatrixSchedule]):
+    kind = MatrixSchedule
+    path = MatrixSchedule.path
+
+    def __init__(self, group: Group, target: Target) -> None:
+        super().__init__(group, target)
+        product = Product(group)
+        shape = target.matrix_shape(product.x.dtype.name)
+        assert shape is not None
+        self._shape = shape
+        self._sizes = Sizes(product.groups, product.rows, product.columns, product.depth)
+
+    def choose(self) -> MatrixSchedule:
+        tiling = _cheapest(self._sizes, self._shape, self.target)
+        if tiling is None:
+            raise UnsupportedGraphError(
+                f"{self.group.anchor} has no tiling within the device's limit on shared memory"
+            )
+        return tiling
+
+    def _proposals(self) -> Iterator[MatrixSchedule]:
+        return _tilings(self._sizes, self._shape, self.target)
+
+    def _faults(self, schedule: MatrixSchedule) -> Iterator[str]:
+        if schedule.shape not in self.target.matrix_shapes or schedule.shape.operand != self._shape.operand:
+            yield f"the device cannot multiply its {self._shape.operand} operands as {schedule.shape}"
+        if schedule.tile.k * schedule.element_bytes % WIDEST_ACCESS:
+            yield f"a step along the depth must be a multiple of {WIDEST_ACCESS} bytes"
+        threads = math.prod(schedule.subgroups) * self.target.subgroup_size
+        yield from self._workgroup_faults(threads, schedule.shared_bytes)
 
 
-@dataclass(frozen=True)
-class Tiling:
-    """A workgroup is a grid of subgroups, each of which multiplies a grid of fragments at every step.
-
-    Subgroups along k split the depth, which is how small, deep layers fill a large device.
-    """
-
-    shape: MatrixShape
-    subgroups: Triple
-    fragments: Triple
-
-    @functools.cached_property
-    def tile(self) -> Triple:
-        sizes = (self.shape.m, self.shape.n, self.shape.k)
-        return Triple(*map(math.prod, zip(sizes, self.subgroups, self.fragments, strict=True)))
-
-    @property
-    def element_bytes(self) -> int:
-        return 1 if self.shape.operand == "int8" else 2
-
-    @property
-    def chunks(self) -> int:
-        """How many of the widest loads make up one row of a step."""
-        return self.tile.k * self.element_bytes // WIDEST_ACCESS
-
-    @property
-    def row_bytes(self) -> int:
-        """An odd number of chunks puts the rows of a fragment in different banks."""
-        return (self.chunks | 1) * WIDEST_ACCESS
-
-    @property
-    def operand_bytes(self) -> int:
-        return (self.tile.m + self.tile.n) * self.row_bytes
-
-    @property
-    def result_row_bytes(self) -> int:
-        return 4 * self.tile.n + WIDEST_ACCESS
-
-    @property
-    def result_bytes(self) -> int:
-        """The sums of one row of fragments from every subgroup."""
-        return self.subgroups.k * self.subgroups.m * self.shape.m * self.result_row_bytes
-
-    @property
-    def shared_bytes(self) -> int:
-        return max(self.operand_bytes, self.result_bytes)
-
-    def __str__(self) -> str:
-        return "tile {}x{}x{}, subgroups {}x{}x{}".format(*self.tile, *self.subgroups)
-
-
-def candidates(sizes: Sizes, shape: MatrixShape, target: Target) -> Iterator[Tiling]:
+def _tilings(sizes: Sizes, shape: MatrixShape, target: Target) -> Iterator[MatrixSchedule]:
     most = min(_MAX_SUBGROUPS, target.max_workgroup_size // target.subgroup_size)
     for m, n, k in itertools.product((1, 2, 4, 8), (1, 2, 4), (1, 2, 4, 8, 16)):
         if m * n * k > most:
@@ -94,17 +72,17 @@ def candidates(sizes: Sizes, shape: MatrixShape, target: Target) -> Iterator[Til
             if too_tall or too_wide or registers > _MAX_ACCUMULATORS:
                 continue
             for depth in (1, 2, 3, 4, 5, 6, 8, 9):
-                tiling = Tiling(shape, Triple(m, n, k), Triple(rows, columns, depth))
+                tiling = MatrixSchedule(shape, Triple(m, n, k), Triple(rows, columns, depth))
                 if _fits(tiling, sizes, target):
                     yield tiling
 
 
-def _staged_chunks(tiling: Tiling, threads: int) -> list[int]:
+def _staged_chunks(tiling: MatrixSchedule, threads: int) -> list[int]:
     """How many chunks of patches, and of weights, a thread copies at each step."""
     return [divide_up(rows * tiling.chunks, threads) for rows in tiling.tile[:2]]
 
 
-def _fits(tiling: Tiling, sizes: Sizes, target: Target) -> bool:
+def _fits(tiling: MatrixSchedule, sizes: Sizes, target: Target) -> bool:
     step_bytes = tiling.tile.k * tiling.element_bytes
     threads = math.prod(tiling.subgroups) * target.subgroup_size
     return (
@@ -116,7 +94,7 @@ def _fits(tiling: Tiling, sizes: Sizes, target: Target) -> bool:
     )
 
 
-def estimate_cycles(tiling: Tiling, sizes: Sizes, target: Target) -> float:
+def estimate_cycles(tiling: MatrixSchedule, sizes: Sizes, target: Target) -> float:
     """A multiprocessor does its workgroups' work in turn, and hides the waiting of those that fit at once.
 
     The coefficients are a fit to timings of random tilings; docs/performance.md has the method.
@@ -145,11 +123,11 @@ def estimate_cycles(tiling: Tiling, sizes: Sizes, target: Target) -> float:
 
 
 @functools.lru_cache(maxsize=1024)
-def choose_tiling(sizes: Sizes, shape: MatrixShape, target: Target) -> Tiling | None:
+def _cheapest(sizes: Sizes, shape: MatrixShape, target: Target) -> MatrixSchedule | None:
     """None if no tiling fits the device."""
 
-    def cost(tiling: Tiling) -> tuple[bool, float]:
+    def cost(tiling: MatrixSchedule) -> tuple[bool, float]:
         over_budget = divide_up(sizes.depth, tiling.tile.k) >= (target.loop_budget or math.inf)
         return over_budget, estimate_cycles(tiling, sizes, target)
 
-    return min(candidates(sizes, shape, target), key=cost, default=None)
+    return min(_tilings(sizes, shape, target), key=cost, default=None)

@@ -1,0 +1,28 @@
+"""Decides how each fused group is spread over the device, before any code is emitted."""
+
+from typing import Any
+
+from vgfserve.compiler.fusion import Group
+from vgfserve.compiler.operators import Family, family
+from vgfserve.compiler.schedule.maps import MapScheduler, ScatterScheduler, WindowScheduler
+from vgfserve.compiler.schedule.matrices import MatrixScheduler
+from vgfserve.compiler.schedule.rows import RowScheduler
+from vgfserve.compiler.schedule.scheduler import Scheduler
+from vgfserve.compiler.schedule.schedules import Schedule
+from vgfserve.compiler.schedule.vectors import VectorScheduler
+from vgfserve.compiler.target import Target
+
+__all__ = ["Schedule", "scheduler_for"]
+
+
+def scheduler_for(group: Group, target: Target) -> Scheduler[Any]:
+    anchor = group.anchor
+    if anchor is None:
+        return RowScheduler(group, target) if group.rows else MapScheduler(group, target)
+    if family(anchor) is Family.WINDOW:
+        return WindowScheduler(group, target)
+    if family(anchor) is Family.SCATTER:
+        return ScatterScheduler(group, target)
+    if anchor["layout"] == MatrixScheduler.path:
+        return MatrixScheduler(group, target)
+    return VectorScheduler(group, target)

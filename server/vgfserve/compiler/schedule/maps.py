@@ -1,0 +1,117 @@
+"""Schedules kernels in which each thread computes a few neighbouring elements by itself."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+from vgfserve.compiler.build import round_up
+from vgfserve.compiler.element_types import ElementType
+from vgfserve.compiler.ir import Shape
+from vgfserve.compiler.operators import Trait, has_trait
+from vgfserve.compiler.schedule.scheduler import Scheduler
+from vgfserve.compiler.schedule.schedules import (
+    MAX_WINDOW_LANES,
+    MapSchedule,
+    ScatterSchedule,
+    WindowSchedule,
+)
+from vgfserve.compiler.target import WIDEST_ACCESS, Target
+
+_THREADS = 128
+_MAX_LANES = 16
+_MAX_UNROLLED_ELEMENTS = 400
+_PROPOSALS = [MapSchedule(*pair) for pair in itertools.product((1, 2, 3, 4, 8, 16), (8, 32, 100, 128, 256))]
+
+
+class MapScheduler(Scheduler[MapSchedule]):
+    kind = MapSchedule
+    path = MapSchedule.path
+
+    def choose(self) -> MapSchedule:
+        root = self.group.root
+        lanes = _lanes(root.shape, root.dtype, self.target, _MAX_LANES, spans_rows=True)
+        return _with_threads(_whole_words(lanes, root.size, root.dtype), root.size, self.target)
+
+    def _proposals(self) -> Iterator[MapSchedule]:
+        return iter(_PROPOSALS)
+
+    def _faults(self, schedule: MapSchedule) -> Iterator[str]:
+        yield from _lane_faults(schedule, self.group.root.size, _MAX_LANES)
+        yield from self._workgroup_faults(schedule.threads)
+
+
+class WindowScheduler(Scheduler[WindowSchedule]):
+    kind = WindowSchedule
+    path = WindowSchedule.path
+
+    def choose(self) -> WindowSchedule:
+        spread = _anchored(self.group.root.shape, self.group.root.dtype, self.target)
+        fitting = (taps for taps in self._unrollings() if taps * spread.lanes <= _MAX_UNROLLED_ELEMENTS)
+        return WindowSchedule(spread.lanes, spread.threads, next(fitting, 1))
+
+    def _unrollings(self) -> tuple[int, ...]:
+        """The whole window, one of its rows, or one tap."""
+        window = self.group.anchor
+        assert window is not None
+        rows, columns = window["kernel"] if has_trait(window, Trait.SLIDES) else (1, 1)
+        return tuple(dict.fromkeys((rows * columns, columns, 1)))
+
+    def _proposals(self) -> Iterator[WindowSchedule]:
+        for spread, unroll in itertools.product(_PROPOSALS, self._unrollings()):
+            yield WindowSchedule(spread.lanes, spread.threads, unroll)
+
+    def _faults(self, schedule: WindowSchedule) -> Iterator[str]:
+        yield from _lane_faults(schedule, self.group.root.size, MAX_WINDOW_LANES)
+        yield from self._workgroup_faults(schedule.threads)
+
+
+class ScatterScheduler(Scheduler[ScatterSchedule]):
+    kind = ScatterSchedule
+    path = ScatterSchedule.path
+
+    def choose(self) -> ScatterSchedule:
+        root = self.group.root
+        updates = (root.shape[0], *root.inputs[2].shape[1:])
+        lanes = _lanes(updates, root.dtype, self.target, MAX_WINDOW_LANES)
+        copy = _anchored(root.shape, root.dtype, self.target)
+        return ScatterSchedule(copy, _with_threads(lanes, math.prod(updates), self.target))
+
+    def _proposals(self) -> Iterator[ScatterSchedule]:
+        return itertools.starmap(ScatterSchedule, itertools.product(_PROPOSALS, repeat=2))
+
+    def _faults(self, schedule: ScatterSchedule) -> Iterator[str]:
+        root = self.group.root
+        yield from _lane_faults(schedule.copy, root.size, _MAX_LANES)
+        yield from _lane_faults(schedule.overwrite, root.shape[-1], _MAX_LANES)  # a thread keeps to one row
+        yield from self._workgroup_faults(max(schedule.copy.threads, schedule.overwrite.threads))
+
+
+def _lanes(shape: Shape, dtype: ElementType, target: Target, most: int, *, spans_rows: bool = False) -> int:
+    """As many as stay within a row. With `spans_rows`, a thread may take several whole rows instead."""
+    is_large = math.prod(shape) >= 8 * target.threads_to_fill
+    preferred = min(WIDEST_ACCESS // dtype.size, most if is_large else 4)
+    lanes = math.gcd(shape[-1], preferred)
+    if spans_rows and lanes == shape[-1] and lanes * dtype.size >= 4:
+        return math.gcd(math.prod(shape), preferred)
+    return lanes
+
+
+def _whole_words(lanes: int, size: int, dtype: ElementType) -> int:
+    """Storing whole words matters more than staying in a row."""
+    return lanes if lanes * dtype.size >= 4 else math.gcd(size, 4 // dtype.size)
+
+
+def _with_threads(lanes: int, size: int, target: Target) -> MapSchedule:
+    needed = round_up(size // lanes, target.subgroup_size)
+    return MapSchedule(lanes, min(_THREADS, target.max_workgroup_size, needed))
+
+
+def _anchored(shape: Shape, dtype: ElementType, target: Target) -> MapSchedule:
+    """For a kernel that does more for each element than a plain map does."""
+    size, lanes = math.prod(shape), _lanes(shape, dtype, target, MAX_WINDOW_LANES)
+    return _with_threads(_whole_words(lanes, size, dtype), size, target)
+
+
+def _lane_faults(schedule: MapSchedule, size: int, most: int) -> Iterator[str]:
+    if size % schedule.lanes or schedule.lanes > most:
+        yield f"'lanes' must divide {size} elements, and be at most {most}"
