@@ -1,6 +1,8 @@
 """The options of `vgf-serve serve`."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -46,3 +48,20 @@ def test_sizes_as_people_type_them(text, size):
 def test_what_is_no_size_is_refused(text):
     with pytest.raises(typer.BadParameter, match="such as"):
         _size(text)
+
+
+@pytest.mark.parametrize("option", ["--store", "--models", "--cache-dir"])
+def test_a_url_is_not_taken_for_a_folder(tmp_path, option):
+    command = [
+        sys.executable,
+        "-m",
+        "vgfserve.cli",
+        "serve",
+        "--listen",
+        "127.0.0.1:0",
+        option,
+        "s3://bucket.invalid/x",
+    ]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60, check=False)
+    assert result.stderr == f"error: {option} takes a folder, not a URL; s3:// is not supported\n"
+    assert not list(tmp_path.iterdir())

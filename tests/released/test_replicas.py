@@ -1,7 +1,6 @@
 """A rolling update: a released replica and one of today's, running at once on one store."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -120,25 +119,16 @@ def test_uploads_at_once_get_a_version_each(old_server, todays_client, new):
             wait_for_offset(client, f"contested:{version}", amount)
 
 
-def test_a_name_too_long_for_the_release_does_it_no_harm(old, new, release, released_client, folder):
-    def names(client):
-        return {(model.name, model.version) for model in client.list_models() if model.name}
-
-    old.upload(offset(6), "before")
-    expected = names(old) | {("after", 1)}
-    long_name, accepted = "画像分類" * 10, None
-    with suppress(Refusal):
-        accepted = new.upload(offset(7), long_name)
-    new.upload(offset(8), "after")
-    wait_for_offset(old, "after", 8)
+def test_a_name_too_long_for_the_release_is_safe_with_it(old, new, release, released_client, folder):
+    """The release lists it under an alias, and so keeps its files."""
+    long_name = "画像分類" * 10
+    stored = new.upload(offset(7), long_name)
+    assert old.upload(offset(7), "twin").digest == stored.digest
+    old.delete_model("twin")  # which makes the release sweep away every file that it thinks unused
     with release.serving(folder) as restarted:
         for client in old, released_client(restarted):
-            assert names(client) == expected
+            (alias,) = [model.name for model in client.list_models() if model.digest == stored.digest]
+            assert alias.startswith(long_name[:15])
             assert client.list_broken_models() == []
-            assert (offset_of(client, "before"), offset_of(client, "after")) == (6, 8)
-    # A deletion makes the release sweep away every file that it thinks unused.
-    old.delete_model("before")
-    assert old.upload(offset(9), "after").version == 2
-    if accepted:
-        assert (folder / "store/blobs" / accepted.digest.removeprefix("sha256:")).exists()
-        assert offset_of(new, long_name) == 7
+            assert offset_of(client, stored.digest) == 7
+    assert offset_of(new, long_name) == 7

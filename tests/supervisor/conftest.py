@@ -1,1 +1,1 @@
-from tests.support.served import cpu_only, live, live_channel, live_client  # noqa: F401
+from tests.support.stand_in import stand_in, stand_in_channel, stand_in_client  # noqa: F401

@@ -9,6 +9,7 @@ import pytest
 from tests.support.faults import Faults
 from tests.support.server import running_server
 from tests.support.tosa import Graph, convert
+from vgfclient import VgfError
 from vgfserve.vgf import VgfBuilder
 
 
@@ -26,6 +27,13 @@ def add(client, model, x=0, shape=(4,), **options):
     assert y.shape == shape
     assert (y == y.flat[0]).all()
     return int(y.flat[0])
+
+
+def answer_or_code(client, model):
+    try:
+        return add(client, model)
+    except VgfError as error:
+        return error.code.name
 
 
 def tiling(shape, multiples):

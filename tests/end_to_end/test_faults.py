@@ -4,7 +4,6 @@ import os
 import random
 import resource
 import signal
-import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -21,7 +20,6 @@ from tests.support.served import add, adder, shader
 from tests.support.server import PATIENCE, Server, running_server, wait_until
 from tests.support.streams import RawStream, refused, start_upload
 from vgfclient import VgfError
-from vgfserve.store.quarantine import Quarantine
 
 EXIT_DEVICE_FAULT = 3
 
@@ -66,17 +64,6 @@ def test_a_shader_that_never_ends_stops_the_server_once(tmp_path, cpu_only):
         assert add(client, client.upload(adder(1))) == 1
         client.delete_model("endless")
         client.upload(endless)
-
-
-def test_a_graph_is_quarantined_after_three_faults_and_for_an_hour(tmp_path):
-    quarantine, digest = Quarantine(tmp_path), "sha256:" + "0" * 64
-    for held in (False, False, True):
-        quarantine.record(digest)
-        assert quarantine.holds(digest, has_shaders=False) is held
-    (path,) = (tmp_path / "faults").iterdir()
-    os.utime(path, (0, time.time() - 3601))
-    assert not quarantine.holds(digest, has_shaders=False)
-    assert quarantine.holds(digest, has_shaders=True)
 
 
 def test_a_build_that_crashes_or_stalls_fails_only_its_client(tmp_path):

@@ -1,0 +1,1 @@
+from tests.support.served import cpu_only, live, live_channel, live_client  # noqa: F401
