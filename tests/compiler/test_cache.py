@@ -70,9 +70,14 @@ def test_a_damaged_entry_is_rebuilt(tmp_path, caplog, damage):
     cache = DiskCache(tmp_path)
     expected = compile_vgf(model(), cache=cache)
     entries = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    # What is known about the weights is read only when a program is built.
+    (facts,) = (path for path, data in entries.items() if b'"digest"' in data)
+    (program,) = (path for path, data in entries.items() if b'"conv2d"' in data)
 
-    for (path, data), other in zip(entries.items(), reversed(entries.values()), strict=True):
-        path.write_bytes(DAMAGE[damage](data, other))
+    for (path, data), other in zip(entries.items(), np.roll([*entries], 1), strict=True):
+        if path == facts:
+            program.unlink()
+        path.write_bytes(DAMAGE[damage](data, entries[other]))
         caplog.clear()
 
         rebuilt = compile_vgf(model(), cache=cache)

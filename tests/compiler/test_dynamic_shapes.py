@@ -12,6 +12,7 @@ from vgfserve.runtime import (
     Session,
     Workload,
 )
+from vgfserve.runtime.hosting import check_without_shapes
 
 WEIGHTS = s.integers((4, 3, 2, 2))
 
@@ -108,3 +109,11 @@ def test_a_constant_whose_two_ranks_differ_is_refused(device):
         InvalidWorkloadError, match=r"constant 0 has rank 2 in the graph, but the shape \[1\]"
     ):
         device.run(vgf, s.integers((1, 5, 4, 2)))
+
+
+def test_the_sizes_that_a_dynamic_model_fixes_are_checked_before_any_request(device):
+    graph = Graph()
+    vgf = assemble(graph, s.convolution(graph, graph.input((-1, -1, -1, 3), "i8"), WEIGHTS))
+
+    with device.compiled(vgf) as compiled, pytest.raises(InvalidWorkloadError, match="differ in channels"):
+        check_without_shapes(compiled)

@@ -86,6 +86,22 @@ def test_a_disk_cache_adds_one_hash_for_its_key_and_saves_all_packing(tmp_path, 
     assert warm == ({"hashed": 1, "read": 1}, {})
 
 
+def test_processes_that_share_a_disk_cache_pack_once_between_them(tmp_path, work):
+    """A server's compile worker reads the model afresh for each batch size."""
+
+    def compile_afresh(batch, side):
+        work.clear()
+        shapes = [(1, side, side, 130)]
+        program = compile_module(read_module(model()), shapes=shapes, batch=batch, cache=DiskCache(tmp_path))
+        return {constant: bytes(constant.read()) for constant in program.constants}
+
+    first = compile_afresh(1, 3)
+
+    for variant in (2, 3), (1, 4):
+        assert compile_afresh(*variant) == first
+        assert +work == {"hashed": 1, "read": 1}  # the hash is the file's, for the cache's key
+
+
 def test_no_packed_copy_outlives_the_build(device):
     weights = s.integers((96, 15, 15, 130))
     with CompiledExecution(device.context, Workload.from_vgf(model(weights))) as compiled:

@@ -36,7 +36,7 @@ def compile_graph(
     build = partial(_compile, module, input_shapes, Settings(target, options, budget))
     if cache is None:
         return build()
-    program = cached_program(cache, program_key(module, input_shapes, target, options), build)
+    program = cached_program(cache, module, program_key(module, input_shapes, target, options), build)
     constant_sizes = [constant.size for constant in program.constants]
     sizes = (*constant_sizes, *program.scratch_sizes, *program.input_sizes, *program.output_sizes)
     budget.check_bytes(sum(sizes), "the model")

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from vgfserve.compiler.ordering import dependencies_first
 
 T = TypeVar("T")
-Facts = dict[tuple[bytes, str], Any]  # of one model, by a constant's key and the fact's name
+Facts = dict[tuple[str, str], Any]  # of one model, by a constant's key and the fact's name; plain data
 
 _LITERAL_BYTES = 64  # up to this, a constant that a pass invents is its own key
 
@@ -33,13 +33,13 @@ class Contents:
         self._operands: Sequence[Contents] = ()
 
     @cached_property
-    def _key(self) -> bytes | None:
+    def _key(self) -> str | None:
         if self._facts is not None:
-            return self._name.encode()
+            return self._name
         array = self._array
         if array is None or array.nbytes > _LITERAL_BYTES:
             return None
-        return repr((array.dtype.name, array.tobytes())).encode()
+        return f"{array.dtype.name} {array.tobytes().hex()}"
 
     @property
     def array(self) -> NDArray[Any]:
@@ -89,7 +89,9 @@ class DerivedContents(Contents):
         self._compute: Callable[[], NDArray[Any]] | None = compute
         self._operands = operands
         keys = [operand._key for operand in operands]
-        self._key = None if None in keys else hashlib.blake2b(repr((step, keys)).encode()).digest()
+        self._key = (
+            None if None in keys else hashlib.blake2b(repr((step, keys)).encode(), digest_size=16).hexdigest()
+        )
         self._facts = next((operand._facts for operand in operands if operand._facts is not None), None)
 
     def _evaluate(self) -> None:

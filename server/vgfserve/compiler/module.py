@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from vgfserve.compiler.contents import Facts
 from vgfserve.compiler.ir import Graph, Shape
 from vgfserve.compiler.operators.inference import check_graph, infer_shapes
 
@@ -29,6 +30,7 @@ class GraphModule:
     outputs: tuple[Port, ...]
     graph: Graph
     sources: tuple[bytes | memoryview, ...]
+    facts: Facts  # shared with the contents of its constants
 
     def check(self, input_shapes: Sequence[Sequence[int]]) -> None:
         """Raises if no inputs of these shapes can be valid. Sizes that are not known yet are -1."""

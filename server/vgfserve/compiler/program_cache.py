@@ -4,8 +4,9 @@ import base64
 import functools
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import astuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import astuple, replace
 from pathlib import Path
 
 from vgfserve.compiler.cache import DiskCache
@@ -33,19 +34,35 @@ def program_key(
     return repr(("program", _source_digest(), module.digest, shapes, target, options))
 
 
-def cached_program(cache: DiskCache, key: str, build: Callable[[], Program]) -> Program:
+def cached_program(cache: DiskCache, module: GraphModule, key: str, build: Callable[[], Program]) -> Program:
     """The program under `key`, built and saved if there is none. Its constants stay on disk until read."""
     record = cache.get(key)
     if record is not None:
         return _decode(record, _StoredConstants(cache, build))
-    program = build()
-    for name, constants in _entries(program.constants).items():
-        # A large entry is not read just to check it. If it is damaged, its next reader replaces it.
-        is_there = cache.touch(name) if constants[0].size > _BUNDLED_BYTES else cache.get(name) is not None
-        if not is_there:
-            cache.put(name, _join(constants))
+    with _shared_facts(cache, module):
+        program = build()
+    stored = _StoredConstants(cache, lambda: program)
+    stored.save(program.constants)
     cache.put(key, _encode(program))
-    return program
+    return replace(
+        program, constants=stored.constants((each.digest, each.size) for each in program.constants)
+    )
+
+
+@contextmanager
+def _shared_facts(cache: DiskCache, module: GraphModule) -> Iterator[None]:
+    """What any process has learnt about the model's weights spares the others from packing them again."""
+    key = repr(("facts", _source_digest(), module.digest))
+    saved = {
+        (constant, name): tuple(value) if isinstance(value, list) else value
+        for constant, name, value in json.loads(cache.get(key) or b"[]")
+    }
+    module.facts.update(saved)
+    yield
+    # JSON would lose a NaN's sign and payload.
+    facts = [(*subject, value) for subject, value in module.facts.copy().items() if value == value]
+    if len(facts) > len(saved):
+        cache.put(key, json.dumps(facts).encode())
 
 
 def _entries(constants: Iterable[Constant]) -> dict[str, list[Constant]]:
@@ -61,13 +78,20 @@ def _join(constants: Sequence[Constant]) -> bytes | memoryview:
 
 
 class _StoredConstants:
-    """Reads a loaded program's constants on demand. If an entry is lost, it compiles the program again."""
+    """Reads a program's constants on demand. Those of a lost entry come from building the program."""
 
     def __init__(self, cache: DiskCache, build: Callable[[], Program]) -> None:
         self._cache = cache
         self._build = functools.cache(build)
         self._places: dict[str, tuple[str, int, int]] = {}  # by digest: the entry, an offset and a size
         self._data: dict[str, bytes | memoryview] = {}  # by entry
+
+    def save(self, constants: Iterable[Constant]) -> None:
+        for name, members in _entries(constants).items():
+            if members[0].size <= _BUNDLED_BYTES:
+                self._load(name)
+            elif not self._cache.touch(name):  # it is not read just to check it; its next reader does that
+                self._data[name] = self._rebuild(name)
 
     def constants(self, listed: Iterable[tuple[str, int]]) -> tuple[Constant, ...]:
         constants = tuple(
@@ -83,9 +107,12 @@ class _StoredConstants:
 
     def _read(self, digest: str) -> memoryview:
         name, offset, size = self._places[digest]
+        return memoryview(self._load(name))[offset : offset + size]
+
+    def _load(self, name: str) -> bytes | memoryview:
         if name not in self._data:
             self._data[name] = self._cache.get(name) or self._rebuild(name)
-        return memoryview(self._data[name])[offset : offset + size]
+        return self._data[name]
 
     def _rebuild(self, name: str) -> bytes | memoryview:
         data = _join(_entries(self._build().constants)[name])

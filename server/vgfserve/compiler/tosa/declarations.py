@@ -57,7 +57,7 @@ class Declarations:
         self.constants: dict[int, Node] = {}
         self._graph_constants = graph_constants
         self._constant_shapes = constant_shapes
-        self._facts: Facts = {}
+        self.facts: Facts = {}
         self._inline_bytes = 0
 
     def read(self, opcode: int, operands: Sequence[int]) -> None:
@@ -101,7 +101,7 @@ class Declarations:
         if id in self.constants:  # facts are remembered by id
             raise InvalidGraphError(f"%{id} is defined twice")
         self.constants[id] = Node(
-            "CONSTANT", dtype, array.shape, contents=Contents(array, self._facts, f"%{id}")
+            "CONSTANT", dtype, array.shape, contents=Contents(array, self.facts, f"%{id}")
         )
 
     def type(self, id: int) -> TensorType:

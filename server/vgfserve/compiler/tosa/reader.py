@@ -31,15 +31,16 @@ def read_graph(
     those whose type in the graph has only a rank.
     """
     constant_shapes = constant_shapes or {}
+    declarations = Declarations(constants, constant_shapes)
     try:
-        reader = _Reader(Module.parse(spirv).instructions, Declarations(constants, constant_shapes))
+        reader = _Reader(Module.parse(spirv).instructions, declarations)
     except SpirvError as error:
         raise InvalidGraphError(str(error)) from None
     inputs, outputs, graph = reader.read(entry_point, budget)
     numbers = sorted(constants)
     summary = repr((entry_point, [(number, constant_shapes.get(number)) for number in numbers]))
     sources = (spirv, summary.encode(), *(constants[number] for number in numbers))
-    module = GraphModule(inputs, outputs, graph, sources)
+    module = GraphModule(inputs, outputs, graph, sources, declarations.facts)
     module.check([port.shape for port in inputs])
     return module
 

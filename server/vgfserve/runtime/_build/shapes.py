@@ -102,10 +102,11 @@ class _KnownShapes:
 
     def follow(self, graph: Graph) -> None:
         given = [self.shape_of(resource) or (1,) for resource in graph.reads]
-        if any(-1 in shape for shape in given):
-            self._shapes.update((resource, resource.shape) for resource in graph.writes)
-            return
         with translating(str(graph.executable)):
+            if any(-1 in shape for shape in given):
+                graph.module.check(given)
+                self._shapes.update((resource, resource.shape) for resource in graph.writes)
+                return
             results = graph.module.output_shapes(given)
         for resource, result in zip(graph.writes, results, strict=True):
             self._shapes[resource] = () if result == (1,) and not resource.shape else tuple(result)
