@@ -9,6 +9,7 @@ from vgfserve.errors import CancelledError, ServiceError, UnavailableError, as_s
 from vgfserve.frontend.layouts import Layouts
 from vgfserve.frontend.ledger import Ledger
 from vgfserve.frontend.outcomes import Outcomes
+from vgfserve.frontend.status import MAX_MESSAGE_BYTES
 from vgfserve.protocol.control import Control
 from vgfserve.protocol.engine import Engine
 from vgfserve.protocol.models import FORWARD, Model
@@ -85,13 +86,13 @@ class Intake:
                 self._admit(ticket)
             self._send(ticket, model, await data() if callable(data) else data)
 
-    def refuse(self, ticket: Ticket, error: Exception) -> ServiceError:
-        """Ends a request that never reached the engine. Returns what its client is to be told."""
+    def refuse(self, ticket: Ticket, error: Exception) -> None:
+        """Ends a request that never reached the engine, with the error as its result."""
         known = as_service_error(error)
-        known = type(known)(str(known))  # without the traceback, which leads to the request's bytes
+        # A short copy: the original's traceback leads to the request's bytes, and its text may quote them.
+        known = type(known)(str(known)[:MAX_MESSAGE_BYTES])
         self._ledger.release(ticket)
         self._finish(ticket, Result(ticket.number, known))
-        return known
 
     def take_result(self, ticket: Ticket) -> Result:
         """For a protocol that copies the outputs into its answer. The ticket then lets go of them."""
@@ -100,7 +101,7 @@ class Intake:
         return result
 
     def answered(self, ticket: Ticket, size: int) -> None:
-        """The result has become a message of this size, which the client may never read."""
+        """The result, even a refusal, has become a message of this size, which the client may never read."""
         self._ledger.adjust(ticket, size)
 
     def close(self, ticket: Ticket) -> None:

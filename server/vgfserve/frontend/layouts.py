@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from vgfserve.errors import InvalidRequestError
 from vgfserve.protocol.engine import Engine
-from vgfserve.protocol.models import FORWARD, Method, Model
+from vgfserve.protocol.models import FORWARD, Executable, Method, Model
 from vgfserve.protocol.requests import Layout
 from vgfserve.protocol.settings import Settings
 from vgfserve.protocol.tensors import Header, Shapes
@@ -107,14 +107,20 @@ def check_push_constants(method: Method, payloads: Mapping[str, bytes]) -> dict[
             raise InvalidRequestError(f"there is no executable {key!r}; the workload has {listed or 'none'}")
         if matches[0] in found:
             raise InvalidRequestError(f"push constants for {steps[matches[0]]} are given twice")
+        _check_payload(steps[matches[0]], payload)
         found[matches[0]] = payload
     for index, step in enumerate(steps):
-        if (size := len(found.get(index, b""))) != step.push_constant_bytes:
-            raise InvalidRequestError(
-                f"{step} takes {step.push_constant_bytes} bytes of push constants, counting from "
-                f"offset 0, but was given {size}"
-            )
-    return found
+        if index not in found:
+            _check_payload(step, b"")
+    return {index: payload for index, payload in found.items() if payload}
+
+
+def _check_payload(step: Executable, payload: bytes) -> None:
+    if len(payload) != step.push_constant_bytes:
+        raise InvalidRequestError(
+            f"{step} takes {step.push_constant_bytes} bytes of push constants, counting from "
+            f"offset 0, but was given {len(payload)}"
+        )
 
 
 def _size(header: Header) -> int:

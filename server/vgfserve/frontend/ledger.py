@@ -26,10 +26,9 @@ class Ledger:
         self._used, self._held[holder] = others + size, size
 
     def adjust(self, holder: object, size: int) -> None:
-        """Corrects an admitted holder's share to what it really holds, which cannot be refused."""
-        if holder in self._held:
-            self._used += size - self._held[holder]
-            self._held[holder] = size
+        """Corrects a holder's share to what it holds already, which cannot be refused."""
+        self._used += size - self._held.get(holder, 0)
+        self._held[holder] = size
 
     def release(self, holder: object) -> None:
         self._used -= self._held.pop(holder, 0)

@@ -15,7 +15,8 @@ import grpc
 
 from vgfserve.frontend.status import Call
 
-KNOWN_RELEASES = {f"1.{minor}" for minor in range(81, 87)}  # tests/frontend/test_outbox.py checks another
+# Those on which tests/frontend/test_outbox.py has passed.
+KNOWN_RELEASES = {"1.81", "1.82", "1.83", "1.84", "1.85", "1.86"}
 
 
 def write_with_public_calls(context: Call, message: bytes) -> "asyncio.Future[None]":

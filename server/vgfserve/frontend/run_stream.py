@@ -162,9 +162,11 @@ class RunStream:
                 ticket,
                 partial(self._read_rest, first, layout) if self._has_more else _split(Payload(first), layout),
             )
+            if not layout.is_sized:  # now it is, so like requests need not be sized again
+                self._checked = layout, _ = ticket.layout, ticket.push_constants
             if self._sequence:
                 self._sequence.submitted(layout)
-            share = layout.input_bytes + ticket.layout.output_bytes
+            share = layout.input_bytes + layout.output_bytes
         except ServiceError as error:
             ticket.id = self._id, number
             self._intake.refuse(ticket, error)
@@ -230,10 +232,13 @@ class RunStream:
             else:
                 self._model = await self._receive_model(message.open.inline_model, data)
         except ServiceError as error:
-            raise self._intake.refuse(ticket, error) from None
+            self._intake.refuse(ticket, error)
+            raise
         if message.open.feedback:
             self._sequence = FeedbackSequence(self._intake, self._model, message.open.feedback)
             self._resources.callback(self._sequence.close)
+            # Dynamic outputs are sized by the model's digest, which must outlast its deletion.
+            self._resources.enter_context(self._backend.models.holding(self._model))
         else:
             self._reference = message.open.model
         response = pb.RunWorkloadResponse(id=message.id, model=describe_model(self._model))

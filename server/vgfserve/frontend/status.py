@@ -18,12 +18,12 @@ Call: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 _Response = TypeVar("_Response")
 
 # Messages quote what clients sent, and gRPC drops a status whose escaped text exceeds 8 KiB.
-_MAX_MESSAGE_BYTES = 2000
+MAX_MESSAGE_BYTES = 2000
 
 
 def status_of(error: Exception) -> tuple[StatusCode, str]:
     known = InvalidRequestError(error) if isinstance(error, DecodeError) else as_service_error(error)
-    message = str(known).encode(errors="replace")[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
+    message = str(known).encode(errors="replace")[:MAX_MESSAGE_BYTES].decode(errors="ignore")
     return StatusCode[known.code.name], message
 
 
@@ -45,7 +45,9 @@ def reports_errors(
             is_ours = code is StatusCode.INTERNAL or isinstance(error, OSError)
             fields = {"method": method.__name__, "code": code.name, "error": message}
             log.log(logging.WARNING if is_ours else logging.DEBUG, "call failed", extra=fields)
-        # Outside the handler, or the abort would keep the error's frames and their buffers alive.
+            error.__traceback__ = None  # if a task raised it, these frames and that task are a cycle
+        # The abort leaves this frame in a cycle too, so it must hold neither the error nor the request.
+        del request
         return await context.abort(code, message)
 
     return wrapper

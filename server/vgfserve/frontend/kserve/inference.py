@@ -91,7 +91,7 @@ class Inference:
             }
             await self._intake.submit(ticket, self._check(request, ticket, model, tuple(deliveries)))
         except Exception as error:
-            raise self._intake.refuse(ticket, error) from None
+            self._intake.refuse(ticket, error)
         await finished.wait()
         result = self._intake.take_result(ticket)
         if result.error:
