@@ -7,9 +7,14 @@ import pytest
 import tritonclient.grpc as triton
 from tritonclient.utils import InferenceServerException
 
-from tests.support import toys
-from tests.support.served import add, adder, shader
-from tests.support.server import PATIENCE, Server, running_server
+from tests.support.served import add
+from tests.support.server import PATIENCE, Server
+from tests.support.stand_in import StandInFaults, running_stand_in
+from tests.support.stand_in_models import (
+    adder,
+    scale_placeholder,
+    shader_adder,
+)
 from tests.support.streams import refused
 from vgfclient import InlineModel, Tls
 from vgfclient._generated import workload_service_pb2 as pb
@@ -35,7 +40,7 @@ BEYOND_LOOPBACK = "from vgfserve.frontend.address import Address; Address.is_loo
 def guarded(tmp_path_factory):
     folder = tmp_path_factory.mktemp("guarded")
     (folder / "tokens").write_bytes(b"\xef\xbb\xbfrunner\r\n\r\nother-runner \r\n")
-    with running_server(
+    with running_stand_in(
         folder,
         *("--run-token-file", folder / "tokens", "--log-level", "DEBUG"),
         prelude=BEYOND_LOOPBACK,
@@ -83,14 +88,14 @@ def test_an_inline_model_is_an_upload(guarded):
 
 
 def test_beyond_loopback_shaders_are_refused_however_they_come(guarded):
-    modules = {"scale": toys.SCALE_SHADER}
+    modules = {"scale": b"code"}
     with guarded.client(token="manager") as client:
         assert client.server_info().uploads == "graphs"
         for attempt in (
-            lambda: client.upload(shader("y[i] = x[i];")),
-            lambda: client.upload(toys.scale_placeholder(), modules=modules),
-            lambda: add(client, InlineModel(shader("y[i] = x[i];"))),
-            lambda: add(client, InlineModel(toys.scale_placeholder(), modules=modules)),
+            lambda: client.upload(shader_adder(0)),
+            lambda: client.upload(scale_placeholder(), modules=modules),
+            lambda: add(client, InlineModel(shader_adder(0))),
+            lambda: add(client, InlineModel(scale_placeholder(), modules=modules)),
         ):
             with refused("PERMISSION_DENIED", "--uploads graphs"):
                 attempt()
@@ -98,15 +103,15 @@ def test_beyond_loopback_shaders_are_refused_however_they_come(guarded):
         triton.InferenceServerClient(guarded.address) as client,
         pytest.raises(InferenceServerException, match="--uploads graphs"),
     ):
-        files = {"file:1/model.vgf": shader("y[i] = x[i];")}
+        files = {"file:1/model.vgf": shader_adder(0)}
         client.load_model("m", {"authorization": "Bearer manager"}, config="{}", files=files)
 
 
 def test_with_no_uploads_the_operators_own_shaders_still_run(tmp_path):
     (tmp_path / "models").mkdir()
-    (tmp_path / "models" / "own.vgf").write_bytes(shader("y[i] = x[i] + 5;"))
+    (tmp_path / "models" / "own.vgf").write_bytes(shader_adder(5))
     options = ("--allow-unauthenticated", "--uploads", "none", "--models", tmp_path / "models")
-    with running_server(tmp_path, *options, prelude=BEYOND_LOOPBACK) as server, server.client() as client:
+    with running_stand_in(tmp_path, *options, prelude=BEYOND_LOOPBACK) as server, server.client() as client:
         assert add(client, "own") == 5
         assert server.health() == "SERVING"
         for attempt in (lambda: client.upload(adder(1)), lambda: add(client, InlineModel(adder(1)))):
@@ -142,7 +147,7 @@ def test_tls(tmp_path, mutual):
         file.write_text(file.read_text(), encoding="utf-8-sig", newline="\r\n")
     options = ["--tls-cert", own["certificate"], "--tls-key", own["key"]]
     options += ["--tls-client-ca", ca] if mutual else ["--allow-unauthenticated"]
-    with running_server(tmp_path, *options, prelude=BEYOND_LOOPBACK) as server:
+    with running_stand_in(tmp_path, *options, prelude=BEYOND_LOOPBACK) as server:
         with server.client(tls=Tls(ca=ca, **friend) if mutual else Tls(ca=ca)) as client:
             assert client.list_models() == []
         for tls in (None, Tls(ca=ca), Tls(ca=ca, **stranger)) if mutual else (None,):
@@ -150,17 +155,17 @@ def test_tls(tmp_path, mutual):
                 client.list_models()
 
 
-def test_unsafe_or_wrong_options_stop_the_server_with_one_line(tmp_path, live):
+def test_unsafe_or_wrong_options_stop_the_server_with_one_line(tmp_path, stand_in):
     (tmp_path / "empty").write_text("\n")
     empty = tmp_path / "empty"
     for arguments, prelude, message in (
         ((), BEYOND_LOOPBACK, "--allow-unauthenticated"),
         (("--manage-token-file", empty), "", "holds at least one"),
         (("--tls-cert", empty, "--tls-key", empty), "", "must be PEM"),
-        (("--listen", live.address), "", "in use"),
-        (("--store", live.store, "--models", live.store / "models"), "", "belongs to the store"),
+        (("--listen", stand_in.address), "", "in use"),
+        (("--store", stand_in.store, "--models", stand_in.store / "models"), "", "belongs to the store"),
     ):
-        server = Server(tmp_path, arguments, prelude)
+        server = Server(tmp_path, arguments, f"{StandInFaults(tmp_path).prelude}\n{prelude}")
         try:
             assert server.process.wait(PATIENCE) == 1
         finally:

@@ -7,8 +7,12 @@ import numpy as np
 import pytest
 
 from tests.support.link import Link
-from tests.support.served import adder, tiling
-from tests.support.server import PATIENCE, running_server, wait_until
+from tests.support.server import PATIENCE, wait_until
+from tests.support.stand_in import running_stand_in
+from tests.support.stand_in_models import (
+    adder,
+    tiling,
+)
 from tests.support.streams import RawStream
 from vgfclient import Client
 
@@ -43,7 +47,10 @@ def stalled_answer(server, model):
 
 
 def test_a_cancelled_call_gives_back_what_it_holds_while_its_connection_is_stalled(tmp_path, large_answers):
-    with running_server(tmp_path) as server, stalled_answer(server, large_answers) as (link, channel, stream):
+    with (
+        running_stand_in(tmp_path) as server,
+        stalled_answer(server, large_answers) as (link, channel, stream),
+    ):
         assert server.metric("vgf_queued_bytes") >= 16 * ROWS
         stream.call.cancel()
         wait_until(lambda: server.metric("vgf_streams") == server.metric("vgf_queued_bytes") == 0)
@@ -53,7 +60,7 @@ def test_a_cancelled_call_gives_back_what_it_holds_while_its_connection_is_stall
 
 
 def test_a_stalled_connection_does_not_outlast_the_drain(tmp_path, large_answers):
-    with running_server(tmp_path, "--drain-seconds", 0) as server, stalled_answer(server, large_answers):
+    with running_stand_in(tmp_path, "--drain-seconds", 0) as server, stalled_answer(server, large_answers):
         server.process.terminate()
         assert server.process.wait(15) == 0  # gRPC alone would wait 20 s for the connection
 
@@ -61,7 +68,7 @@ def test_a_stalled_connection_does_not_outlast_the_drain(tmp_path, large_answers
 def test_an_old_connection_is_replaced_and_its_streams_go_on(tmp_path):
     ones = {"input_0": np.ones(4, np.int32)}
     with (
-        running_server(tmp_path, "--max-connection-seconds", 1) as server,
+        running_stand_in(tmp_path, "--max-connection-seconds", 1) as server,
         Link(server.address) as link,
         Client(link.address, reconnect_timeout=0) as client,
     ):

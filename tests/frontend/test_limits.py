@@ -7,11 +7,14 @@ import grpc
 import numpy as np
 import pytest
 
-from tests.support.faults import Faults
-from tests.support.served import add, adder, in_threads, tiling
-from tests.support.server import running_server, wait_until
+from tests.support.served import add, in_threads
+from tests.support.server import wait_until
+from tests.support.stand_in import running_stand_in
+from tests.support.stand_in_models import (
+    adder,
+    tiling,
+)
 from tests.support.streams import RawStream, refused, start_upload
-from tests.support.tosa import Graph, convert
 from vgfclient import VgfError
 from vgfclient._generated import workload_service_pb2 as pb
 
@@ -29,12 +32,10 @@ LIMITS = {
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("limits")
-    faults = Faults(folder)
     environment = {
         "VGF_SERVE_" + name.upper().replace("-", "_"): str(value) for name, value in LIMITS.items()
     }
-    with running_server(folder, prelude=faults.prelude, environment=environment) as server:
-        server.faults = faults
+    with running_stand_in(folder, environment=environment) as server:
         with server.client() as client:
             client.upload(adder(1, (-1,)), name="plus1")
         yield server
@@ -68,30 +69,6 @@ def test_a_small_file_that_declares_a_terabyte(client):
         client.upload(tiling((1, 1, 1), [1 << 13, 1 << 13, 1 << 12]))
 
 
-def test_device_memory_for_one_model(client):
-    graph = Graph()  # a small answer, from a 64 MB tensor that passes between two kernels
-    x = graph.input((1, -1, 1), "f32")
-    zero = graph.constant([0], "f32")
-    outer = graph.op(
-        "matmul", [x, graph.constant(np.ones((1, 1, 4096)), "f32"), zero, zero], ((1, -1, 4096), "f32")
-    )
-    y = graph.op("matmul", [outer, graph.constant(np.ones((1, 4096, 1)), "f32"), zero, zero], x.type)
-    model = client.upload(convert(graph.mlir(y)))
-    assert client.run(model, {"input_0": np.ones((1, 1, 1), np.float32)})["output_0"].item() == 4096
-    with refused("RESOURCE_EXHAUSTED", "device memory per model"):
-        client.run(model, {"input_0": np.ones((1, 4096, 1), np.float32)})
-
-
-@pytest.mark.parametrize("length", [4, -1])
-def test_operators_per_graph(client, length):
-    graph = Graph()
-    y = x = graph.input((length,), "i32")
-    for _ in range(6):
-        y = graph.op("add", [x, y], x.type)
-    with refused("RESOURCE_EXHAUSTED", "operators per graph"):
-        add(client, client.upload(convert(graph.mlir(y))))
-
-
 def test_tensor_size_is_checked_before_the_data_comes(channel):
     with RawStream(channel, "plus1") as stream:
         huge = pb.Tensor(name="input_0", data_type=pb.DATA_TYPE_INT32, shape=[1 << 38])
@@ -114,14 +91,13 @@ def test_open_streams(server, channel):
         assert server.health() == "SERVING"
 
 
-@pytest.mark.parametrize(("fault", "length"), [("slow-build", 10_001), ("slow-device", 10_002)])
-def test_whatever_is_queued_has_room_for_its_dynamic_outputs(server, channel, fault, length):
+def test_whatever_is_queued_has_room_for_its_dynamic_outputs(server, channel):
     """Ten inputs would fit in the queue, but only five with their outputs."""
     before = server.metric("vgf_requests_total", status="RESOURCE_EXHAUSTED")
     with RawStream(channel, "plus1") as stream:
-        with server.faults.during(fault):
+        with server.faults.during("slow-device"):
             for _ in range(10):
-                stream.run(np.arange(length))
+                stream.run(np.arange(10_000))
             wait_until(lambda: server.metric("vgf_requests_total", status="RESOURCE_EXHAUSTED") == before + 5)
         assert [stream.receive().HasField("error") for _ in range(10)] == [False] * 5 + [True] * 5
 

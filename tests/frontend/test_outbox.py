@@ -1,29 +1,38 @@
-"""Writes to a client that has gone, on a real gRPC server. The measure is malloc's count of bytes in use."""
+"""Both ways to write a call's messages, on a real gRPC server.
+
+To try another release of grpcio, add it to `outbox.KNOWN_RELEASES` and run this file on it.
+"""
 
 import asyncio
-import ctypes
 import gc
 import weakref
 
 import grpc
+import numpy as np
 import pytest
 import uvloop
 
+from tests.frontend.routes import ROUTES
+from tests.support.heap import heap_bytes
+from tests.support.server import wait_until
+from tests.support.stand_in import running_stand_in
+from tests.support.stand_in_models import adder
 from vgfserve.frontend import outbox
 
 WRITES = 2000
 MESSAGE = bytes(1000)
 
+known_release = pytest.mark.skipif(
+    outbox.write is not outbox.write_by_hand, reason="this release of grpcio is written to by public calls"
+)
+both_writers = pytest.mark.parametrize(
+    "write", [outbox.write_with_public_calls, pytest.param(outbox.write_by_hand, marks=known_release)]
+)
 
-class HeapInfo(ctypes.Structure):
-    _fields_ = (("before", ctypes.c_size_t * 7), ("used", ctypes.c_size_t), ("after", ctypes.c_size_t * 2))
 
-
-def heap_bytes():
+def used_bytes():
     gc.collect()
-    mallinfo2 = ctypes.CDLL(None).mallinfo2
-    mallinfo2.restype = HeapInfo
-    return mallinfo2().used
+    return heap_bytes()
 
 
 def converse(handler, client):
@@ -57,12 +66,31 @@ async def read_one_and_leave(call):
     call.cancel()
 
 
-def test_messages_arrive_in_order():
+def after_the_client_has_left(action):
+    """Returns what `action` does, in a call that has had one message."""
+    is_written = asyncio.Event()
+
+    async def handler(context):
+        await context.write(MESSAGE)
+        is_written.set()
+        with pytest.raises(asyncio.CancelledError):
+            await asyncio.Event().wait()
+        return await action(context)
+
+    async def client(call):
+        await is_written.wait()
+        await read_one_and_leave(call)
+
+    return converse(handler, client)[0]
+
+
+@both_writers
+def test_messages_arrive_in_order(write):
     messages = [b"first", b"", bytes(1 << 20), b"last"]
 
     async def handler(context):
         for message in messages:
-            await outbox.write(context, message)
+            await write(context, message)
 
     async def client(call):
         return [message async for message in call]
@@ -70,41 +98,40 @@ def test_messages_arrive_in_order():
     assert converse(handler, client)[1] == messages
 
 
-async def fail(context):
+async def fail(context, write):
     with pytest.raises(grpc.aio.InternalError):
-        await outbox.write(context, MESSAGE)
+        await write(context, MESSAGE)
 
 
-async def abandon(context):
-    written, released = outbox.write(context, MESSAGE), asyncio.Event()
+async def abandon(context, write):
+    written, released = write(context, MESSAGE), asyncio.Event()
     written.cancel()
     weakref.finalize(written, released.set)
     del written
     await released.wait()  # gRPC allows one write at a time
 
 
+@known_release
 @pytest.mark.parametrize("attempt", [fail, abandon])
 def test_a_write_that_fails_or_is_abandoned_leaves_nothing_behind(attempt):
-    async def handler(context):
-        await outbox.write(context, MESSAGE)
-        with pytest.raises(asyncio.CancelledError):
-            await asyncio.Event().wait()
-        before = heap_bytes()
+    async def bytes_left_by_each(context):
+        before = used_bytes()
         for _ in range(WRITES):
-            await attempt(context)
-        return (heap_bytes() - before) / WRITES
+            await attempt(context, outbox.write_by_hand)
+        return (used_bytes() - before) / WRITES
 
-    assert converse(handler, read_one_and_leave)[0] < 32  # the smallest block that malloc gives
+    assert after_the_client_has_left(bytes_left_by_each) < 32  # the smallest block that malloc gives
 
 
-def test_a_write_held_back_by_flow_control_ends_when_the_client_leaves():
+@both_writers
+def test_a_write_held_back_by_flow_control_ends_when_the_client_leaves(write):
     is_writing = asyncio.Event()
 
     async def handler(context):
-        await outbox.write(context, MESSAGE)
+        await write(context, MESSAGE)
         is_writing.set()
         with pytest.raises((grpc.aio.InternalError, asyncio.CancelledError)):
-            await outbox.write(context, bytes(64 << 20))
+            await write(context, bytes(64 << 20))
         return "ended"
 
     async def client(call):
@@ -112,3 +139,72 @@ def test_a_write_held_back_by_flow_control_ends_when_the_client_leaves():
         await read_one_and_leave(call)
 
     assert converse(handler, client)[0] == "ended"
+
+
+@both_writers
+def test_a_write_that_its_caller_abandons_still_arrives(write):
+    async def handler(context):
+        write(context, MESSAGE).cancel()
+        return await context.read()
+
+    async def client(call):
+        message = await call.read()
+        await call.write(b"received")
+        await call.code()
+        return message
+
+    assert converse(handler, client) == (b"received", MESSAGE)
+
+
+@both_writers
+def test_a_write_to_a_client_that_has_gone_fails_and_an_abandoned_one_logs_nothing(write, caplog):
+    async def attempt(context):
+        await fail(context, write)
+        await abandon(context, write)
+        gc.collect()  # asyncio reports an unseen error as its future is freed
+
+    after_the_client_has_left(attempt)
+    assert caplog.messages == []
+
+
+@pytest.mark.parametrize(
+    ("release", "is_known"),
+    [
+        ("1.81.0", True),
+        ("1.86.1", True),
+        ("1.80.1", False),
+        ("1.810.0", False),
+        ("2.0.0", False),
+        ("", False),
+    ],
+)
+def test_only_a_known_release_is_driven_by_hand(release, is_known):
+    assert outbox.writer_for(release) is (
+        outbox.write_by_hand if is_known else outbox.write_with_public_calls
+    )
+
+
+UNKNOWN_RELEASE = """
+import grpc
+grpc.__version__ = "2.0.0"
+from vgfserve.frontend import outbox
+assert outbox.write is outbox.write_with_public_calls
+"""
+
+
+def test_a_server_works_on_an_unknown_release(tmp_path):
+    x = np.arange(1 << 19, dtype=np.int32)  # more than one message holds
+    with (
+        running_stand_in(tmp_path, prelude=UNKNOWN_RELEASE) as server,
+        server.client() as client,
+        grpc.insecure_channel(server.address) as channel,
+    ):
+        client.upload(adder(1, (-1,)), name="plus1")
+        answers = client.stream("plus1", ({"input_0": x + step} for step in range(20)))
+        assert [np.array_equal(y["output_0"], x + step + 1) for step, y in enumerate(answers)] == [True] * 20
+        for route in ROUTES:
+            route(channel, "plus1", x).cancel()
+            with route(channel, "plus1", [1, 2]) as call:
+                assert call.outcome() == [2, 3]
+        wait_until(lambda: server.metric("vgf_queued_bytes") == server.metric("vgf_streams") == 0)
+        assert "Traceback" not in server.log()

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.support.served import add, adder, tiling
+from tests.support.served import add
 from tests.support.server import wait_until
+from tests.support.stand_in_models import adder, tiling
 from tests.support.streams import RawCall, RawStream, refused, start_upload
 from vgfclient._generated import workload_service_pb2 as pb
 
@@ -37,8 +38,8 @@ def request(name="input_0", data_type=INT32, shape=(4,), data=bytes(16), copies=
     ],
     ids=range(15),
 )
-def test_a_bad_request_gets_its_own_error_and_the_stream_goes_on(live_channel, bad, message):
-    with RawStream(live_channel, "plus1") as stream:
+def test_a_bad_request_gets_its_own_error_and_the_stream_goes_on(stand_in_channel, bad, message):
+    with RawStream(stand_in_channel, "plus1") as stream:
         stream.send(bad)
         stream.run([1, 2, 3, 4])
         response = stream.receive()
@@ -47,17 +48,17 @@ def test_a_bad_request_gets_its_own_error_and_the_stream_goes_on(live_channel, b
         assert stream.answer() == [2, 3, 4, 5]
 
 
-def test_bytes_that_are_no_message_fail_one_request(live_channel):
-    with RawStream(live_channel, "plus1") as stream:
+def test_bytes_that_are_no_message_fail_one_request(stand_in_channel):
+    with RawStream(stand_in_channel, "plus1") as stream:
         stream.send(b"\xff\xff\xff")
         stream.run([0] * 4)
         stream.error("INVALID_ARGUMENT")
         assert stream.answer() == [1] * 4
 
 
-def test_chunks_may_be_cut_anywhere_and_those_of_a_refused_request_are_skipped(live_channel):
+def test_chunks_may_be_cut_anywhere_and_those_of_a_refused_request_are_skipped(stand_in_channel):
     data = np.arange(12, dtype=np.int32).tobytes()
-    with RawStream(live_channel, "plus1") as stream:
+    with RawStream(stand_in_channel, "plus1") as stream:
         for name, shape in (("x", (3, 4)), ("input_0", (2, 4)), ("input_0", (4, 4)), ("input_0", (3, 4))):
             stream.send(request(name, shape=shape, data=data[:3], more=True))
             stream.send(pb.RunWorkloadRequest(data=data[3:41], more=True))
@@ -73,23 +74,25 @@ def test_chunks_may_be_cut_anywhere_and_those_of_a_refused_request_are_skipped(l
     ("opening", "code"),
     [(request(), "INVALID_ARGUMENT"), (pb.RunWorkloadRequest(open=pb.Open(model="absent")), "NOT_FOUND")],
 )
-def test_a_failed_opening_ends_the_stream(live_channel, opening, code):
-    with RawCall(live_channel, "RunWorkload") as stream, refused(code):
+def test_a_failed_opening_ends_the_stream(stand_in_channel, opening, code):
+    with RawCall(stand_in_channel, "RunWorkload") as stream, refused(code):
         stream.send(opening)
         next(stream.call)
 
 
-def test_a_34_mb_output_and_a_model_larger_than_a_message(live_client):
+def test_a_34_mb_output_and_a_model_larger_than_a_message(stand_in_client):
     row = np.arange(1024, dtype=np.int32)[None]
-    y = live_client.run(live_client.upload(tiling((1, 1024), (8400, 1))), {"input_0": row})["output_0"]
+    y = stand_in_client.run(stand_in_client.upload(tiling((1, 1024), (8400, 1))), {"input_0": row})[
+        "output_0"
+    ]
     assert y.shape == (8400, 1024)
     assert (y == row).all()
 
     size = 1_200_000
-    model = live_client.upload(adder(9, (size,)))
+    model = stand_in_client.upload(adder(9, (size,)))
     x = np.arange(2 * size, dtype=np.int32).reshape(2, size)
     assert model.size_bytes > 4 << 20
-    assert (live_client.run(model, {"input_0": x})["output_0"] == x + 9).all()
+    assert (stand_in_client.run(model, {"input_0": x})["output_0"] == x + 9).all()
 
 
 @pytest.mark.parametrize(
@@ -102,24 +105,45 @@ def test_a_34_mb_output_and_a_model_larger_than_a_message(live_client):
         (4, b"data", "../../x", "a digest is"),
     ],
 )
-def test_an_upload_must_match_its_description(live_channel, size, data, digest, message):
+def test_an_upload_must_match_its_description(stand_in_channel, size, data, digest, message):
     with (
-        start_upload(live_channel, size, data, digest=digest) as upload,
+        start_upload(stand_in_channel, size, data, digest=digest) as upload,
         refused("INVALID_ARGUMENT", message),
     ):
         upload.end()
         next(upload.call)
 
 
-def test_cancelled_streams_leave_nothing_behind(live, live_client, live_channel):
+def test_cancelled_streams_leave_nothing_behind(stand_in, stand_in_client, stand_in_channel):
     """benchmarks/soak.py does this tens of thousands of times, and watches resident memory."""
     for number in range(300):
         feedback = {"input_0": "output_0"} if number % 30 == 0 else {}
-        with RawStream(live_channel, "plus1", feedback=feedback) as stream:
+        with RawStream(stand_in_channel, "plus1", feedback=feedback) as stream:
             stream.run([0] * 4)
             stream.send(request(more=True))
-    for _ in live_client.stream("plus1", ({"input_0": np.zeros(4, np.int32)} for _ in range(1000))):
+    for _ in stand_in_client.stream("plus1", ({"input_0": np.zeros(4, np.int32)} for _ in range(1000))):
         break
     for name in ("vgf_streams", "vgf_queued_bytes", "vgf_queue_depth"):
-        wait_until(lambda name=name: live.metric(name) == 0, f"{name} to fall to 0")
-    assert add(live_client, "plus1") == 1
+        wait_until(lambda name=name: stand_in.metric(name) == 0, f"{name} to fall to 0")
+    assert add(stand_in_client, "plus1") == 1
+
+
+def test_a_half_received_request_outlives_its_model(stand_in, stand_in_client, stand_in_channel):
+    stand_in_client.upload(adder(31), name="half")
+    with RawStream(stand_in_channel, "half") as stream:
+        wait_until(lambda: stand_in.metric("vgf_queued_bytes") == 0)
+        stream.send(request(data=bytes(3), more=True))
+        wait_until(lambda: stand_in.metric("vgf_queued_bytes"))
+        stand_in_client.upload(adder(32), name="half")
+        stand_in_client.delete_model("half:1")
+        loaded = stand_in.metric("vgf_cache_models")
+        stream.send(pb.RunWorkloadRequest(data=bytes(13)))
+        stream.run([0] * 4)
+        assert [stream.answer(), stream.answer()] == [[31] * 4, [32] * 4]
+        assert stand_in.metric("vgf_cache_models") == loaded - 1
+
+
+def test_each_request_of_a_dynamic_model_is_answered_in_its_own_shape(stand_in_client):
+    model, lengths = stand_in_client.upload(tiling((-1,), [2])), [3, 3, 5, 5, 3]
+    answers = stand_in_client.stream(model, [{"input_0": np.arange(n, dtype=np.int32)} for n in lengths])
+    assert [answer["output_0"].tolist() for answer in answers] == [2 * list(range(n)) for n in lengths]

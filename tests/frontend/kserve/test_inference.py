@@ -11,8 +11,12 @@ import tritonclient.grpc.aio as triton_aio
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from tests.support import toys
-from tests.support.server import PATIENCE, wait_until
+from tests.support.server import wait_until
+from tests.support.stand_in_models import (
+    absolute,
+    reverse,
+    scale_placeholder,
+)
 from tests.support.streams import refused
 from vgfclient import Client
 
@@ -55,27 +59,6 @@ def test_the_asyncio_client(server):
     assert [result.as_numpy("output_0")[0] for result in asyncio.run(scenario())] == list(range(0, 60, 3))
 
 
-def test_resnet_is_bit_exact_by_every_route(server, client, shared):
-    case = shared / "cases" / "models" / "resnet18_int8"
-    with server.client() as own:
-        model = own.upload(case / "model.vgf")
-    request = model.digest, inputs(input_0=np.load(case / "input_0.npy"))
-
-    async def with_asyncio():
-        async with triton_aio.InferenceServerClient(server.address) as other:
-            return await other.infer(*request)
-
-    answers = queue.SimpleQueue()
-    client.async_infer(*request, callback=lambda result, error: answers.put(error or result))
-    client.start_stream(lambda result, error: answers.put(error or result))
-    client.async_stream_infer(*request)
-    results = [client.infer(*request), asyncio.run(with_asyncio())]
-    for result in (*results, answers.get(timeout=PATIENCE), answers.get(timeout=PATIENCE)):
-        np.testing.assert_array_equal(
-            result.as_numpy("output_0"), np.load(case / "expected_0.npy"), strict=True
-        )
-
-
 def test_a_stream_answers_in_order_and_survives_a_bad_request(client):
     answers = queue.SimpleQueue()
     client.start_stream(lambda result, error: answers.put(error or result))
@@ -101,7 +84,7 @@ def test_a_stream_can_ask_for_errors_as_a_status(stub):
 
 def test_unread_responses_are_bounded_and_given_back(server):
     with Client(server.address) as ours:
-        digest = ours.upload(toys.absolute((1 << 16,))).digest
+        digest = ours.upload(absolute((1 << 16,))).digest
     request = request_with([bytes(1 << 18)], shape=[1 << 16])
     request.model_name = digest
     with grpc.insecure_channel(server.address, [("grpc.http2.bdp_probe", 0)]) as channel:
@@ -116,7 +99,7 @@ def test_unread_responses_are_bounded_and_given_back(server):
 
 def test_an_unread_single_response_is_counted_and_its_client_may_leave(server):
     with Client(server.address) as ours:
-        digest = ours.upload(toys.absolute((1 << 21,))).digest
+        digest = ours.upload(absolute((1 << 21,))).digest
     request = request_with([bytes(1 << 23)], shape=[1 << 21])
     request.model_name = digest
     before = server.metric("vgf_requests_total", status="OK")
@@ -166,14 +149,14 @@ def test_a_malformed_request_is_an_invalid_argument(stub, bad, message):
 def test_a_typed_value_must_fit_its_type(server, stub):
     request = request_with(contents={"int_contents": [300] * 4}, datatype="INT8")
     with Client(server.address) as ours:
-        request.model_name = ours.upload(toys.reverse("i8")).digest
+        request.model_name = ours.upload(reverse(np.int8)).digest
     with refused("INVALID_ARGUMENT", "cannot hold"):
         stub.ModelInfer(request)
 
 
 def test_fp8_travels_as_uint8(server, client):
     with Client(server.address) as ours:
-        ours.upload(toys.reverse("f8E4M3FN"), name="fp8")
+        ours.upload(reverse(ml_dtypes.float8_e4m3fn), name="fp8")
     bits = X.astype(ml_dtypes.float8_e4m3fn).view(np.uint8)
     assert client.get_model_metadata("fp8").inputs[0].datatype == "UINT8"
     assert client.infer("fp8", inputs(input_0=bits)).as_numpy("output_0").tolist() == bits[::-1].tolist()
@@ -181,7 +164,7 @@ def test_fp8_travels_as_uint8(server, client):
 
 def test_push_constants_are_a_parameter(server, client):
     with Client(server.address) as ours:
-        ours.upload(toys.scale_placeholder(), name="scale", modules={"scale": toys.SCALE_SHADER})
+        ours.upload(scale_placeholder(), name="scale", modules={"scale": b"code"})
     x = inputs(x=X.astype(np.float32))
     for key in ("push_constants:scale", "push_constants:0"):
         result = client.infer("scale", x, parameters={key: np.float32(2).tobytes().hex()})

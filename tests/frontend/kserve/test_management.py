@@ -7,8 +7,10 @@ import tritonclient.grpc as triton
 from tritonclient.grpc import service_pb2
 from tritonclient.utils import InferenceServerException
 
-from tests.support import toys
-from tests.support.server import running_server
+from tests.support.stand_in import running_stand_in
+from tests.support.stand_in_models import (
+    absolute,
+)
 from vgfserve.frontend.kserve._generated import inference_pb2
 
 
@@ -33,7 +35,7 @@ def test_health_metadata_and_configuration(client):
 
 
 def test_statistics_count_requests_rows_and_batches(client):
-    client.load_model("counted", config="{}", files={"file:1/model.vgf": toys.absolute((2,))})
+    client.load_model("counted", config="{}", files={"file:1/model.vgf": absolute((2,))})
     x = triton.InferInput("input_0", [3, 2], "INT32").set_data_from_numpy(np.ones((3, 2), np.int32))
     client.infer("counted", [x])
     (counted,) = client.get_inference_statistics("counted").model_stats
@@ -48,7 +50,7 @@ def test_load_unload_and_index(client):
             (m.version, m.state) for m in client.get_model_repository_index().models if m.name == "loaded"
         ]
 
-    client.load_model("loaded", config="{}", files={"file:3/model.vgf": toys.absolute((3,))})
+    client.load_model("loaded", config="{}", files={"file:3/model.vgf": absolute((3,))})
     assert index() == [("3", "READY")]
     client.unload_model("loaded")
     assert (index(), client.is_model_ready("loaded")) == ([("3", "UNAVAILABLE")], False)
@@ -63,8 +65,11 @@ def test_load_unload_and_index(client):
 def test_roles_uploads_and_shared_memory_are_the_operators_choice(tmp_path):
     options = ("--run-token", "run-token", "--manage-token", "manage-token", "--uploads", "none")
     run, manage = ({"authorization": f"Bearer {role}-token"} for role in ("run", "manage"))
-    load = {"model_name": "m", "config": "{}", "files": {"file:1/model.vgf": toys.absolute()}}
-    with running_server(tmp_path, *options) as server, triton.InferenceServerClient(server.address) as client:
+    load = {"model_name": "m", "config": "{}", "files": {"file:1/model.vgf": absolute()}}
+    with (
+        running_stand_in(tmp_path, *options) as server,
+        triton.InferenceServerClient(server.address) as client,
+    ):
         assert "system_shared_memory" not in client.get_server_metadata(run).extensions
         for action, message in [
             (lambda: client.infer("m", []), "UNAUTHENTICATED"),

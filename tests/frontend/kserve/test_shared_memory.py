@@ -7,7 +7,9 @@ import pytest
 import tritonclient.grpc as triton
 from tritonclient.utils import InferenceServerException
 
-from tests.support import toys
+from tests.support.stand_in_models import (
+    absolute,
+)
 from vgfclient import Client
 
 SIZE, REGION_OFFSET = 1 << 20, 8
@@ -38,7 +40,7 @@ def infer(client, model="abs", length=4, source=0, target=SIZE // 2, target_size
 @pytest.mark.parametrize("length", [4, 100_000])
 def test_tensors_pass_through_a_region(server, client, region, length):
     with Client(server.address) as ours:
-        model = ours.upload(toys.absolute((length,)))
+        model = ours.upload(absolute((length,)))
     memory = np.memmap(region, np.int32, offset=REGION_OFFSET)
     memory[2 : 2 + length] = -np.arange(length)
     infer(client, model.digest, length, source=8)
