@@ -14,6 +14,7 @@ from vgfserve.engine.batch_queue import BatchQueue
 from vgfserve.engine.builder import Builder
 from vgfserve.engine.cache import Cache
 from vgfserve.engine.compile_worker import CompileWorker
+from vgfserve.engine.errors import translate
 from vgfserve.engine.loaded_model import LoadedModel, State
 from vgfserve.protocol.settings import MIB, Settings
 from vgfserve.runtime import Context
@@ -97,9 +98,10 @@ class BatchSizeBuilder:
             with self._cache.holding(queue):
                 await self._builder.add_slot(queue, size, None if quick else self._worker, rehearse=True)
         except Exception as error:
+            failure = translate(error)
             if queue in self._wanted:
                 self._wanted.remove(queue)
-                fields = {"model": queue.model.digest, "batch_size": size, "error": str(error)}
+                fields = {"model": queue.model.digest, "batch_size": size, "error": str(failure)}
                 log.warning("cannot build a further session; serving with those there are", extra=fields)
             queue.next_growth = time.monotonic() + _RETRY_SECONDS
 

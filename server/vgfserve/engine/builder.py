@@ -4,8 +4,8 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from vgfserve.engine.batch import Rehearsal
@@ -52,6 +52,7 @@ class Builder:
         self._built = built
         self._worker = CompileWorker(context, settings)
         self._threads = ThreadPoolExecutor(_BUILDS_AT_ONCE + 1, "vgf-build")  # one more for batch sizes
+        self._readers = ThreadPoolExecutor(thread_name_prefix="vgf-read")  # for what must not wait for builds
         self._turns = asyncio.Semaphore(_BUILDS_AT_ONCE)
 
     def queue_for(
@@ -97,7 +98,7 @@ class Builder:
     async def check_without_shapes(self, model: LoadedModel) -> None:
         """For a dynamic model, which cannot be built yet. The caller holds it."""
         files, compiled = model.files, model.compiled
-        async with self._turns:
+        async with model.build_turns, self._turns:
             if self._reaches_driver(model):
                 await self._read_files(model, lambda: self._worker.check_without_shapes(files), self._threads)
             else:
@@ -106,7 +107,7 @@ class Builder:
     async def output_sizes(self, model: LoadedModel, shapes: Shapes) -> Mapping[str, int]:
         """The caller holds the model. It takes no turn, since it is brief beside a build."""
         compiled = model.compiled
-        found = await self._read_files(model, lambda: compiled.output_shapes(dict(shapes)))
+        found = await self._read_files(model, lambda: compiled.output_shapes(dict(shapes)), self._readers)
         return {
             output.name: output.dtype.itemsize * math.prod(found[output.name])
             for output in compiled.workload.outputs
@@ -114,7 +115,7 @@ class Builder:
 
     async def verify(self, model: LoadedModel) -> None:
         """The caller holds the model."""
-        await self._read_files(model, lambda: None)
+        await self._read_files(model, lambda: None, self._readers)
 
     def close(self) -> None:
         self._worker.kill()
@@ -124,7 +125,7 @@ class Builder:
         try:
             if failure := await model.opened:
                 raise failure
-            async with self._turns:
+            async with model.build_turns, self._turns:
                 if queue.holds == 1 and not queue.jobs:
                     raise ExpiredError("nothing waits for this model any more")
                 await asyncio.to_thread(self._admit, model.digest, not model.files.workload.graph_only)
@@ -180,7 +181,7 @@ class Builder:
             raise rehearsal.error
 
     async def _read_files(
-        self, model: LoadedModel, read: Callable[[], _Result], threads: ThreadPoolExecutor | None = None
+        self, model: LoadedModel, read: Callable[[], _Result], threads: ThreadPoolExecutor
     ) -> _Result:
         """Runs, in a thread, something that reads a model's mapped file."""
         files = model.files
@@ -190,10 +191,17 @@ class Builder:
             return read()
 
         try:
-            return await asyncio.get_running_loop().run_in_executor(threads, verify_and_read)
+            return await self._holding_until_done(model, threads.submit(verify_and_read))
         except DamagedError:
             self._cache.drain(model)
             raise
         except Exception as error:
             self._device.check(model.digest, error)
             raise
+
+    def _holding_until_done(self, model: LoadedModel, work: Future[_Result]) -> Awaitable[_Result]:
+        """A thread goes on after its caller is cancelled, and the files must not close under it."""
+        loop = asyncio.get_running_loop()
+        model.holds += 1
+        work.add_done_callback(lambda _: loop.call_soon_threadsafe(self._cache.release, model))
+        return asyncio.wrap_future(work)

@@ -124,6 +124,7 @@ class Cache:
         elif not model.queues:
             if not model.holds:
                 model.evict()
+                self._close_unused()
         elif self._is_over_limit and not model.busy:
             self.trim()
 

@@ -84,6 +84,9 @@ class CompileWorker:
                 error = self._connection.recv()
             except (EOFError, ConnectionError):
                 raise self._explain(process.wait()) from None
+            except OSError:
+                self._end()  # it may have half an order, and would take the next for the rest
+                raise
             finally:
                 self._idle_timer = threading.Timer(_IDLE_SECONDS, self._end_if_idle)
                 self._idle_timer.daemon = True
@@ -94,7 +97,10 @@ class CompileWorker:
                 self._end()
                 raise UnavailableError(f"the process that builds models failed: {error}")
         if error:
-            raise error
+            try:
+                raise error
+            finally:
+                del error  # or it and this frame would keep each other, and the model's mapping
 
     def _start(self) -> subprocess.Popen[bytes]:
         if self._idle_timer:

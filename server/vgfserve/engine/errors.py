@@ -17,11 +17,14 @@ _TRANSLATIONS: tuple[tuple[type[Exception], type[errors.ServiceError]], ...] = (
 
 
 def translate(error: BaseException) -> errors.ServiceError:
-    """A new error, with no traceback to keep the engine's objects alive."""
-    for kind, translation in _TRANSLATIONS:
-        if isinstance(error, kind):
-            return translation(str(error))
-    known = errors.as_service_error(error)
+    """A new error. Neither it nor the old one then has a traceback.
+
+    A traceback leads to requests' bytes and models' mappings, and often back to its own error. They would
+    then stay until the garbage collector came by.
+    """
+    translation = next((new for old, new in _TRANSLATIONS if isinstance(error, old)), None)
+    known = translation(str(error)) if translation else errors.as_service_error(error)
+    error.__traceback__ = error.__context__ = error.__cause__ = None
     return type(known)(str(known))
 
 

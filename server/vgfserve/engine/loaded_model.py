@@ -16,6 +16,7 @@ from vgfserve.protocol.tensors import Shapes
 from vgfserve.runtime import CompiledExecution
 
 _MAX_REMEMBERED_BUILDS = 256  # clients choose the shapes of a dynamic model, so they need a bound
+_BUILDS_AT_ONCE = 2  # fewer than the engine runs, so that one model's new shapes leave turns for others
 
 
 class State(Enum):
@@ -46,6 +47,7 @@ class LoadedModel:
         """`free` runs a function that frees something, off the event loop."""
         self.digest = digest
         self.holds = 0  # sequences, and calls under way, that need its files
+        self.build_turns = asyncio.Semaphore(_BUILDS_AT_ONCE)
         self.device_bytes = 0
         self.queues: set[BatchQueue] = set()
         self.shared: dict[Shapes, BatchQueue] = {}  # those queues that are no sequence's own
@@ -80,6 +82,8 @@ class LoadedModel:
         return self._compiled
 
     def set_files(self, files: ModelFiles) -> None:
+        if self._files or self._state is State.CLOSED:
+            raise RuntimeError(f"{self.digest} cannot be opened again while it is {self._state.name}")
         self._files = files
         if self._state is State.OPENING:
             self._enter(State.OPEN)
@@ -87,7 +91,8 @@ class LoadedModel:
                 self._enter(State.RESIDENT)
 
     def add_queue(self, queue: BatchQueue) -> None:
-        assert self._state is not State.CLOSED
+        if self._state is State.CLOSED:
+            raise RuntimeError(f"{self.digest} cannot take a queue once it is closed")
         self.queues.add(queue)
         if not queue.feedback:
             self.shared[queue.shapes] = queue

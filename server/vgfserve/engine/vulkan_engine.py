@@ -61,6 +61,7 @@ class VulkanEngine:
         self._store = store
         self._observer = observer
         self._fault: str | None = None
+        self._suspect = ""  # the digest of the model that was running at the fault
         self._sequences: dict[int, _Sequence] = {}
         device = DeviceQueue(settings.max_run_seconds, self._lose_device)
         self._cache = Cache(context, store, settings)
@@ -122,6 +123,7 @@ class VulkanEngine:
     def open_sequence(self, sequence: int, digest: str, feedback: Mapping[str, str]) -> None:
         model = self._cache.open(digest)
         model.holds += 1
+        self.close_sequence(sequence)
         self._sequences[sequence] = _Sequence(model, Feedback(dict(feedback)))
 
     def close_sequence(self, sequence: int) -> None:
@@ -161,10 +163,15 @@ class VulkanEngine:
     @asynccontextmanager
     async def _using(self, digest: str, staged: StagedFiles | None = None) -> AsyncIterator[LoadedModel]:
         model = self._cache.open(digest, staged)
-        with translating(), self._cache.holding(model):
-            if failure := await asyncio.shield(model.opened):
-                raise failure
-            yield model
+        try:
+            with translating(), self._cache.holding(model):
+                if failure := await asyncio.shield(model.opened):
+                    raise failure
+                yield model
+        except DeviceFaultError:
+            if self._fault:
+                raise self._blame(digest, self._fault) from None
+            raise
 
     async def _warm(self, model: LoadedModel, warmup: Warmup) -> None:
         dynamic = model.files.workload.dynamic
@@ -205,15 +212,18 @@ class VulkanEngine:
             fault = f"the device hung: a batch ran for longer than {seconds:g} s (--max-run-seconds)"
         else:
             fault = f"the device was lost: {error}"
-        self._fault = fault
+        self._fault, self._suspect = fault, suspect
         log.critical(fault, extra={"model": suspect})
         self._context.abandon()
         with suppress(OSError):
             self._store.quarantine.record(suspect)
-        self._scheduler.fail_all(
-            lambda request: (DeviceFaultError if request.model.digest == suspect else UnavailableError)(fault)
-        )
+        self._batch_sizes.stop()
+        self._scheduler.fail_all(lambda request: self._blame(request.model.digest, fault))
         self._observer.device_lost(fault)
+
+    def _blame(self, digest: str, fault: str) -> ServiceError:
+        """Clients take other models to another replica, but the suspect might bring that one down too."""
+        return DeviceFaultError(fault) if digest == self._suspect else UnavailableError(fault)
 
 
 def _check_method(method: str) -> None:
