@@ -1,4 +1,4 @@
-"""Device faults that a test switches on inside a running server, by making files in a folder."""
+"""Device faults that a test switches on in a running server or engine, by making files in a folder."""
 
 import os
 import signal
@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 class Faults:
-    """The test's side. Start the server with `prelude`."""
+    """The test's side. Start a server with `prelude`, or `plant` them in the test's own process."""
 
     def __init__(self, folder):
         self.folder = folder / "faults"
@@ -30,12 +30,12 @@ class Faults:
             (self.folder / name).unlink()
 
     def count(self, name):
-        """Of "submits", "held-polls", "held-waits", "quick-polls" or "held-builds" so far."""
+        """Of "submits", "builds", "held-polls", "held-waits", "quick-polls" or "held-builds" so far."""
         return (self.folder / name).stat().st_size if self.is_set(name) else 0
 
 
-def plant(folder):
-    """The server's side."""
+def plant(folder, patch=setattr):
+    """The engine's side."""
     from vgfserve import runtime
 
     folder = Path(folder)
@@ -62,6 +62,8 @@ def plant(folder):
             hold("slow-device")
         if (folder / "lose-on-wait").exists():
             raise runtime.DeviceLostError("VK_ERROR_DEVICE_LOST")
+        if (folder / "hang-on-wait").exists():
+            raise runtime.DeviceTimeoutError("the device did not finish")
         wait(self, timeout)
 
     def faulty_done(self):
@@ -80,15 +82,18 @@ def plant(folder):
             (folder / "no-memory-once").unlink(missing_ok=True)
             raise runtime.OutOfDeviceMemoryError("the device is out of memory")
         name = "slow-batch-build" if batch > 1 else "slow-build"
+        if options.get("input_shapes") and (folder / "slow-dynamic-build").exists():
+            name = "slow-dynamic-build"
         if (folder / name).exists():
             note("held-builds")
             hold(name)
+        note("builds")
         return stage(self, batch=batch, **options)
 
-    runtime.StagedExecution.submit = faulty_submit
-    runtime.StagedExecution.wait = faulty_wait
-    runtime.StagedExecution.done = faulty_done
-    runtime.Session.stage = faulty_stage
+    patch(runtime.StagedExecution, "submit", faulty_submit)
+    patch(runtime.StagedExecution, "wait", faulty_wait)
+    patch(runtime.StagedExecution, "done", faulty_done)
+    patch(runtime.Session, "stage", faulty_stage)
 
 
 def glslang_that_kills_its_parent(folder):

@@ -1,0 +1,207 @@
+"""Drives a real engine, on a real device and store, as a front end and a supervisor would."""
+
+import asyncio
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from threading import Event
+
+import numpy as np
+
+from vgfserve.engine import VulkanEngine
+from vgfserve.protocol.models import FORWARD, ModelId
+from vgfserve.protocol.requests import Layout, Request
+from vgfserve.protocol.settings import GIB, Settings, Uploads
+from vgfserve.protocol.tensors import Payload
+from vgfserve.runtime import Context
+from vgfserve.signatures import check_inputs
+from vgfserve.store.manifests import BoundModule, Manifest
+from vgfserve.store.store import Store
+
+PATIENCE = 60  # seconds; only a broken test waits this long
+
+_SETTINGS = {
+    "models": None,
+    "uploads": Uploads.ALL,
+    "cache_bytes": None,
+    "poll_seconds": 1,
+    "max_batch_size": 32,
+    "max_loaded_models": 64,
+    "max_model_bytes": GIB,
+    "max_tensor_bytes": GIB,
+    "max_model_device_bytes": GIB,
+    "max_operators": 10_000,
+    "max_queued_bytes": GIB,
+    "max_streams": 100,
+    "max_store_bytes": GIB,
+    "max_compile_seconds": PATIENCE,
+    "max_run_seconds": PATIENCE,
+}
+
+
+async def until(condition):
+    async with asyncio.timeout(PATIENCE):
+        while not condition():
+            await asyncio.sleep(0.002)
+
+
+def spy(monkeypatch, owner, name):
+    """A list that gains an item at each call of a function, which still does its work."""
+    calls, function = [], getattr(owner, name)
+
+    def counted(*arguments, **options):
+        calls.append(name)
+        return function(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, counted)
+    return calls
+
+
+@contextmanager
+def stalled(monkeypatch, owner, name):
+    """Threads that call a function wait until the block ends. Yields an event that is set once one has."""
+    reached, released, function = Event(), Event(), getattr(owner, name)
+
+    def slow(*arguments, **options):
+        reached.set()
+        released.wait()
+        return function(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, slow)
+    try:
+        yield reached
+    finally:
+        released.set()
+
+
+def arrays_of(result):
+    assert result.error is None
+    return {name: np.frombuffer(data, dtype).reshape(shape) for name, dtype, shape, data in result.outputs}
+
+
+class Harness:
+    """Also the engine's `Observer`. Make it on the event loop."""
+
+    def __init__(self, folder, **settings):
+        self.settings = Settings(store=folder / "store", cache_dir=folder / "cache", **_SETTINGS | settings)
+        self.context = Context.create(backend="compute", cache_dir=self.settings.cache_dir)
+        self.store = Store(self.settings.store, GIB)
+        self.batches = []  # the digest and rows of each that ran
+        self.losses = []
+        self.engine = VulkanEngine(self.context, self.settings, self.store, self)
+        self.engine.deliver_to(lambda result: self._answers.pop(result.ticket).set_result(result))
+        self._answers = {}
+        self._methods = {}
+        self._numbers = count(1)
+
+    def batch_ran(self, model, rows, seconds):
+        self.batches.append((model.digest, rows))
+
+    def device_lost(self, reason):
+        self.losses.append(reason)
+
+    def put(self, data, **modules):
+        """Stores a model and returns its digest. The engine hears nothing of it."""
+        with ExitStack() as incoming:
+            files = []
+            for content in (data, *modules.values()):
+                files.append(incoming.enter_context(self.store.reserve(len(content))))
+                files[-1].write(content)
+            bound = (BoundModule(name, file.digest) for name, file in zip(modules, files[1:], strict=True))
+            manifest = Manifest(files[0].digest, tuple(bound))
+            return self.store.commit(manifest, {file.digest: file.path for file in files}).digest
+
+    async def add(self, data, warmup=None):
+        """Stores a model that requests can then be made for. With a `warmup`, also loads it."""
+        digest = self.put(data)
+        described = self.engine.load(digest, warmup=warmup) if warmup else self.engine.describe(digest)
+        self._methods[digest] = (await described).methods[FORWARD]
+        return digest
+
+    def open_sequence(self, digest, feedback):
+        number = next(self._numbers)
+        self.engine.open_sequence(number, digest, feedback)
+        return number
+
+    def request(self, digest, inputs, outputs=(), **fields):
+        """`inputs` are arrays by name, or the values of the only input."""
+        method = self._methods[digest]
+        given = inputs if isinstance(inputs, dict) else {method.inputs[0].name: inputs}
+        specs = [spec for spec in method.inputs if spec.name in given]
+        arrays = {spec.name: np.asarray(given[spec.name], spec.dtype) for spec in specs}
+        batch, shapes = check_inputs(arrays, specs, AssertionError)
+        rows = batch or 1
+        wanted = [spec for spec in method.outputs if not outputs or spec.name in outputs]
+        layout = Layout(
+            inputs=tuple((name, array.nbytes // rows) for name, array in arrays.items()),
+            outputs=tuple(spec.name for spec in wanted),
+            rows=rows,
+            has_batch_axis=batch is not None,
+            shapes=tuple(shapes.items()) if any(-1 in spec.shape for spec in specs) else (),
+            input_bytes=sum(array.nbytes for array in arrays.values()),
+            output_bytes=rows * sum(spec.static_bytes for spec in wanted),
+        )
+        data = [Payload(array.tobytes()) for array in arrays.values()]
+        return Request(next(self._numbers), ModelId("", 0, digest), layout, data, time.monotonic(), **fields)
+
+    def send(self, request):
+        """A future of its `Result`."""
+        answer = self._answers[request.ticket] = asyncio.get_running_loop().create_future()
+        self.engine.submit(request)
+        return answer
+
+    def submit(self, digest, inputs, **options):
+        return self.send(self.request(digest, inputs, **options))
+
+    def cancel(self, request):
+        """Any result for it now fails the test."""
+        del self._answers[request.ticket]
+        self.engine.cancel(request.ticket)
+
+    async def values(self, answer):
+        """Of a result's only output, as a list."""
+        (output,) = arrays_of(await answer).values()
+        return output.tolist()
+
+    def run(self, digest, inputs, **options):
+        return self.values(self.submit(digest, inputs, **options))
+
+    async def builds_ended(self):
+        """Returns once the engine has no task left, and so will build nothing unless it is asked to."""
+        await until(lambda: all("vgfserve" not in _file_of(task) for task in asyncio.all_tasks()))
+
+    def open_files(self):
+        """The descriptors that this process has of stored files. A mapping keeps one."""
+        targets = []
+        for link in Path("/proc/self/fd").iterdir():
+            with suppress(FileNotFoundError):
+                targets.append(link.readlink())
+        return [target for target in targets if target.is_relative_to(self.store.root)]
+
+    async def all_freed(self):
+        await until(lambda: not (self.context.memory_used or self.context.object_count or self.open_files()))
+        status = await self.engine.status()
+        assert (status.cache_models, status.cache_bytes, status.queue_depth) == (0, 0, 0)
+
+    async def close(self):
+        """Fails if unloading every model leaves anything behind."""
+        try:
+            self.engine.drain()
+            for number in range(next(self._numbers)):
+                self.engine.cancel(number)
+                self.engine.close_sequence(number)
+            for digest in (await self.engine.status()).open_models:
+                self.engine.unload(digest)
+            await self.builds_ended()
+            if self.losses:  # what a lost device holds is never freed, but its threads must come back
+                await until(lambda: not self.open_files())
+            else:
+                await self.all_freed()
+        finally:
+            self.engine.close()
+            self.context.close()
+
+
+def _file_of(task):
+    return Path(task.get_coro().cr_code.co_filename).parts
