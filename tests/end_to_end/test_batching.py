@@ -4,7 +4,7 @@ import numpy as np
 
 from tests.support import toys
 from tests.support.served import adder, in_threads, shader
-from tests.support.server import wait_until
+from tests.support.server import running_server, wait_until
 from tests.support.streams import RawStream, refused
 from tests.support.tosa import Graph, convert
 
@@ -81,23 +81,25 @@ def test_expired_and_cancelled_requests_are_counted_and_never_run(live, live_cli
         assert live.metric("vgf_requests_total", model="impatient", status=status) == 1
 
 
-def test_stateful_streams_keep_their_own_state(live, live_client):
-    model = live_client.upload(toys.sum_and_difference())
+def test_stateful_streams_keep_their_own_state(tmp_path):
     options = {"feedback": {"input_1": "output_0"}, "outputs": ["output_1"], "return_errors": True}
 
     def work(number):
         step = {"input_0": np.full(4, number, np.int32)}
         reset = step | {"input_1": np.full(4, 100, np.int32)}
         requests = [step, step, {"input_0": np.zeros((2, 4), np.int32)}, step, reset, step]
-        answers = list(live_client.stream(model, requests, **options))
+        answers = list(client.stream(model, requests, **options))
         assert answers.pop(2).code.name == "INVALID_ARGUMENT"
         assert all(list(outputs) == ["output_1"] for outputs in answers)
         states = [number - int(outputs["output_1"][0]) for outputs in answers]
         assert states == [0, number, 2 * number, 100, 100 + number]
 
-    before = live.metric("vgf_cache_bytes")
-    in_threads(6, work)
-    wait_until(lambda: live.metric("vgf_cache_bytes") <= before, "the streams' sessions to be freed")
+    # A server of its own, on which no other model grows meanwhile.
+    with running_server(tmp_path) as server, server.client() as client:
+        model = client.upload(toys.sum_and_difference())
+        before = server.metric("vgf_cache_bytes")
+        in_threads(6, work)
+        wait_until(lambda: server.metric("vgf_cache_bytes") == before, "the streams' sessions to be freed")
 
 
 def test_state_that_cannot_be_fed_back_is_refused(live_client):

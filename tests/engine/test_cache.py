@@ -1,10 +1,12 @@
 """The cache's bounds: open files, shapes, bytes and the count of models."""
 
 import asyncio
+import threading
 
 from tests.engine.harness import spy, until
 from tests.engine.models import adder, doubler
 from vgfserve.engine import cache
+from vgfserve.engine.slot import Slot
 from vgfserve.protocol.engine import Warmup
 
 
@@ -85,3 +87,16 @@ async def test_many_sequences_do_not_make_batches_trim_the_cache(harness, monkey
         assert await harness.run(model, {}, sequence=sequence) == [2] * 4
         assert await is_built(harness, model)
     assert trims + evictions == []
+
+
+async def test_a_slot_that_is_freed_during_a_build_is_not_counted_afterwards(harness, engine, monkeypatch):
+    model = await harness.add(adder(1), Warmup())
+    before, may_close = (await engine.status()).cache_bytes, threading.Event()
+    monkeypatch.setattr(Slot, "close", lambda slot, close=Slot.close: may_close.wait() and close(slot))
+    for _ in range(2):
+        sequence = harness.open_sequence(model, {"x": "y"})
+        await harness.run(model, {}, sequence=sequence)
+        engine.close_sequence(sequence)
+    after = (await engine.status()).cache_bytes
+    may_close.set()
+    assert after == before

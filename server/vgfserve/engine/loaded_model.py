@@ -7,6 +7,7 @@ OPENING --> OPEN <--> RESIDENT
 
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import Future
 from enum import Enum, auto
 
 from vgfserve.engine.batch_queue import BatchQueue
@@ -35,7 +36,7 @@ _NEXT = {
     State.CLOSED: set(),
 }
 
-Free = Callable[[Callable[[], None]], object]
+Free = Callable[[Callable[[], None]], Future[None]]
 
 
 class LoadedModel:
@@ -48,7 +49,6 @@ class LoadedModel:
         self.digest = digest
         self.holds = 0  # sequences, and calls under way, that need its files
         self.build_turns = asyncio.Semaphore(_BUILDS_AT_ONCE)
-        self.device_bytes = 0
         self.queues: set[BatchQueue] = set()
         self.shared: dict[Shapes, BatchQueue] = {}  # those queues that are no sequence's own
         self._state = State.OPENING
@@ -56,6 +56,7 @@ class LoadedModel:
         self._compiled: CompiledExecution | None = None
         self._compile = compile_
         self._free = free
+        self._freeing: list[tuple[Future[None], int]] = []  # slots being closed, and their bytes
         self._builds: set[tuple[Shapes, int]] = set()
 
     @property
@@ -65,6 +66,12 @@ class LoadedModel:
     @property
     def busy(self) -> bool:
         return bool(self.holds) or any(queue.busy for queue in self.queues)
+
+    @property
+    def device_bytes(self) -> int:
+        """Without what is being freed, or making room would evict more than it needs to."""
+        leaving = sum(size for closing, size in self._freeing if not closing.done())
+        return max(self._compiled.device_bytes - leaving, 0) if self._compiled else 0
 
     @property
     def last_used(self) -> float:
@@ -104,9 +111,9 @@ class LoadedModel:
         self.queues.remove(queue)
         if not queue.feedback:
             del self.shared[queue.shapes]
+        self._freeing = [(closing, size) for closing, size in self._freeing if not closing.done()]
         for slot in queue.take_slots():
-            self.device_bytes -= slot.execution.device_bytes
-            self._free(slot.close)
+            self._freeing.append((self._free(slot.close), slot.execution.device_bytes))
 
     def evict(self) -> None:
         """Frees all that it has on the device. It must not be busy."""
@@ -114,7 +121,7 @@ class LoadedModel:
             self.remove_queue(queue)
         if self._compiled:
             self._free(self._compiled.close)
-        self._compiled, self.device_bytes = None, 0
+        self._compiled, self._freeing = None, []
         if self._state is State.RESIDENT:
             self._enter(State.OPEN)
 
@@ -137,7 +144,6 @@ class LoadedModel:
         if len(self._builds) >= _MAX_REMEMBERED_BUILDS:
             self._builds.clear()
         self._builds.add((shapes, size))
-        self.device_bytes = self.compiled.device_bytes
 
     def _enter(self, state: State) -> None:
         if state not in _NEXT[self._state]:
