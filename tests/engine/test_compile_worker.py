@@ -7,9 +7,11 @@ from multiprocessing import reduction
 import pytest
 
 from tests.engine.harness import spy
+from tests.engine.models import doubler
 from tests.support.workloads import reversing_code
 from vgfserve import errors
 from vgfserve.engine import compile_worker
+from vgfserve.engine.builder import Builder
 from vgfserve.errors import InternalError, LimitError, PreconditionError
 from vgfserve.protocol.engine import Warmup
 from vgfserve.store.references import Reference
@@ -62,3 +64,17 @@ async def test_the_worker_builds_a_model_whose_stored_file_has_been_deleted(harn
     assert not harness.store.blobs.path(model).exists()
     assert await harness.run(model, [1, 2, 3, 4]) == [4, 3, 2, 1]
     assert len(orders) == 1
+
+
+async def test_the_worker_reads_a_model_once_for_all_its_builds(harness, monkeypatch, tmp_path):
+    note = f"open({str(tmp_path / 'reads')!r}, 'a').write('x')"
+    counting = f"real = worker.map_workload; worker.map_workload = lambda file: {note} and real(file)"
+    program = f"import {compile_worker.__name__} as worker; {counting}; worker.main()"
+    monkeypatch.setattr(compile_worker, "_PROGRAM", program)
+    monkeypatch.setattr(Builder, "_reaches_driver", lambda *_: True)
+    orders = spy(monkeypatch, compile_worker.CompileWorker, "build")
+    model = await harness.add(doubler(), Warmup())
+    for length in (1, 2, 3):
+        assert await harness.run(model, [1] * length) == [2] * length
+    assert await harness.run(await harness.add(reverser()), [1, 2, 3, 4]) == [4, 3, 2, 1]
+    assert (len(orders), (tmp_path / "reads").read_text()) == (4, "xx")

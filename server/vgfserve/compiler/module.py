@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -31,13 +31,23 @@ class GraphModule:
     graph: Graph
     sources: tuple[bytes | memoryview, ...]
     facts: Facts  # shared with the contents of its constants
+    _last_shapes: dict[tuple[Shape, ...], tuple[Shape, ...]] = field(default_factory=dict, repr=False)
 
     def check(self, input_shapes: Sequence[Sequence[int]]) -> None:
         """Raises if no inputs of these shapes can be valid. Sizes that are not known yet are -1."""
-        check_graph(self.graph, input_shapes)
+        if any(-1 in shape for shape in input_shapes):
+            check_graph(self.graph, input_shapes)
+        else:
+            self.output_shapes(input_shapes)
 
     def output_shapes(self, input_shapes: Sequence[Sequence[int]]) -> tuple[Shape, ...]:
-        return tuple(node.shape for node in infer_shapes(self.graph, input_shapes).outputs)
+        """The last answer is kept, since each batch size asks again."""
+        given = tuple(map(tuple, input_shapes))
+        if (found := self._last_shapes.get(given)) is None:
+            found = tuple(node.shape for node in infer_shapes(self.graph, given).outputs)
+            self._last_shapes.clear()
+            self._last_shapes[given] = found
+        return found
 
     @cached_property
     def digest(self) -> str:

@@ -25,6 +25,7 @@ from vgfserve.errors import InvalidRequestError, LimitError, UnavailableError
 from vgfserve.protocol.settings import Settings
 from vgfserve.protocol.tensors import Shapes
 from vgfserve.runtime import hosting
+from vgfserve.store.files import Stamp
 
 _PROGRAM = f"from {__name__} import main; main()"
 _IDLE_SECONDS = 30  # a worker holds a Vulkan device of its own, so it does not stay for long
@@ -36,6 +37,7 @@ class _Order(NamedTuple):
     device: int
     backend: str
     settings: Settings
+    digest: str
     module_code: Mapping[str, bytes]
     build: tuple[int, Shapes] | None  # a batch size and input shapes; or none, to check without shapes
 
@@ -74,7 +76,12 @@ class CompileWorker:
 
     def _order(self, files: ModelFiles, build: tuple[int, Shapes] | None) -> None:
         order = _Order(
-            self._context.info.index, self._context.backend, self._settings, files.module_code, build
+            self._context.info.index,
+            self._context.backend,
+            self._settings,
+            files.digest,
+            files.module_code,
+            build,
         )
         with self._lock:
             process = self._start()
@@ -141,21 +148,40 @@ class CompileWorker:
         return InvalidRequestError(f"building the model crashed the compiler or the driver ({cause})")
 
 
-def _carry_out(context: runtime.Context, order: _Order, file: BinaryIO) -> None:
-    workload = map_workload(file)
-    if context.info.is_cpu:
-        workload = hosting.trial_workload(workload)
-    modules, limits = implementations(order.module_code), compile_limits(order.settings)
-    with runtime.CompiledExecution(context, workload, modules, limits) as compiled:
-        if order.build is None:
-            hosting.check_without_shapes(compiled)
-        elif context.info.is_cpu:
-            with closing(Slot(compiled, *order.build)) as slot:
-                slot.start_on_zeros()
-                slot.execution.wait()
-        else:
-            size, shapes = order.build
-            compiled.compile(size, dict(shapes) or None)
+class _Compiler:
+    """The worker's side. It keeps the last model open, so its next batch size hashes no weight again."""
+
+    def __init__(self, first: _Order) -> None:
+        self._context = runtime.Context.create(first.device, first.backend, first.settings.cache_dir)
+        self._last: tuple[tuple[str, Stamp], runtime.CompiledExecution] | None = None
+
+    def carry_out(self, order: _Order, file: BinaryIO) -> None:
+        compiled = self._open(order, file)
+        try:
+            if order.build is None:
+                hosting.check_without_shapes(compiled)
+            elif self._context.info.is_cpu:
+                with closing(Slot(compiled, *order.build)) as slot:
+                    slot.start_on_zeros()
+                    slot.execution.wait()
+            else:
+                size, shapes = order.build
+                compiled.compile(size, dict(shapes) or None)
+        finally:
+            hosting.free_variants(compiled)  # the engine needs that memory next
+
+    def _open(self, order: _Order, file: BinaryIO) -> runtime.CompiledExecution:
+        key = order.digest, Stamp.of(os.fstat(file.fileno()))
+        if self._last and self._last[0] != key:
+            self._last[1].close()
+            self._last = None
+        if self._last is None:
+            workload = map_workload(file)
+            if self._context.info.is_cpu:
+                workload = hosting.trial_workload(workload)
+            modules, limits = implementations(order.module_code), compile_limits(order.settings)
+            self._last = key, runtime.CompiledExecution(self._context, workload, modules, limits)
+        return self._last[1]
 
 
 def main() -> None:
@@ -163,18 +189,16 @@ def main() -> None:
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")  # short of memory, kill this and not the server
     logging.disable(logging.WARNING)  # the server has already said what there is to say about the device
-    connection, context = Connection(sys.stdin.fileno()), None
+    connection, compiler = Connection(sys.stdin.fileno()), None
     with suppress(EOFError, ConnectionError):
         while True:
             order, failure = connection.recv(), None
             with os.fdopen(reduction.recv_handle(connection), "rb") as file:
                 try:
-                    context = context or runtime.Context.create(
-                        order.device, order.backend, order.settings.cache_dir
-                    )
+                    compiler = compiler or _Compiler(order)
                     # The signal's default action ends the process, even inside a driver.
                     signal.setitimer(signal.ITIMER_REAL, order.settings.max_compile_seconds)
-                    _carry_out(context, order, file)
+                    compiler.carry_out(order, file)
                 except (runtime.WorkloadError, runtime.DeviceError, OSError, MemoryError) as error:
                     failure = error
                 signal.setitimer(signal.ITIMER_REAL, 0)

@@ -11,7 +11,7 @@ from vgfserve.runtime._workload.executables import ExecutableKind
 from vgfserve.runtime._workload.model import Method
 from vgfserve.runtime._workload.workload import Workload, method_of, model_of
 
-__all__ = ["check_without_shapes", "is_batchable", "programs_of", "trial_workload"]
+__all__ = ["check_without_shapes", "free_variants", "is_batchable", "programs_of", "trial_workload"]
 
 
 def trial_workload(workload: Workload) -> Workload:
@@ -33,6 +33,11 @@ def check_without_shapes(compiled: CompiledExecution) -> None:
     variants = variants_of(compiled)
     steps = variants.builder.check_without_shapes(variants.method, variants.choices())
     check_stageable(device_of(compiled.context).device, variants.method, steps)
+
+
+def free_variants(compiled: CompiledExecution) -> None:
+    """Free its pipelines and device memory, but keep what it has read and hashed for the next build."""
+    variants_of(compiled).clear()
 
 
 def _brief(method: Method) -> Method:

@@ -44,7 +44,7 @@ class VariantCache:
         self._variants: OrderedDict[tuple[Shape, ...], dict[int, Variant]] = OrderedDict()
         self._lock = threading.Lock()
         self._build_lock = threading.Lock()
-        scope.defer(lambda: self._trim(0))
+        scope.defer(self.clear)
 
     def choices(self, session: Draft | None = None) -> Choices:
         """What a build for this session would use. With no session, nothing can contradict them."""
@@ -65,6 +65,9 @@ class VariantCache:
             return variant
         with self._build_lock:
             return self._cached(holder, session, batch, shapes) or self._build(holder, session, batch, shapes)
+
+    def clear(self) -> None:
+        self._trim(0)
 
     def _checked_batch(self, batch: int) -> int:
         [batch] = integers([batch], "the batch size")
