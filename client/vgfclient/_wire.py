@@ -6,6 +6,7 @@ and `parse` not at all. Calls that use these two give gRPC no serializer.
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
 
 import ml_dtypes
@@ -85,6 +86,7 @@ def serialize(message: RunMessage | pb.UploadModelRequest, buffers: Sequence[Byt
     yield b"".join((_data_prefix(size), *pieces, fields))
 
 
+@lru_cache  # a stream's messages are nearly always of one size
 def _data_prefix(size: int) -> bytes:
     prefix = bytearray(_DATA_TAG)
     while size > 0x7F:

@@ -39,7 +39,8 @@ async def test_a_crowded_model_gains_batch_sizes(harness):
 
 async def test_no_size_of_batch_waits_for_a_compilation(harness, faults):
     with faults.during("slow-batch-build"):
-        model = await harness.add(adder(33), Warmup(named=True))
+        model = await harness.add(adder(33), Warmup(rehearse=True))
+        harness.engine.expect_traffic(model)
         await until(lambda: faults.count("held-builds"))
         for rows in range(1, 35):
             x = np.arange(rows * 4).reshape(rows, 4)
@@ -65,7 +66,7 @@ async def test_a_version_swap_goes_before_new_shapes(harness, engine, faults, mo
     order = note_further_slots(monkeypatch)
     with faults.during("slow-batch-build"):
         await harness.run(dynamic, np.zeros((2, 1)))
-        swap = asyncio.create_task(engine.load(new, warmup=Warmup(named=True, batch_size=32)))
+        swap = asyncio.create_task(engine.load(new, warmup=Warmup(rehearse=True, batch_size=32)))
         await until(lambda: engine._batch_sizes._awaited)
         for length in (2, 3, 4):
             await harness.run(dynamic, np.zeros((2, length)))

@@ -41,7 +41,7 @@ async def test_a_flood_of_new_shapes_does_not_hold_up_another_models_new_version
     with faults.during("slow-dynamic-build"):
         flood = [harness.run(dynamic, [1] * length) for length in range(1, 13)]
         await until(lambda: faults.count("held-builds"))
-        new = await harness.add(adder(2), Warmup(named=True, replaces=old, batch_size=8))
+        new = await harness.add(adder(2), Warmup(rehearse=True, replaces=old, batch_size=8))
         assert (await harness.submit(new, [[0] * 4] * 8)).batch_rows == 8
     assert await asyncio.gather(*flood) == [[2] * length for length in range(1, 13)]
 

@@ -3,6 +3,7 @@
 import asyncio
 import weakref
 from collections import deque
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -36,7 +37,8 @@ async def test_a_batch_that_outlasts_the_poll_is_answered_by_a_thread(harness, f
 
 async def test_small_and_large_requests_mix(harness):
     """Of these rows the loop polls for 1 or 3, only copies 17 in, and leaves 40 wholly to threads."""
-    model = await harness.add(adder(61, 8192), Warmup(named=True))
+    model = await harness.add(adder(61, 8192), Warmup(rehearse=True))
+    harness.engine.expect_traffic(model)
 
     async def stream(in_flight):
         random, sent = np.random.default_rng(in_flight), deque()
@@ -68,7 +70,7 @@ async def test_a_device_that_outruns_the_loop_does_not_keep_it_from_others(start
 async def test_a_fault_under_a_rehearsal_is_blamed_on_its_model(harness, engine, faults, fault, words):
     innocent, guilty = await harness.add(adder(1), Warmup()), harness.put(adder(2))
     with faults.during("slow-device"):
-        loading = asyncio.create_task(engine.load(guilty, warmup=Warmup(named=True)))
+        loading = asyncio.create_task(engine.load(guilty, warmup=Warmup(rehearse=True)))
         await until(lambda: faults.count("held-waits"))
         behind = harness.submit(innocent, [0] * 4)
         await until(lambda: faults.count("submits") == 2)
@@ -86,7 +88,7 @@ async def test_a_rehearsal_is_not_blamed_for_the_batch_before_it(harness, engine
     with faults.during("slow-device"):
         running = harness.submit(guilty, [0] * 4)
         await until(lambda: faults.count("held-waits"))
-        loading = asyncio.create_task(engine.load(innocent, warmup=Warmup(named=True)))
+        loading = asyncio.create_task(engine.load(innocent, warmup=Warmup(rehearse=True)))
         await until(lambda: faults.count("submits") == 2)
         faults.set(fault)
     assert isinstance((await running).error, DeviceFaultError)
@@ -125,7 +127,7 @@ async def test_a_batch_that_fails_harms_no_other_and_keeps_no_bytes(harness, mon
     model, x = await harness.add(adder(1), Warmup()), np.zeros(16, np.uint8)
     with monkeypatch.context() as patch:
         patch.setattr(StagedExecution, "submit", submit)
-        result = await harness.send(harness.request(model, [0] * 4)._replace(data=[Payload(x.data)]))
+        result = await harness.send(replace(harness.request(model, [0] * 4), data=[Payload(x.data)]))
     assert isinstance(result.error, LimitError)
     assert await harness.run(model, [1] * 4) == [2] * 4
     x = weakref.ref(x)

@@ -113,7 +113,7 @@ async def test_a_load_that_is_given_up_while_it_opens_leaves_nothing(harness, en
 
 
 async def test_a_model_unloaded_under_a_sequence_closes_after_it(harness, engine, no_collector):
-    model = await harness.add(adder(1), Warmup(named=True))
+    model = await harness.add(adder(1), Warmup(rehearse=True))
     sequence = harness.open_sequence(model, {"x": "y"})
     engine.unload(model)
     harness.store.delete(Reference(digest=model))

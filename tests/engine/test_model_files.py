@@ -44,7 +44,7 @@ async def test_sequences_and_batch_sizes_do_not_hash_the_file_again(harness, eng
     hashes = spy(monkeypatch, blobs, "_hash")
     for _ in range(3):
         assert await harness.run(model, {}, sequence=harness.open_sequence(model, {"x": "y"})) == [1] * 4
-    await engine.load(model, warmup=Warmup(named=True, batch_size=8))
+    await engine.load(model, warmup=Warmup(rehearse=True, batch_size=8))
     assert faults.count("builds") > 4
     assert not hashes
 

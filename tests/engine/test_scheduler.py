@@ -16,7 +16,7 @@ from vgfserve.gpu.submission import Submitter
 from vgfserve.protocol.engine import Warmup
 from vgfserve.vgf import DescriptorType, VgfBuilder
 
-BATCHED = Warmup(named=True, batch_size=8)
+BATCHED = Warmup(rehearse=True, batch_size=8)
 
 
 async def test_requests_that_arrive_together_get_their_own_answers_from_shared_batches(harness):
@@ -30,7 +30,7 @@ async def test_requests_that_arrive_together_get_their_own_answers_from_shared_b
 
 async def test_a_network_exported_at_batch_1_gives_the_same_bits_in_batches(harness, engine):
     folder = files("vgfserve.cli") / "demo_model"
-    model = await harness.add((folder / "digits.vgf").read_bytes(), Warmup(named=True, batch_size=2))
+    model = await harness.add((folder / "digits.vgf").read_bytes(), Warmup(rehearse=True, batch_size=2))
     (pixels,), (scores,), _ = (await engine.describe(model)).methods["forward"]
     with np.load(folder / "samples.npz") as samples:
         images, expected = samples["images"].reshape(-1, *pixels.shape), samples["scores"]

@@ -1,5 +1,7 @@
 """What reaches the engine, whichever service a request came by."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from tritonclient.grpc import service_pb2, service_pb2_grpc
@@ -16,7 +18,8 @@ TIMEOUT = 50
 
 def contents(request):
     """All but the ticket and the time of arrival."""
-    return request._replace(
+    return replace(
+        request,
         ticket=0,
         arrived=0,
         deadline=round(request.deadline - request.arrived, 3),

@@ -76,9 +76,9 @@ class StandInEngine:
     def deliver_to(self, receive):
         self._deliver = receive
 
-    async def describe(self, digest, staged=None):
+    async def describe(self, digest):
         self._note("describes")
-        return self._read(digest, staged).description
+        return self._read(digest, None).description
 
     async def load(self, digest, staged=None, warmup=None):
         model = self._open(digest, staged)
@@ -89,6 +89,9 @@ class StandInEngine:
                 raise MemoryError
             model.build(())
         return model.description
+
+    def expect_traffic(self, digest):
+        """It has no batch sizes to build."""
 
     def unload(self, digest):
         self._models.pop(digest, None)

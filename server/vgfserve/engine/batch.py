@@ -22,16 +22,19 @@ class Batch(Work):
         self.rows = rows
         self._finished = finished
         self.starts_quickly = parts[0][0].request.layout.input_bytes < LARGE_COPY_BYTES
-        largest = max(job.request.layout.input_bytes + job.request.layout.output_bytes for job, _, _ in parts)
-        self.ends_quickly = largest < LARGE_COPY_BYTES and queue.quickest_seconds <= POLL_SECONDS
+        self.ends_quickly = queue.quickest_seconds <= POLL_SECONDS
+        for job, _, _ in parts:
+            if job.request.layout.input_bytes + job.request.layout.output_bytes >= LARGE_COPY_BYTES:
+                self.ends_quickly = False
 
     def start(self) -> None:
         write = self.slot.write
         row = 0
         for job, first, count in self.parts:
             request = job.request
+            whole = count == request.layout.rows
             for (name, size), data in zip(request.layout.inputs, request.data, strict=True):
-                write(name, row, size, data.part(first * size, (first + count) * size))
+                write(name, row, size, data if whole else data.part(first * size, (first + count) * size))
             row += count
         # Sequences, and models that take push constants, have one request in a batch.
         feedback = self._fed_inputs(self.queue.feedback, request.layout) if self.queue.feedback else None

@@ -55,7 +55,8 @@ class Scheduler:
         if queue.flying_rows and request.arrived > queue.next_growth:
             self._crowded(queue)
         # Not at once, so that requests that have arrived together run together.
-        self._dispatch_soon()
+        if not self._dispatch_is_due:
+            self._dispatch_soon()
 
     def cancel(self, ticket: int) -> bool:
         """Whether it was still unanswered."""

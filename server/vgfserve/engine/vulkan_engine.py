@@ -73,9 +73,9 @@ class VulkanEngine:
     def deliver_to(self, receive: Callable[[Result], None]) -> None:
         self._scheduler.deliver = receive
 
-    async def describe(self, digest: str, staged: StagedFiles | None = None) -> Description:
+    async def describe(self, digest: str) -> Description:
         def read() -> Description:
-            with closing(ModelFiles(self._store, digest, staged)) as files:
+            with closing(ModelFiles(self._store, digest)) as files:
                 return self._describe(files)
 
         with translating():
@@ -93,6 +93,11 @@ class VulkanEngine:
             if warmup:
                 await self._warm(model, warmup)
             return self._describe(model.files)
+
+    def expect_traffic(self, digest: str) -> None:
+        if model := self._cache.models.get(digest):
+            for queue in model.shared.values():
+                self._batch_sizes.want(queue)
 
     def unload(self, digest: str) -> None:
         if model := self._cache.models.get(digest):
@@ -180,12 +185,12 @@ class VulkanEngine:
         old = self._cache.models.get(warmup.replaces)
         old_shapes = [shapes for shapes in old.shared if shapes] if old else []
         for shapes in old_shapes if dynamic else [()]:
-            queue = self._builder.queue_for(model, shapes, rehearse=warmup.named)
+            queue = self._builder.queue_for(model, shapes, rehearse=warmup.rehearse)
             with self._cache.holding(queue):
                 failure = await asyncio.shield(queue.built)
                 if failure and (self._fault or not dynamic):  # the old shapes need not suit the new version
                     raise failure
-                if warmup.named:
+                if warmup.batch_size > 1:
                     self._batch_sizes.want(queue)
                     await self._batch_sizes.reach(queue, warmup.batch_size)
         if warmup.replaces != model.digest:

@@ -1,5 +1,6 @@
 """The one way from any protocol to the engine: admits a request, submits it, and accounts for how it ends."""
 
+import math
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from itertools import count
@@ -28,19 +29,31 @@ class Ticket:
     Its protocol fills in the fields as it learns them. `done` is called once there is a `result`.
     """
 
-    # Defaults live on the class, so that a request sets only what differs.
-    id: object = ""  # for logs
-    model: Model | None = None
+    __slots__ = (
+        "arrived",
+        "done",
+        "id",
+        "layout",
+        "model",
+        "number",
+        "push_constants",
+        "result",
+        "sequence",
+        "timeout",
+    )
+
     layout: Layout
-    timeout: float | None = None
-    push_constants: Mapping[int, bytes] | None = None
-    sequence = 0
-    result: Result | None = None
 
     def __init__(self, number: int, done: Callable[[], object]) -> None:
         self.number = number
         self.done = done
         self.arrived = time.monotonic()
+        self.id: object = ""  # for logs
+        self.model: Model | None = None
+        self.timeout: float | None = None
+        self.push_constants: Mapping[int, bytes] | None = None
+        self.sequence = 0
+        self.result: Result | None = None
 
 
 class Intake:
@@ -75,15 +88,18 @@ class Intake:
         """
         model, layout = ticket.model, ticket.layout
         assert model
-        self.check_running()
-        self._admit(ticket)
+        if self.refusal:
+            raise UnavailableError(self.refusal)
+        self._ledger.admit(ticket, layout.input_bytes + layout.output_bytes + _OVERHEAD_BYTES)
         if layout.is_sized and not callable(data):
             self._send(ticket, model, data)
             return
         with self._models.holding(model):  # a new version may take over meanwhile
             if not layout.is_sized:
                 ticket.layout = await self.layouts.with_output_sizes(model, layout)
-                self._admit(ticket)
+                self._ledger.admit(
+                    ticket, ticket.layout.input_bytes + ticket.layout.output_bytes + _OVERHEAD_BYTES
+                )
             self._send(ticket, model, await data() if callable(data) else data)
 
     def refuse(self, ticket: Ticket, error: Exception) -> None:
@@ -92,7 +108,9 @@ class Intake:
         # A short copy: the original's traceback leads to the request's bytes, and its text may quote them.
         known = type(known)(str(known)[:MAX_MESSAGE_BYTES])
         self._ledger.release(ticket)
-        self._finish(ticket, Result(ticket.number, known))
+        self._count_failure(ticket, known)
+        ticket.result = Result(ticket.number, known)
+        ticket.done()
 
     def take_result(self, ticket: Ticket) -> Result:
         """For a protocol that copies the outputs into its answer. The ticket then lets go of them."""
@@ -119,11 +137,8 @@ class Intake:
     def close_sequence(self, number: int) -> None:
         self._engine.close_sequence(number)
 
-    def _admit(self, ticket: Ticket) -> None:
-        self._ledger.admit(ticket, ticket.layout.input_bytes + ticket.layout.output_bytes + _OVERHEAD_BYTES)
-
     def _send(self, ticket: Ticket, model: Model, data: Sequence[Payload]) -> None:
-        deadline = float("inf") if ticket.timeout is None else ticket.arrived + ticket.timeout
+        deadline = math.inf if ticket.timeout is None else ticket.arrived + ticket.timeout
         self._in_engine[ticket.number] = ticket
         self._engine.submit(
             Request(
@@ -142,17 +157,13 @@ class Intake:
     def _receive(self, result: Result) -> None:
         # A result may cross its request's cancellation.
         if ticket := self._in_engine.pop(result.ticket, None):
+            ticket.result = result
             if result.error:
                 self._ledger.adjust(ticket, _OVERHEAD_BYTES)
-            self._finish(ticket, result)
-
-    def _finish(self, ticket: Ticket, result: Result) -> None:
-        ticket.result = result
-        if result.error:
-            self._count_failure(ticket, result.error)
-        elif ticket.model:
-            self._outcomes.succeeded(ticket.model.id, ticket.id, ticket.layout.rows, result)
-        ticket.done()
+                self._count_failure(ticket, result.error)
+            elif ticket.model:
+                self._outcomes.succeeded(ticket.model.id, ticket.id, ticket.layout.rows, result)
+            ticket.done()
 
     def _count_failure(self, ticket: Ticket, error: ServiceError) -> None:
         self._outcomes.failed(ticket.model.id if ticket.model else None, ticket.id, error, ticket.arrived)

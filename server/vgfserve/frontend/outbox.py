@@ -8,7 +8,6 @@ is driven by hand; on any other only public calls are used, and a failed write l
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Any
 
 import grpc
@@ -27,14 +26,7 @@ def write_with_public_calls(context: Call, message: bytes) -> "asyncio.Future[No
 def write_by_hand(context: Call, message: bytes) -> "asyncio.Future[None]":
     """gRPC's coroutine runs to its end, whatever befalls the write or the caller."""
     coroutine: Any = context.write(message)
-    completion: asyncio.Future[None] = coroutine.send(None)
-
-    def resume(_: object) -> None:
-        with suppress(StopIteration):
-            coroutine.throw(StopIteration())  # its `await` returns, even if the write failed
-
-    completion.add_done_callback(resume)
-    return _shielded(completion)
+    return _shielded(coroutine.send(None), coroutine)
 
 
 def writer_for(release: str) -> Callable[[Call, bytes], Awaitable[None]]:
@@ -44,11 +36,16 @@ def writer_for(release: str) -> Callable[[Call, bytes], Awaitable[None]]:
 write = writer_for(grpc.__version__)
 
 
-def _shielded(completion: "asyncio.Future[None]") -> "asyncio.Future[None]":
+def _shielded(completion: "asyncio.Future[None]", suspended: Any = None) -> "asyncio.Future[None]":
     """Not asyncio.shield: on Python 3.14 it logs an error for each abandoned write that fails."""
     written = completion.get_loop().create_future()
 
     def finish(completion: "asyncio.Future[None]") -> None:
+        if suspended:
+            try:  # noqa: SIM105 (this runs for every message, and `suppress` takes longer than the rest)
+                suspended.throw(StopIteration())  # its `await` returns, even if the write failed
+            except StopIteration:
+                pass
         error = asyncio.CancelledError() if completion.cancelled() else completion.exception()
         if written.cancelled():
             return

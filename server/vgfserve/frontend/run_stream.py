@@ -265,6 +265,8 @@ def _check_size(size: int, layout: Layout) -> None:
 
 def _split(data: Payload, layout: Layout) -> list[Payload]:
     _check_size(len(data), layout)
+    if len(layout.inputs) == 1:
+        return [data]
     tensors, start = [], 0
     for _, row_bytes in layout.inputs:
         tensors.append(data.part(start, start := start + row_bytes * layout.rows))

@@ -31,7 +31,7 @@ class StagedFiles(NamedTuple):
 class Warmup(NamedTuple):
     """How ready a model must be before it takes traffic. It is checked, and built for one row at least."""
 
-    named: bool = False  # traffic is expected, so it is also run once and given larger batch sizes
+    rehearse: bool = False  # also run it once, so that no request waits for the driver
     replaces: str = ""  # the digest of the version before, whose input shapes a dynamic model is built for
     batch_size: int = 1  # the rows that it must take at once, if it ever will
 
@@ -74,8 +74,8 @@ class Engine(Protocol):
     def deliver_to(self, receive: Callable[[Result], None]) -> None:
         """Where results go. It may be called before `submit` has returned."""
 
-    async def describe(self, digest: str, staged: StagedFiles | None = None) -> Description:
-        """Reads a model, and keeps nothing of it."""
+    async def describe(self, digest: str) -> Description:
+        """Reads a stored model, and keeps nothing of it."""
 
     async def load(
         self, digest: str, staged: StagedFiles | None = None, warmup: Warmup | None = None
@@ -84,6 +84,9 @@ class Engine(Protocol):
 
         Without a `warmup`, it is built at its first request.
         """
+
+    def expect_traffic(self, digest: str) -> None:
+        """Builds larger batch sizes in the background, which otherwise starts once a model is busy."""
 
     def unload(self, digest: str) -> None:
         """Frees a model once its requests and sequences have finished. A later request loads it anew."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from vgfserve.errors import ServiceError
 from vgfserve.protocol.models import FORWARD, ModelId
@@ -23,7 +22,8 @@ class Layout:
     is_sized: bool = True  # False while `output_bytes` lacks the outputs whose shapes are dynamic
 
 
-class Request(NamedTuple):
+@dataclass(slots=True)
+class Request:
     """Checked and admitted already. Times are on the clock of `time.monotonic`, which processes share."""
 
     ticket: int  # chosen by the front end, and repeated in the result
@@ -37,7 +37,8 @@ class Request(NamedTuple):
     sequence: int = 0  # an open sequence whose state the request uses, or 0
 
 
-class Result(NamedTuple):
+@dataclass(slots=True)
+class Result:
     ticket: int
     error: ServiceError | None = None
     outputs: Sequence[Tensor] = ()

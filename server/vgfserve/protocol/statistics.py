@@ -6,7 +6,6 @@ They belong to the event loop. Another thread reads a copy.
 from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from vgfserve.errors import Code
 from vgfserve.protocol.models import ModelId
@@ -40,7 +39,8 @@ class Histogram:
         return copy
 
 
-class Series(NamedTuple):
+@dataclass(slots=True)
+class Series:
     """The metrics under one value of the `model` label."""
 
     failures: Counter[Code]
@@ -58,7 +58,8 @@ class Series(NamedTuple):
         return sum(self.total_seconds.counts)
 
     def copy(self) -> "Series":
-        return Series(self.failures.copy(), *(histogram.copy() for histogram in self[1:]))
+        histograms = self.queue_seconds, self.total_seconds, self.gpu_seconds, self.batch_rows
+        return Series(self.failures.copy(), *(histogram.copy() for histogram in histograms))
 
 
 @dataclass(slots=True)
@@ -84,7 +85,7 @@ class Statistics:
         self.busy_seconds = 0.0
         self._series = {label: Series.empty() for label in (UNNAMED, UNKNOWN, OTHER)}
         self._announced: dict[str, Series] = {}
-        self._usages: dict[ModelId, Usage] = {}
+        self._accounts: dict[ModelId, tuple[Series, Usage]] = {}
 
     def announce(self, name: str) -> None:
         """Shows zeros for a name while there is room, so that a rate covers its first requests."""
@@ -92,7 +93,7 @@ class Statistics:
             self._announced[name] = Series.empty()
 
     def succeeded(self, model: ModelId, rows: int, result: Result) -> None:
-        series, usage = self._series_of(model), self._usage_of(model)
+        series, usage = self._accounts.get(model) or self._open_account(model)
         series.queue_seconds.observe(result.queue_seconds)
         series.total_seconds.observe(result.total_seconds)
         usage.successes += 1
@@ -102,15 +103,17 @@ class Statistics:
         usage.gpu_seconds += result.gpu_seconds
 
     def failed(self, model: ModelId | None, code: Code, seconds: float) -> None:
-        (self._series_of(model) if model else self._series[UNKNOWN]).failures[code] += 1
         if model:
-            usage = self._usage_of(model)
+            series, usage = self._accounts.get(model) or self._open_account(model)
             usage.failures += 1
             usage.failure_seconds += seconds
+        else:
+            series = self._series[UNKNOWN]
+        series.failures[code] += 1
 
     def batch_ran(self, model: ModelId, rows: int, seconds: float, now: float) -> None:
         self.busy_seconds += seconds
-        series, usage = self._series_of(model), self._usage_of(model)
+        series, usage = self._accounts.get(model) or self._open_account(model)
         series.batch_rows.observe(rows)
         series.gpu_seconds.observe(seconds)
         usage.executions += 1
@@ -120,7 +123,7 @@ class Statistics:
         totals[1] += seconds
 
     def usage(self, model: ModelId) -> Usage:
-        return self._usages.get(model) or Usage()
+        return self._accounts[model][1] if model in self._accounts else Usage()
 
     def copy_of_series(self) -> dict[str, Series]:
         return {label: series.copy() for label, series in (self._series | self._announced).items()}
@@ -136,9 +139,9 @@ class Statistics:
                 self._announced.popitem()
         return self._series[label]
 
-    def _usage_of(self, model: ModelId) -> Usage:
-        if model not in self._usages:
-            if len(self._usages) >= _MAX_USAGES:
-                del self._usages[min(self._usages, key=lambda other: self._usages[other].last_used)]
-            self._usages[model] = Usage()
-        return self._usages[model]
+    def _open_account(self, model: ModelId) -> tuple[Series, Usage]:
+        accounts = self._accounts
+        if len(accounts) >= _MAX_USAGES:
+            del accounts[min(accounts, key=lambda other: accounts[other][1].last_used)]
+        accounts[model] = self._series_of(model), Usage()
+        return accounts[model]

@@ -74,8 +74,6 @@ class Payload:
             self.pieces.append(bytearray(piece))
 
     def part(self, start: int, stop: int) -> "Payload":
-        if start == 0 and stop == self._size:
-            return self
         part = Payload()
         part.pieces, part._size = [], stop - start
         for piece in self.pieces:

@@ -71,9 +71,13 @@ class Staging:
             digests.append(digest)
         self.manifest = Manifest(digests[0], tuple(map(BoundModule, self._module_names, digests[1:])))
 
-    def commit(self, name: str = "", version: int = 0) -> Record:
+    def sync(self) -> None:
+        """`commit` does this too, and is quick if it has been done already."""
         for file in self._received:
             file.sync()
+
+    def commit(self, name: str = "", version: int = 0) -> Record:
+        self.sync()
         return self._store.commit(self.manifest, self.paths, name, version)
 
     def close(self) -> None:

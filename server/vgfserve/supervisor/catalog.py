@@ -104,7 +104,9 @@ class Catalog:
         self._registry.unloaded.discard(name)
         await self._registry.refresh()
         model = await self._registry.resolve(name)
-        await self._loader.warm(model.id.digest, named=True, replaces=model)
+        with self.holding(model):
+            await self._loader.warm(model.id.digest, named=True, replaces=model)
+            self._loader.keep(model.id.digest, named=True)
 
     async def unload(self, name: str) -> None:
         check_name(name)

@@ -20,13 +20,13 @@ class Loader:
         self._holds: Counter[str] = Counter()
         self._discarded: set[str] = set()
 
-    async def describe(self, digest: str, staged: StagedFiles | None = None) -> Description:
+    async def describe(self, digest: str) -> Description:
         if digest not in self._descriptions:
-            self._descriptions[digest] = await self._engine.describe(digest, staged)
+            self._descriptions[digest] = await self._engine.describe(digest)
         return self._descriptions[digest]
 
-    async def open(self, digest: str) -> Description:
-        description = self._descriptions[digest] = await self._engine.load(digest)
+    async def open(self, digest: str, staged: StagedFiles | None = None) -> Description:
+        description = self._descriptions[digest] = await self._engine.load(digest, staged)
         return description
 
     async def warm(
@@ -62,9 +62,11 @@ class Loader:
             self._discarded.discard(digest)
             self._engine.unload(digest)
 
-    def keep(self, digest: str) -> None:
-        """Takes back a `discard`, for a held model that has been stored since."""
+    def keep(self, digest: str, *, named: bool) -> None:
+        """For a warm, held model that is in the store now. It takes back any `discard`."""
         self._discarded.discard(digest)
+        if named:  # only now, since building would slow the storing down
+            self._engine.expect_traffic(digest)
 
     async def open_models(self) -> frozenset[str]:
         return (await self._engine.status()).open_models

@@ -117,6 +117,7 @@ class Registry:
             record.check()
             with self._loader.holding(record.digest):
                 new = model_of(record, await self._loader.warm(record.digest, named=True, replaces=old))
+                self._loader.keep(record.digest, named=True)
             if self.routes.get(text) is old:
                 self.routes[text] = new
                 log.info("switched to a new version", extra={"model": str(new.id)})

@@ -105,12 +105,14 @@ class Upload:
         staged = await self._call(self._seal)
         digest, name, loader = self._staging.manifest.digest, self._name, self._loader
         with loader.holding(digest):
-            description = await loader.describe(digest, staged)
-            if description.has_shaders and version is not None:
-                check_shaders_are_allowed(self._settings)
-            await self._call(lambda: self._check(description))
             try:
+                description = await loader.open(digest, staged)
+                if description.has_shaders and version is not None:
+                    check_shaders_are_allowed(self._settings)
+                await self._call(lambda: self._check(description))
+                syncing = self._thread.submit(self._staging.sync)  # the disk works while the model warms
                 await loader.warm(digest, staged, named=bool(name), replaces=self._registry.routes.get(name))
+                await asyncio.wrap_future(syncing)
                 record = await self._call(
                     lambda: self._staging.commit() if version is None else self._staging.commit(name, version)
                 )
@@ -118,7 +120,7 @@ class Upload:
                 if not await self._call(lambda: digest in self._store.manifests):
                     loader.discard(digest)
                 raise
-            loader.keep(digest)
+            loader.keep(digest, named=bool(name))
         self._statistics.announce(name)
         return model_of(record, description)
 
