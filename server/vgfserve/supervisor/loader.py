@@ -1,9 +1,7 @@
 """Tells the engine what to load and unload, and remembers what it said of each model."""
 
 import time
-from collections import Counter
-from collections.abc import Container, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Container
 
 from vgfserve.protocol.engine import Engine, StagedFiles, Warmup
 from vgfserve.protocol.models import Description, Model
@@ -12,12 +10,30 @@ from vgfserve.protocol.statistics import Statistics
 _IN_USE_SECONDS = 5.0
 
 
+class _Hold:
+    """Each request in shared memory takes one, and `contextmanager` would cost several times as much."""
+
+    __slots__ = ("_counts", "_digest", "_released")
+
+    def __init__(self, counts: dict[str, int], digest: str, released: Callable[[str], None]) -> None:
+        self._counts, self._digest, self._released = counts, digest, released
+
+    def __enter__(self) -> None:
+        self._counts[self._digest] = self._counts.get(self._digest, 0) + 1
+
+    def __exit__(self, *_: object) -> None:
+        if others := self._counts.pop(self._digest) - 1:
+            self._counts[self._digest] = others
+        else:
+            self._released(self._digest)
+
+
 class Loader:
     def __init__(self, engine: Engine, statistics: Statistics) -> None:
         self._engine = engine
         self._statistics = statistics
         self._descriptions: dict[str, Description] = {}  # a digest's never changes
-        self._holds: Counter[str] = Counter()
+        self._holds: dict[str, int] = {}
         self._discarded: set[str] = set()
 
     async def describe(self, digest: str) -> Description:
@@ -38,17 +54,8 @@ class Loader:
         description = self._descriptions[digest] = await self._engine.load(digest, staged, warmup)
         return description
 
-    @contextmanager
-    def holding(self, digest: str) -> Iterator[None]:
-        self._holds[digest] += 1
-        try:
-            yield
-        finally:
-            self._holds[digest] -= 1
-            if not self._holds[digest]:
-                del self._holds[digest]
-                if digest in self._discarded:
-                    self.discard(digest)
+    def holding(self, digest: str) -> "_Hold":
+        return _Hold(self._holds, digest, self._released)
 
     def unload(self, digest: str) -> None:
         """For a model that the store has, from which it is loaded again if need be."""
@@ -80,6 +87,10 @@ class Loader:
             for digest, known in self._descriptions.items()
             if digest in digests or self.is_held(digest)
         }
+
+    def _released(self, digest: str) -> None:
+        if digest in self._discarded:
+            self.discard(digest)
 
     def _batch_size_in_use(self, model: Model) -> int:
         """A busy version's successor must take its batches, or the switch would cut throughput."""

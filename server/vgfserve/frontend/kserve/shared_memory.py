@@ -7,6 +7,7 @@ moment, and touching a mapping past the new end would kill the server with SIGBU
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,16 @@ def span_of(regions: Regions, parameters: Mapping[str, pb.InferParameter]) -> Sp
             f"{size} bytes at offset {offset} are not within the {region.size} of region {region.name!r}"
         )
     return Span(region, region.offset + offset, size)
+
+
+@lru_cache(maxsize=1024)
+def placement(region: str, offset: int, size: int) -> bytes:
+    """An output's parameters, serialized. Clients reuse a few places, and filling in a map is slow."""
+    tensor = pb.ModelInferResponse.InferOutputTensor()
+    tensor.parameters["shared_memory_region"].string_param = region
+    tensor.parameters["shared_memory_offset"].int64_param = offset
+    tensor.parameters["shared_memory_byte_size"].int64_param = size
+    return tensor.SerializeToString()
 
 
 class SharedMemory:
