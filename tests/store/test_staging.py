@@ -91,3 +91,17 @@ def test_a_file_is_hashed_as_it_arrives_and_again_only_once_it_has_changed(store
     store.check(record)
     store.check(record)
     assert len(hashed) == 1
+
+
+def test_a_borrowed_file_is_not_swept_though_a_replica_has_just_replaced_it(store, replica, monkeypatch):
+    digest, take_lock = put(store, b"weights").digest, store._changing
+
+    def lose_the_race_for_the_lock():
+        put(replica, b"weights")
+        return take_lock()
+
+    monkeypatch.setattr(store, "_changing", lose_the_race_for_the_lock)
+    with staged(store, digest) as staging:
+        monkeypatch.undo()
+        replica.reserve(1).close()
+        assert staging.commit("new").digest == digest

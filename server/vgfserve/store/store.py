@@ -66,9 +66,10 @@ class Store:
 
     def borrow(self, digest: str, resources: ExitStack) -> Path:
         """A second link to a sound blob, which no replica's delete can take until `resources` close."""
-        file = resources.enter_context(self.blobs.open(digest))
+        self.blobs.check(digest)  # so that any hashing is done without the lock
         with self._changing():
-            self.blobs.check(digest)
+            # Opened only now, since until now a commit could replace the file that is to be locked.
+            file = resources.enter_context(self.blobs.open(digest))
             fcntl.flock(file, fcntl.LOCK_SH)
             link = self._incoming.new_path()
             self.blobs.relink(file, lambda: os.link(self.blobs.path(digest), link))
