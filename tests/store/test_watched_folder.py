@@ -1,3 +1,5 @@
+import errno
+import os
 from pathlib import Path
 
 import pytest
@@ -35,3 +37,20 @@ def test_a_link_to_a_folder_is_followed_and_a_change_is_seen(tmp_path):
 def test_a_folder_that_is_gone_is_an_error_and_not_an_empty_one(tmp_path):
     with pytest.raises(FileNotFoundError):
         WatchedFolder(tmp_path / "unmounted").scan()
+
+
+def test_a_subfolder_that_fails_to_be_read_keeps_its_files_and_hides_no_other(tmp_path, monkeypatch):
+    def scandir(path, real=os.scandir):
+        if path.endswith("flaky/2"):
+            raise OSError(errno.EIO, "Input/output error")
+        return real(path)
+
+    touch(tmp_path, "flaky/1/model.vgf", "flaky/2/model.vgf", "flaky/20/model.vgf")
+    (tmp_path / "loop").symlink_to("loop")
+    folder = WatchedFolder(tmp_path)
+    before = folder.scan()
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert folder.scan() == before
+    touch(tmp_path, "new.vgf")
+    (tmp_path / "flaky/20/model.vgf").unlink()
+    assert set(folder.scan()) == {("flaky", 1), ("flaky", 2), ("new", 1)}

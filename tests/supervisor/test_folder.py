@@ -2,9 +2,14 @@
 
 import resource
 
+import pytest
+import tritonclient.grpc as triton
+
 from tests.support.served import add, answer_or_code
 from tests.support.server import wait_until
+from tests.support.stand_in import running_stand_in
 from tests.support.stand_in_models import adder, unbuildable
+from tests.support.stores import HEED_FILE_MODES
 
 CANNOT_SERVE = "cannot serve a file in the model folder"
 
@@ -47,3 +52,35 @@ def test_only_a_failure_that_may_pass_is_tried_again_and_it_is_logged_once(stand
     assert attempts().count(attempts()[0]) == 1
     assert add(stand_in_client, "invalid") == 3, "the last good content goes on serving"
     assert sum("unlucky" in event["file"] for event in stand_in.events(CANNOT_SERVE)) == 1
+
+
+def test_a_subfolder_that_cannot_be_entered_is_reported_and_stops_no_other(tmp_path):
+    folder = tmp_path / "models"
+    (folder / "shut").mkdir(parents=True)
+    put(folder / "shut" / "model.vgf", adder(5))
+    put(folder / "good.vgf", adder(6))
+    (folder / "shut").chmod(0o644)
+    options = "--models", folder, "--poll-seconds", 0.05
+    with running_stand_in(tmp_path, *options, prelude=HEED_FILE_MODES) as server, server.client() as client:
+        assert add(client, "good") == 6
+        assert "Permission denied" in broken(client)["shut"]
+        (folder / "shut").chmod(0o755)
+        wait_until(lambda: answer_or_code(client, "shut") == 5)
+
+
+def test_a_changed_file_is_served_though_the_client_that_asked_to_load_it_has_left(tmp_path):
+    (folder := tmp_path / "models").mkdir()
+    put(folder / "m.vgf", adder(7))
+    with (
+        running_stand_in(tmp_path, "--models", folder, "--poll-seconds", 3600) as server,
+        server.client() as client,
+        triton.InferenceServerClient(server.address) as other,
+    ):
+        assert add(client, "m") == 7
+        put(folder / "m.vgf", adder(8))
+        with server.faults.during("slow-build"):
+            with pytest.raises(triton.InferenceServerException, match="DEADLINE_EXCEEDED"):
+                other.load_model("m", client_timeout=0.5)
+            assert add(client, "m") == 7
+        other.load_model("m")
+        assert add(client, "m") == 8

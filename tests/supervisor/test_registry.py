@@ -6,6 +6,8 @@ from tests.support.served import add, answer_or_code
 from tests.support.server import wait_until
 from tests.support.stand_in import running_stand_in
 from tests.support.stand_in_models import adder
+from tests.support.stores import HEED_FILE_MODES
+from tests.support.streams import refused
 
 CANNOT_LOAD = "cannot load a new version; the old one goes on"
 
@@ -75,3 +77,31 @@ def test_a_deleted_version_serves_until_the_next_is_warm_and_is_then_freed(stand
         assert add(client, "swapped") == 40
     wait_until(lambda: add(client, "swapped") == 41)
     wait_until(lambda: replica.metric("vgf_cache_models") == 1)
+
+
+@pytest.mark.parametrize("entry", ["shut", "shut/1"])
+def test_a_name_that_cannot_be_read_spoils_no_other_and_keeps_its_model(tmp_path, entry):
+    with (
+        running_stand_in(tmp_path / "a") as writer,
+        running_stand_in(
+            tmp_path / "b", "--store", writer.store, "--poll-seconds", 0.02, prelude=HEED_FILE_MODES
+        ) as reader,
+        writer.client() as writing,
+        reader.client() as client,
+    ):
+        digest = writing.upload(adder(50), "shut").digest
+        writing.upload(adder(51), "good")
+        assert (add(client, "shut"), add(client, "good")) == (50, 51)
+        (writer.store / "names" / entry).chmod(0)
+        try:
+            assert "good" in [model.name for model in client.list_models()]
+            (broken,) = client.list_broken_models()
+            assert broken.name == "shut"
+            assert "Permission denied" in broken.reason
+            writing.upload(adder(52), "good")
+            wait_until(lambda: add(client, "good") == 52)
+            assert add(client, "shut") == 50
+            with refused("FAILED_PRECONDITION", "Permission denied"):
+                client.delete_model(digest)
+        finally:
+            (writer.store / "names" / entry).chmod(0o755)

@@ -1,5 +1,6 @@
 """An upload that is refused, cut off or crossed by a delete."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,12 +9,10 @@ from tests.support.served import add
 from tests.support.server import wait_until
 from tests.support.stand_in import running_stand_in
 from tests.support.stand_in_models import adder, unbuildable
-from tests.support.stores import files_of
+from tests.support.stores import HEED_FILE_MODES, files_of
 from tests.support.streams import refused
 from vgfclient import VgfError
-
-# root heeds file modes only without the capability CAP_DAC_OVERRIDE, and this gives up all of them.
-HEED_FILE_MODES = "import ctypes; ctypes.CDLL(None).capset((ctypes.c_uint32 * 2)(0x20080522, 0), bytes(24))"
+from vgfserve.store.store import Store
 
 
 def held_upload(server, thread, client, *arguments):
@@ -101,3 +100,12 @@ def test_a_long_name_in_any_script_is_served(stand_in_client):
     assert stand_in_client.upload(adder(3), name).name == name
     assert add(stand_in_client, f"{name}:1") == 3
     stand_in_client.delete_model(name)
+
+
+def test_what_cannot_be_swept_from_incoming_stops_neither_a_start_nor_an_upload(tmp_path):
+    incoming = Store(tmp_path / "store", 1 << 20).root / "incoming"
+    (incoming / "@eaDir").mkdir()
+    (incoming / "another-users").touch(0o444)
+    os.mkfifo(incoming / "pipe")
+    with running_stand_in(tmp_path, prelude=HEED_FILE_MODES) as server, server.client() as client:
+        assert add(client, client.upload(adder(1), "new")) == 1

@@ -4,6 +4,9 @@ from contextlib import closing, contextmanager
 
 from vgfserve.store.staging import Announced, Staging
 
+# A server's prelude. root heeds file modes only without CAP_DAC_OVERRIDE, and this gives up all capabilities.
+HEED_FILE_MODES = "import ctypes; ctypes.CDLL(None).capset((ctypes.c_uint32 * 2)(0x20080522, 0), bytes(24))"
+
 
 @contextmanager
 def staged(store, *contents):

@@ -80,7 +80,7 @@ class Incoming:
     def sweep(self) -> int:
         """Removes what dead writers left, and returns the bytes that live ones have reserved."""
         reserved = 0
-        for path in self.directory.iterdir():
+        for path in filter(Path.is_file, self.directory.iterdir()):
             try:
                 with path.open("r+b") as file:
                     status = os.fstat(file.fileno())
@@ -90,4 +90,6 @@ class Incoming:
                 reserved += status.st_size if status.st_nlink == 1 else 0  # a link to a blob takes no room
             except FileNotFoundError:
                 pass  # its writer has just discarded it
+            except PermissionError:
+                pass  # it is another user's, or a link to a read-only blob
         return reserved

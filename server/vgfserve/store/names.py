@@ -51,8 +51,21 @@ class Names:
         return [record for number in self._numbers(name) if (record := self._read(name, number))]
 
     def records(self) -> list[Record]:
-        names = {self._name_of(path) for path in self._directory.iterdir() if path.is_dir()}
-        return [record for name in sorted(names) for record in self.versions(name)]
+        """Raises if any name cannot be read, since its models would pass for unnamed and be removed."""
+        records, unreadable = self.survey()
+        if unreadable:
+            raise unreadable.popitem()[1]
+        return records
+
+    def survey(self) -> tuple[list[Record], dict[str, OSError]]:
+        """The versions of every name that can be read, and why the other names cannot."""
+        records, unreadable = [], {}
+        for name in sorted({self._name_of(path) for path in self._directory.iterdir() if path.is_dir()}):
+            try:
+                records += self.versions(name)
+            except OSError as error:
+                unreadable[name] = error
+        return records, unreadable
 
     def free_version(self, name: str, wanted: int = 0) -> int:
         """The version asked for, or with 0 the next. Numbers are never given out twice."""

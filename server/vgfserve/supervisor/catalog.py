@@ -97,7 +97,8 @@ class Catalog:
     async def load(self, name: str) -> None:
         check_name(name)
         if self._folder:
-            await self._folder.scan(retry=name)
+            # The scan serves every name, so it goes on even if this client leaves.
+            await asyncio.shield(self._folder.scan(retry=name))
             for (owner, _), problem in self._folder.problems.items():
                 if owner == name:
                     raise PreconditionError(problem)
@@ -156,8 +157,11 @@ class Catalog:
 
     def _check_records(self) -> list[tuple[Record, ServiceError | None]]:
         """Each record, with what is wrong with its files. One fault spoils no other entry."""
-        checked: list[tuple[Record, ServiceError | None]] = []
-        for record in self._registry.records():
+        records, unreadable = self._registry.survey()
+        checked: list[tuple[Record, ServiceError | None]] = [
+            (Record(name, 0, "", 0.0), as_service_error(error)) for name, error in unreadable.items()
+        ]
+        for record in records:
             try:
                 self._store.check(record)
                 checked.append((record, None))

@@ -80,14 +80,15 @@ class Registry:
         """Blocks."""
         return self.folder.get(name) or self._store.names.versions(name)
 
-    def records(self) -> list[Record]:
-        """Every version of every name, then the unnamed models. Blocks."""
+    def survey(self) -> tuple[list[Record], dict[str, OSError]]:
+        """Every version of every name, then the unnamed models; and the names that cannot be read. Blocks."""
         folder = dict(self.folder)
-        digests, stored = self._store.manifests.digests(), self._store.names.records()
+        digests, (stored, unreadable) = self._store.manifests.digests(), self._store.names.survey()
         named = [record for record in stored if record.name not in folder]
         named += [record for records in folder.values() for record in records]
         unnamed = map(self._find_or_none, digests - {record.digest for record in (*stored, *named)})
-        return sorted(named) + sorted(filter(None, unnamed), key=lambda record: record.created)
+        records = sorted(named) + sorted(filter(None, unnamed), key=lambda record: record.created)
+        return records, {name: error for name, error in unreadable.items() if name not in folder}
 
     async def refresh(self) -> None:
         """Follows what other replicas have done to the store."""
@@ -132,9 +133,12 @@ class Registry:
 
     def _look_again(self, text: str, model: Model) -> tuple[Record | None, bool]:
         """What a route's reference means now, and whether the version that it leads to still exists."""
-        newest = own = self._find_or_none(text)
-        if newest and newest.version != model.id.version:
-            own = self._find_or_none(str(model.id))
+        try:
+            newest = own = self._find_or_none(text)
+            if newest and newest.version != model.id.version:
+                own = self._find_or_none(str(model.id))
+        except OSError:
+            return None, True  # the route stays as it is, and listings show the fault
         return newest, own is not None and own.digest == model.id.digest
 
     def _find(self, reference: Reference) -> Record:
