@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tritonclient.grpc as triton
 
-from tests.support.served import add, adder, answer_or_code, in_threads
+from tests.support.served import add, adder, answer_or_code, in_threads, shader, tiling
 from tests.support.server import running_server, wait_until
 from tests.support.streams import RawStream, refused
 from vgfserve.vgf import read_vgf, write_vgf
@@ -224,6 +224,21 @@ def test_a_stateful_stream_keeps_its_version(live, live_client):
         for stream, expected in ((following, 151), (stateful, 150)):
             stream.run([0] * 4)
             assert stream.answer() == [expected] * 4
+
+
+def test_a_dynamic_shader_that_no_device_can_dispatch_is_refused(live_client):
+    with refused("FAILED_PRECONDITION", "workgroups"):
+        live_client.upload(shader("y[i] = x[i];", dispatch=(1 << 16, 1 << 16, 1 << 30), length=-1))
+
+
+def test_a_dynamic_model_must_build_at_one_of_the_shapes_in_use_that_it_takes(tmp_path):
+    with running_server(tmp_path, "--max-model-device-bytes", "1MB") as server, server.client() as client:
+        client.upload(adder(1, (-1,)), "m")
+        assert add(client, "m", shape=(1000,)) == 1
+        with refused("RESOURCE_EXHAUSTED"):
+            client.upload(tiling((-1,), [1000]), "m")
+        assert add(client, "m", shape=(1000,)) == add(client, "m", shape=(1,)) == 1
+        assert client.upload(tiling((-1,), [1000]), "m").version == 2
 
 
 @pytest.mark.parametrize("source", ["upload", "folder"])

@@ -44,10 +44,10 @@ def tiling(shape, multiples):
     return convert(graph.mlir(graph.op("tile", [x, graph.shape(multiples)], (result, "i32"))))
 
 
-def shader(body, head="", dispatch=(1,)):
-    """A model that runs the GLSL statements `body` over int x[4] and y[4], with i the invocation."""
+def shader(body, head="", dispatch=(1,), length=4):
+    """A model that runs the GLSL statements `body` over int x[length] and y[4], with i the invocation."""
     builder = VgfBuilder()
-    x, y = builder.input("input_0", np.int32, [4]), builder.output("output_0", np.int32, [4])
+    x, y = builder.input("input_0", np.int32, [length]), builder.output("output_0", np.int32, [4])
     code = f"""#version 450
 {head}
 layout(local_size_x = 4) in;

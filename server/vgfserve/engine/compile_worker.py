@@ -153,7 +153,7 @@ class _Compiler:
 
     def __init__(self, first: _Order) -> None:
         self._context = runtime.Context.create(first.device, first.backend, first.settings.cache_dir)
-        self._last: tuple[tuple[str, Stamp], runtime.CompiledExecution] | None = None
+        self._last: tuple[tuple[str, Stamp, bool], runtime.CompiledExecution] | None = None
 
     def carry_out(self, order: _Order, file: BinaryIO) -> None:
         compiled = self._open(order, file)
@@ -171,13 +171,14 @@ class _Compiler:
             hosting.free_variants(compiled)  # the engine needs that memory next
 
     def _open(self, order: _Order, file: BinaryIO) -> runtime.CompiledExecution:
-        key = order.digest, Stamp.of(os.fstat(file.fileno()))
+        will_run = self._context.info.is_cpu and order.build is not None  # a check needs the real dispatches
+        key = order.digest, Stamp.of(os.fstat(file.fileno())), will_run
         if self._last and self._last[0] != key:
             self._last[1].close()
             self._last = None
         if self._last is None:
             workload = map_workload(file)
-            if self._context.info.is_cpu:
+            if will_run:
                 workload = hosting.trial_workload(workload)
             modules, limits = implementations(order.module_code), compile_limits(order.settings)
             self._last = key, runtime.CompiledExecution(self._context, workload, modules, limits)

@@ -17,6 +17,7 @@ from vgfserve.engine.model_files import ModelFiles
 from vgfserve.engine.scheduler import Scheduler
 from vgfserve.errors import (
     DeviceFaultError,
+    ExpiredError,
     InvalidRequestError,
     NotFoundError,
     ServiceError,
@@ -184,15 +185,22 @@ class VulkanEngine:
             await self._builder.check_without_shapes(model)
         old = self._cache.models.get(warmup.replaces)
         old_shapes = [shapes for shapes in old.shared if shapes] if old else []
+        failures = []
         for shapes in old_shapes if dynamic else [()]:
             queue = self._builder.queue_for(model, shapes, rehearse=warmup.rehearse)
             with self._cache.holding(queue):
                 failure = await asyncio.shield(queue.built)
                 if failure and (self._fault or not dynamic):  # the old shapes need not suit the new version
                     raise failure
+                failures.append(failure)
                 if warmup.batch_size > 1:
                     self._batch_sizes.want(queue)
                     await self._batch_sizes.reach(queue, warmup.batch_size)
+        if all(failures):
+            # A version may change its shapes, but one that takes the old ones and builds at none is broken.
+            for failure in failures:
+                if failure and not isinstance(failure, InvalidRequestError | ExpiredError):
+                    raise failure
         if warmup.replaces != model.digest:
             self._batch_sizes.forget(warmup.replaces)
 
