@@ -1,11 +1,14 @@
 """An upload is in the store whole and named, or not at all."""
 
+import fcntl
 import hashlib
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.server import PATIENCE
 from tests.support.stores import contents_of, files_of, put, staged
 from vgfserve.errors import LimitError, PreconditionError
 from vgfserve.store import blobs
@@ -105,3 +108,12 @@ def test_a_borrowed_file_is_not_swept_though_a_replica_has_just_replaced_it(stor
         monkeypatch.undo()
         replica.reserve(1).close()
         assert staging.commit("new").digest == digest
+
+
+def test_a_file_that_an_older_replica_is_still_uploading_is_asked_for_and_not_waited_for(store):
+    digest = put(store, b"weights").digest
+    staging = Staging(store, [Announced(7, digest, False)], [])
+    with ThreadPoolExecutor(1) as thread, store.blobs.path(digest).open("rb") as theirs:
+        fcntl.flock(theirs, fcntl.LOCK_EX)  # it keeps this until it has had the store's lock, to add the name
+        assert thread.submit(staging.begin).result(PATIENCE) == [digest]
+    staging.close()

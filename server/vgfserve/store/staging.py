@@ -42,7 +42,8 @@ class Staging:
         for digest in dict.fromkeys(file.digest for file in self._files if not file.attached):
             try:
                 self.paths[digest] = self._store.borrow(digest, self._resources)
-            except (DamagedError, PermissionError):  # Linux lets only a file's writers link to it
+            except (DamagedError, PermissionError, BlockingIOError):
+                # One that cannot be linked to (Linux lets only its writers) or locked is sent again too.
                 missing.append(digest)
         if not missing:
             for file in self._files:

@@ -70,7 +70,8 @@ class Store:
         with self._changing():
             # Opened only now, since until now a commit could replace the file that is to be locked.
             file = resources.enter_context(self.blobs.open(digest))
-            fcntl.flock(file, fcntl.LOCK_SH)
+            # An older replica keeps its upload locked while it waits for our lock, so waiting would deadlock.
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             link = self._incoming.new_path()
             self.blobs.relink(file, lambda: os.link(self.blobs.path(digest), link))
             resources.callback(self.blobs.relink, file, lambda: link.unlink(missing_ok=True))
