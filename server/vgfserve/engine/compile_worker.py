@@ -39,6 +39,7 @@ class _Order(NamedTuple):
     settings: Settings
     digest: str
     module_code: Mapping[str, bytes]
+    has_shaders: bool
     build: tuple[int, Shapes] | None  # a batch size and input shapes; or none, to check without shapes
 
 
@@ -81,6 +82,7 @@ class CompileWorker:
             self._settings,
             files.digest,
             files.module_code,
+            not files.workload.graph_only,
             build,
         )
         with self._lock:
@@ -171,14 +173,15 @@ class _Compiler:
             hosting.free_variants(compiled)  # the engine needs that memory next
 
     def _open(self, order: _Order, file: BinaryIO) -> runtime.CompiledExecution:
-        will_run = self._context.info.is_cpu and order.build is not None  # a check needs the real dispatches
-        key = order.digest, Stamp.of(os.fstat(file.fileno())), will_run
+        # A trial run shrinks the shaders' dispatches, but a check must see the real ones.
+        is_trial = self._context.info.is_cpu and order.has_shaders and order.build is not None
+        key = order.digest, Stamp.of(os.fstat(file.fileno())), is_trial
         if self._last and self._last[0] != key:
             self._last[1].close()
             self._last = None
         if self._last is None:
             workload = map_workload(file)
-            if will_run:
+            if is_trial:
                 workload = hosting.trial_workload(workload)
             modules, limits = implementations(order.module_code), compile_limits(order.settings)
             self._last = key, runtime.CompiledExecution(self._context, workload, modules, limits)
