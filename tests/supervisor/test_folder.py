@@ -1,6 +1,7 @@
 """Files of the model folder that fail to load. tests/end_to_end/test_versions.py has those that do."""
 
 import resource
+from pathlib import Path
 
 import pytest
 import tritonclient.grpc as triton
@@ -84,3 +85,15 @@ def test_a_changed_file_is_served_though_the_client_that_asked_to_load_it_has_le
             assert add(client, "m") == 7
         other.load_model("m")
         assert add(client, "m") == 8
+
+
+@pytest.mark.parametrize(
+    "damage", [Path.unlink, lambda path: path.write_bytes(b"junk")], ids=["lost", "changed"]
+)
+def test_a_damaged_copy_is_made_again_from_the_folder(stand_in, stand_in_client, damage):
+    put(stand_in.folder / "mended.vgf", adder(9))
+    wait_until(lambda: answer_or_code(stand_in_client, "mended") == 9)
+    copy = stand_in.store / "blobs" / stand_in_client.get_model("mended").digest.removeprefix("sha256:")
+    damage(copy)
+    wait_until(lambda: copy.exists() and copy.read_bytes() == adder(9))
+    assert add(stand_in_client, "mended") == 9

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -40,9 +41,10 @@ class Blobs:
 
     def check(self, digest: str) -> None:
         """Raises unless the file is sound. One that has not changed is not opened."""
-        path = self.path(digest)
-        if not path.exists() or self._digests.get(path.stat()) != digest:
-            self.open(digest).close()
+        with suppress(FileNotFoundError):
+            if self._digests.get(self.path(digest).stat()) == digest:
+                return
+        self.open(digest).close()
 
     def verify(self, digest: str, file: BinaryIO) -> None:
         """Raises unless an open file still has this digest."""

@@ -161,9 +161,12 @@ class Catalog:
         checked: list[tuple[Record, ServiceError | None]] = [
             (Record(name, 0, "", 0.0), as_service_error(error)) for name, error in unreadable.items()
         ]
+        sound: set[str] = set()
         for record in records:
             try:
-                self._store.check(record)
+                if record.digest not in sound:
+                    self._store.check(record)
+                    sound.add(record.digest)
                 checked.append((record, None))
             except (ServiceError, OSError) as error:
                 checked.append((record, as_service_error(error)))

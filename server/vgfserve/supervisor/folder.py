@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from vgfserve.errors import InvalidRequestError, PreconditionError, as_service_error
+from vgfserve.errors import DamagedError, InvalidRequestError, PreconditionError, as_service_error
 from vgfserve.protocol.control import File
 from vgfserve.protocol.settings import MIB
 from vgfserve.store.names import Record
@@ -83,8 +83,8 @@ class Folder:
                 is_stale = True
             elif tracked.failure:
                 is_stale = name == retry or tracked.failure.is_due
-            else:  # another replica may have evicted the copy
-                is_stale = tracked.record is None or tracked.record.digest not in stored
+            else:
+                is_stale = tracked.record is None or not self._has_copy(tracked.record.digest, stored)
             if is_stale:
                 changes.setdefault(name, ({}, []))[0][number] = files
         for name, versions in self._tracked.items():
@@ -92,6 +92,16 @@ class Folder:
                 if (name, number) not in found:
                     changes.setdefault(name, ({}, []))[1].append(number)
         return changes
+
+    def _has_copy(self, digest: str, stored: set[str]) -> bool:
+        """Another replica may have evicted it, or it may be damaged."""
+        try:
+            self._store.blobs.check(digest)
+        except DamagedError:
+            return False
+        except OSError:
+            pass  # that says nothing of the copy, and listings show the fault
+        return digest in stored
 
     async def _update(self, name: str, number: int, tracked: _Tracked, files: list[FoundFile]) -> None:
         path, started = Path(files[0].path), time.monotonic()
