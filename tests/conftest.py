@@ -12,6 +12,8 @@ import pytest
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
+os.environ.setdefault("VGF_TEST_VERIFY_IR", "1")
+
 
 @pytest.fixture(autouse=True)
 def validation_records():

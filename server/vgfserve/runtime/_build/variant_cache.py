@@ -1,5 +1,6 @@
 """What the sessions of one compiled execution share: its choices, and the variants built from them."""
 
+import os
 import threading
 from collections import OrderedDict
 
@@ -12,6 +13,8 @@ from vgfserve.runtime._context.open_device import OpenDevice
 from vgfserve.runtime._errors import UsageError, integers
 from vgfserve.runtime._workload.model import Method
 from vgfserve.runtime._workload.resources import Shape
+
+VERIFY_VARIABLE = "VGF_TEST_VERIFY_IR"  # a variable, so that it reaches servers and their compile workers
 
 
 class VariantCache:
@@ -34,7 +37,7 @@ class VariantCache:
     ) -> None:
         self.method = method
         self.builder = builder
-        self.compiler_options = Options()
+        self.compiler_options = Options(verify=os.environ.get(VERIFY_VARIABLE) == "1")
         self.fixed: Choices | None = None
         self._scope = scope
         self._opened = opened
