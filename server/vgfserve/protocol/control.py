@@ -54,7 +54,10 @@ class Upload(Protocol):
 
 
 class Models(Protocol):
-    """A reference is "name", "name:3" or a digest. Calls wait until the model folder has loaded."""
+    """A reference is "name", "name:3" or a digest.
+
+    `resolve`, `listing`, `uploading` and `delete` wait until the model folder has loaded.
+    """
 
     @property
     def routes(self) -> Mapping[str, Model]:
