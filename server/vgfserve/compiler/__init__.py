@@ -11,7 +11,7 @@ from vgfserve.compiler.errors import (
 )
 from vgfserve.compiler.module import GraphModule, Port
 from vgfserve.compiler.options import Budget, Options
-from vgfserve.compiler.program import Binding, Constant, Dispatch, Kernel, Program, Space
+from vgfserve.compiler.program import Binding, Constant, Dispatch, Kernel, Program, Space, slot_bytes
 from vgfserve.compiler.target import MatrixShape, Target
 from vgfserve.compiler.tosa.reader import read_graph
 
@@ -37,4 +37,5 @@ __all__ = [
     "compile_graph",
     "list_schedules",
     "read_graph",
+    "slot_bytes",
 ]

@@ -90,14 +90,16 @@ def in_dependency_order(roots: Iterable[Node], enter: Callable[[Node], bool] = l
 
 @dataclass(frozen=True)
 class Graph:
-    """Nodes that no output depends on are not part of the graph, so there is never dead code."""
+    """Nodes that no output or update depends on are not part of the graph, so there is never dead code."""
 
     inputs: tuple[Node, ...]
     outputs: tuple[Node, ...]
     batch: int | None = None  # set once every tensor has the request axis
+    state: tuple[Node, ...] = ()  # STATE leaves: tensors that outlive a call, as they are before it
+    updates: tuple[Node, ...] = ()  # what each holds after the call; the leaf itself if it is unchanged
 
     def nodes(self) -> list[Node]:
-        return in_dependency_order(self.inputs + self.outputs)
+        return in_dependency_order(self.inputs + self.state + self.outputs + self.updates)
 
     def rewrite(self, rule: Callable[[Node], Node | None]) -> Graph:
         """Apply `rule` to each node, inputs first. It returns a replacement, or None to keep the node."""
@@ -106,8 +108,8 @@ class Graph:
             inputs = tuple(result[operand] for operand in old.inputs)
             node = old if inputs == old.inputs else replace(old, inputs=inputs)
             result[old] = rule(node) or node
-        return Graph(
-            tuple(result[node] for node in self.inputs),
-            tuple(result[node] for node in self.outputs),
-            self.batch,
+        inputs, outputs, state, updates = (
+            tuple(result[node] for node in nodes)
+            for nodes in (self.inputs, self.outputs, self.state, self.updates)
         )
+        return Graph(inputs, outputs, self.batch, state, updates)

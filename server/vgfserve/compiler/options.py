@@ -14,6 +14,7 @@ class Options:
     """Choices that change the program."""
 
     batch: int = 1
+    slots: int = 1  # how many sequences' tensors each buffer of state holds
     # Byte strides of each input and output, in the graph's order. None, or no entry, means dense.
     input_strides: tuple[Strides, ...] = ()
     output_strides: tuple[Strides, ...] = ()

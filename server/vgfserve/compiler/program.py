@@ -4,6 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from vgfserve.compiler.target import WIDEST_ACCESS
+
+
+def slot_bytes(byte_size: int) -> int:
+    """How far apart the slots of a state tensor lie. No two share a word, and wide loads stay aligned."""
+    return byte_size + -byte_size % WIDEST_ACCESS
+
 
 class Space(StrEnum):
     """Which list a binding's `index` counts in."""
@@ -12,6 +19,8 @@ class Space(StrEnum):
     OUTPUT = "output"
     CONSTANT = "constant"
     SCRATCH = "scratch"
+    STATE = "state"  # `Options.slots` dense tensors, `slot_bytes` apart; counted among all of the model's
+    SLOTS = "slots"  # the only one holds an int32 for each request: its slot
 
 
 @dataclass(frozen=True)
@@ -62,6 +71,7 @@ class Program:
 
     Kernels move whole words, so the sizes of inputs and outputs are rounded up to four bytes.
     Scratch buffers need no initial contents, and belong to one execution at a time.
+    Each request reads and writes the state in its own slot. Only padding requests may share a slot.
     """
 
     batch: int

@@ -75,6 +75,7 @@ SCALING = (
     Attribute("rounding_mode", choices=(SINGLE_ROUND, INEXACT_ROUND, DOUBLE_ROUND)),
     *map(Attribute, ("per_channel", "input_unsigned", "output_unsigned")),
 )
+INDEX = Attribute("index")  # of a state tensor, among all of its model's
 FILL = Attribute("fill")  # what a tap outside the input reads
 # The path that a contraction's weights are arranged for; passes/layouts.py has the arrangements.
 LAYOUT = Attribute("layout", Kind.TEXT, choices=("plain", "cooperative-matrix", "dot-product", "vector"))

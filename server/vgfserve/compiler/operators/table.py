@@ -18,6 +18,7 @@ _REPEATS = (Trait.KEEPS_NEIGHBOURS,)
 _ROWS = (
     Operator("INPUT", None, Family.LEAF, frozenset((t,) for t in ALL), shape=rules.declared),
     Operator("CONSTANT", None, Family.LEAF, frozenset((t,) for t in ALL), shape=rules.declared),
+    Operator("STATE", None, Family.LEAF, frozenset((t,) for t in ALL), (a.INDEX,), rules.declared),
 
     Operator("IDENTITY", None, Family.COMPOSITE, unary(*ALL)),
     Operator("ARGMAX", 0, Family.COMPOSITE, types.POSITION, _EXTREME, rules.argmax),

@@ -24,7 +24,7 @@ def isolate_interface(graph: Graph, settings: Settings) -> Graph:
             copy = Node("RESHAPE", node.dtype, node.shape, (node,), {"shape": node.shape})
             node = replace(copy, strides=_strides(node, strides))
         outputs[node] = None
-    return Graph(graph.inputs, tuple(outputs))
+    return replace(graph, outputs=tuple(outputs))
 
 
 def _strides(node: Node, strides: Strides) -> Shape | None:
@@ -60,4 +60,4 @@ def add_request_axis(graph: Graph, settings: Settings) -> Graph:
         return replace(build.tile(dense, (batch, *node.shape[1:])), strides=node.strides)
 
     graph = graph.rewrite(extend)
-    return Graph(graph.inputs, tuple(map(repeat, graph.outputs)), batch)
+    return replace(graph, outputs=tuple(map(repeat, graph.outputs)), batch=batch)
