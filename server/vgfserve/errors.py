@@ -52,6 +52,12 @@ class PreconditionError(ServiceError):
     code = Code.FAILED_PRECONDITION
 
 
+class SequenceEndedError(ServiceError):
+    """The request's sequence has lost its state, and can never run again. The message says why."""
+
+    code = Code.FAILED_PRECONDITION
+
+
 class LimitError(ServiceError):
     """A configured limit would be exceeded, or the machine has run out of something."""
 

@@ -10,7 +10,7 @@ from threading import Event
 import numpy as np
 
 from vgfserve.engine import VulkanEngine
-from vgfserve.protocol.models import FORWARD, ModelId
+from vgfserve.protocol.models import RUN, ModelId
 from vgfserve.protocol.requests import Layout, Request
 from vgfserve.protocol.settings import GIB, Settings, Uploads
 from vgfserve.protocol.tensors import Payload
@@ -37,6 +37,8 @@ _SETTINGS = {
     "max_store_bytes": GIB,
     "max_compile_seconds": PATIENCE,
     "max_run_seconds": PATIENCE,
+    "max_sequences": 256,
+    "max_sequence_idle_seconds": 300,
 }
 
 
@@ -116,12 +118,12 @@ class Harness:
         """Stores a model that requests can then be made for. With a `warmup`, also loads it."""
         digest = self.put(data)
         described = self.engine.load(digest, warmup=warmup) if warmup else self.engine.describe(digest)
-        self._methods[digest] = (await described).methods[FORWARD]
+        self._methods[digest] = (await described).methods[RUN]
         return digest
 
-    def open_sequence(self, digest, feedback):
+    def open_feedback(self, digest, feedback):
         number = next(self._numbers)
-        self.engine.open_sequence(number, digest, feedback)
+        self.engine.open_feedback(number, digest, feedback)
         return number
 
     def request(self, digest, inputs, outputs=(), **fields):

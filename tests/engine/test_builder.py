@@ -56,7 +56,7 @@ async def test_a_build_that_nothing_waits_for_is_dropped(harness, faults):
 
 async def test_a_build_that_ran_out_of_memory_is_tried_again_by_the_next_request(harness, faults):
     model = await harness.add(adder(1))
-    sequence = harness.open_sequence(model, {"x": "y"})
+    sequence = harness.open_feedback(model, {"x": "y"})
     with faults.during("no-memory"):
         answers = harness.submit(model, [0] * 4), harness.submit(model, {}, sequence=sequence)
         assert [type(result.error) for result in await asyncio.gather(*answers)] == [LimitError] * 2

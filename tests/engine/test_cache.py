@@ -69,7 +69,7 @@ async def test_the_newest_model_stays_even_if_it_is_too_large(start):
 async def test_a_busy_model_leaves_only_once_it_is_idle(start):
     harness = start(max_loaded_models=1)
     busy = await harness.add(adder(1), Warmup())
-    sequence = harness.open_sequence(busy, {"x": "y"})
+    sequence = harness.open_feedback(busy, {"x": "y"})
     await harness.run(busy, {}, sequence=sequence)
     await harness.add(adder(2), Warmup())
     assert (await harness.engine.status()).cache_models == 2
@@ -79,7 +79,7 @@ async def test_a_busy_model_leaves_only_once_it_is_idle(start):
 
 async def test_many_sequences_do_not_make_batches_trim_the_cache(harness, monkeypatch):
     model = await harness.add(adder(1), Warmup())
-    sequences = [harness.open_sequence(model, {"x": "y"}) for _ in range(cache.MAX_SHAPES + 2)]
+    sequences = [harness.open_feedback(model, {"x": "y"}) for _ in range(cache.MAX_SHAPES + 2)]
     for sequence in sequences:
         await harness.run(model, {}, sequence=sequence)
     trims, evictions = spy(monkeypatch, cache.Cache, "trim"), spy(monkeypatch, cache.Cache, "evict_shapes")
@@ -94,7 +94,7 @@ async def test_a_slot_that_is_freed_during_a_build_is_not_counted_afterwards(har
     before, may_close = (await engine.status()).cache_bytes, threading.Event()
     monkeypatch.setattr(Slot, "close", lambda slot, close=Slot.close: may_close.wait() and close(slot))
     for _ in range(2):
-        sequence = harness.open_sequence(model, {"x": "y"})
+        sequence = harness.open_feedback(model, {"x": "y"})
         await harness.run(model, {}, sequence=sequence)
         engine.close_sequence(sequence)
     after = (await engine.status()).cache_bytes

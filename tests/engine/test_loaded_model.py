@@ -114,7 +114,7 @@ async def test_a_load_that_is_given_up_while_it_opens_leaves_nothing(harness, en
 
 async def test_a_model_unloaded_under_a_sequence_closes_after_it(harness, engine, no_collector):
     model = await harness.add(adder(1), Warmup(rehearse=True))
-    sequence = harness.open_sequence(model, {"x": "y"})
+    sequence = harness.open_feedback(model, {"x": "y"})
     engine.unload(model)
     harness.store.delete(Reference(digest=model))
     assert [await harness.run(model, {}, sequence=sequence) for _ in range(2)] == [[1] * 4, [2] * 4]
@@ -127,7 +127,7 @@ async def test_a_model_unloaded_under_a_sequence_closes_after_it(harness, engine
 
 async def test_a_draining_model_and_its_successor_live_side_by_side(harness, engine):
     model = await harness.add(adder(1))
-    sequence = harness.open_sequence(model, {"x": "y"})
+    sequence = harness.open_feedback(model, {"x": "y"})
     assert await harness.run(model, {}, sequence=sequence) == [1] * 4
     engine.unload(model)
     assert await harness.run(model, [5] * 4) == [6] * 4

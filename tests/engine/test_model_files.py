@@ -43,7 +43,7 @@ async def test_sequences_and_batch_sizes_do_not_hash_the_file_again(harness, eng
     model = await harness.add(adder(1), Warmup())
     hashes = spy(monkeypatch, blobs, "_hash")
     for _ in range(3):
-        assert await harness.run(model, {}, sequence=harness.open_sequence(model, {"x": "y"})) == [1] * 4
+        assert await harness.run(model, {}, sequence=harness.open_feedback(model, {"x": "y"})) == [1] * 4
     await engine.load(model, warmup=Warmup(rehearse=True, batch_size=8))
     assert faults.count("builds") > 4
     assert not hashes
@@ -53,7 +53,7 @@ async def test_sequences_and_batch_sizes_do_not_hash_the_file_again(harness, eng
 async def test_a_file_that_changes_while_open_is_caught_and_can_be_replaced(harness, engine, faults, damage):
     model = await harness.add(adder(1), Warmup())
     damage(harness.store.blobs.path(model))
-    result = await harness.submit(model, {}, sequence=harness.open_sequence(model, {"x": "y"}))
+    result = await harness.submit(model, {}, sequence=harness.open_feedback(model, {"x": "y"}))
     assert isinstance(result.error, DamagedError)
     assert (faults.count("builds"), (await engine.status()).open_models) == (1, set())
     harness.put(adder(1))

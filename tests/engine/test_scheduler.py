@@ -31,7 +31,7 @@ async def test_requests_that_arrive_together_get_their_own_answers_from_shared_b
 async def test_a_network_exported_at_batch_1_gives_the_same_bits_in_batches(harness, engine):
     folder = files("vgfserve.cli") / "demo_model"
     model = await harness.add((folder / "digits.vgf").read_bytes(), Warmup(rehearse=True, batch_size=2))
-    (pixels,), (scores,), _ = (await engine.describe(model)).methods["forward"]
+    (pixels,), (scores,), *_ = (await engine.describe(model)).methods["forward"]
     with np.load(folder / "samples.npz") as samples:
         images, expected = samples["images"].reshape(-1, *pixels.shape), samples["scores"]
     results = await asyncio.gather(*(harness.submit(model, image) for image in images))
@@ -46,7 +46,7 @@ async def test_a_model_with_shaders_runs_its_rows_in_turn(harness, engine, glsla
     x = np.arange(20).reshape(5, 4)
     assert await harness.run(model, x) == (x + 37).tolist()
     assert harness.batches == [(model, 1)] * 5
-    assert not (await engine.describe(model)).batchable
+    assert not (await engine.describe(model)).methods["forward"].batchable
 
 
 async def test_a_shader_that_reads_and_writes_tensors(harness):
@@ -109,7 +109,7 @@ async def test_a_lone_request_replays_the_commands_that_its_slot_was_built_with(
 async def test_unusual_layouts_take_a_batch_axis(harness, engine, shared, case):
     folder = shared / "cases" / "formats" / case
     model = await harness.add((folder / "model.vgf").read_bytes())
-    specs, outputs, _ = (await engine.describe(model)).methods["forward"]
+    specs, outputs, *_ = (await engine.describe(model)).methods["forward"]
     inputs = {spec.name: np.stack([np.load(folder / f"input_{i}.npy")] * 3) for i, spec in enumerate(specs)}
     rows = arrays_of(await harness.submit(model, inputs))[outputs[0].name]
     assert len(rows) == 3

@@ -22,7 +22,7 @@ async def test_an_unknown_method_is_refused(harness, engine):
 
 async def test_an_unknown_or_closed_sequence_is_refused(harness, engine):
     model = await harness.add(adder(1))
-    engine.close_sequence(closed := harness.open_sequence(model, {"x": "y"}))
+    engine.close_sequence(closed := harness.open_feedback(model, {"x": "y"}))
     for sequence in (closed, 1000):
         assert isinstance((await harness.submit(model, [0] * 4, sequence=sequence)).error, NotFoundError)
 
@@ -30,7 +30,7 @@ async def test_an_unknown_or_closed_sequence_is_refused(harness, engine):
 async def test_sequences_keep_their_own_state_and_order_and_free_their_slots(harness, engine):
     model = await harness.add(adder(1), Warmup())
     before = await engine.status()
-    sequences = [harness.open_sequence(model, {"x": "y"}) for _ in range(6)]
+    sequences = [harness.open_feedback(model, {"x": "y"}) for _ in range(6)]
     answers = [
         harness.run(model, inputs, sequence=sequence)
         for step in range(4)
@@ -47,7 +47,7 @@ async def test_sequences_keep_their_own_state_and_order_and_free_their_slots(har
 
 async def test_a_sequence_keeps_its_shapes(harness):
     model = await harness.add(doubler())
-    sequence = harness.open_sequence(model, {"x": "y"})
+    sequence = harness.open_feedback(model, {"x": "y"})
     assert await harness.run(model, [1, 2], sequence=sequence) == [2, 4]
     assert "keeps its shapes" in str((await harness.submit(model, [1], sequence=sequence)).error)
 
@@ -55,7 +55,7 @@ async def test_a_sequence_keeps_its_shapes(harness):
 async def test_a_sequence_that_is_opened_again_starts_anew(harness, engine):
     model = await harness.add(adder(1))
     for _ in range(2):
-        engine.open_sequence(7, model, {"x": "y"})
+        engine.open_feedback(7, model, {"x": "y"})
         assert await harness.run(model, {}, sequence=7) == [1] * 4
     engine.close_sequence(7)
     engine.unload(model)

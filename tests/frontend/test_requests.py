@@ -10,7 +10,7 @@ from tests.support.stand_in_models import adder, scale_placeholder, sum_and_diff
 from tests.support.streams import RawStream
 from vgfclient import _wire
 from vgfclient._generated import workload_service_pb2 as pb
-from vgfserve.protocol.models import FORWARD
+from vgfserve.protocol.models import RUN
 
 ROWS = np.arange(12, dtype=np.int32).reshape(3, 4)
 TIMEOUT = 50
@@ -66,7 +66,7 @@ def test_both_services_make_the_same_request(
     assert first.ticket != second.ticket
     assert contents(first) == contents(second)
     assert contents(first).data == [array.tobytes() for array in inputs.values()]
-    assert (first.model.digest, first.method, contents(first).deadline) == (model.digest, FORWARD, TIMEOUT)
+    assert (first.model.digest, first.method, contents(first).deadline) == (model.digest, RUN, TIMEOUT)
     assert first.layout.is_sized
     assert first.layout.output_bytes == len(answer)
     assert response.raw_output_contents == [answer]

@@ -119,7 +119,7 @@ class StandInEngine:
     def cancel(self, ticket):
         self._waiting.pop(ticket, None)
 
-    def open_sequence(self, sequence, digest, feedback):
+    def open_feedback(self, sequence, digest, feedback):
         self._sequences[sequence] = Sequence(self._open(digest), feedback)
 
     def close_sequence(self, sequence):
@@ -138,6 +138,9 @@ class StandInEngine:
             cache_evictions=0,
             compile_seconds=Histogram(COMPILE_SECONDS),
             memory_used=0,
+            sequences_open=0,
+            sequences_started=0,
+            sequences_ended={},
         )
 
     def drain(self):

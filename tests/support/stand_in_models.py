@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from vgfserve.errors import InvalidRequestError, PreconditionError
-from vgfserve.protocol.models import FORWARD, Description, Executable, Method
+from vgfserve.protocol.models import FORWARD, RUN, Description, Executable, Method
 from vgfserve.protocol.tensors import TensorSpec
 
 # Each takes the file's argument, the first executable's push constants, and one row of each input.
@@ -93,10 +93,11 @@ class StandInModel:
             tuple(TensorSpec(name, np.dtype(fields["dtype"]), tuple(shape)) for name, shape in each.items())
             for each in (fields["inputs"], fields["outputs"])
         )
-        self.forward = Method(inputs, outputs, tuple(Executable(*step) for step in fields["executables"]))
-        batchable = max_batch_size > 1 and all(step.is_graph for step in self.forward.executables)
+        steps = tuple(Executable(*step) for step in fields["executables"])
+        batchable = max_batch_size > 1 and all(step.is_graph for step in steps)
+        self.forward = Method(inputs, outputs, steps, batchable)
         size = len(file) + sum(modules.values())
-        self.description = Description(digest, size, {FORWARD: self.forward}, batchable)
+        self.description = Description(digest, size, {RUN: self.forward, FORWARD: self.forward})
 
     def input_shapes(self, shapes):
         """The shape of a row of each input, given those of a request's layout."""

@@ -121,6 +121,10 @@ def serve(
     max_operators: Annotated[int, _count("max-operators", "In one graph.")] = 100_000,
     max_queued_bytes: Annotated[str, _bytes("max-queued-bytes", "Waiting requests and answers.")] = "2GiB",
     max_streams: Annotated[int, _count("max-streams", "Open streaming calls.")] = 1024,
+    max_sequences: Annotated[int, _count("max-sequences", "Open sequences, each with its own state.")] = 256,
+    max_sequence_idle_seconds: Annotated[
+        float, _seconds("max-sequence-idle-seconds", "After this long with no call, a sequence expires.")
+    ] = 300,
     max_store_bytes: Annotated[str, _bytes("max-store-bytes", "The store's files.")] = "64GiB",
     max_compile_seconds: Annotated[float, _seconds("max-compile-seconds", "One compilation.")] = 300,
     max_run_seconds: Annotated[
@@ -181,6 +185,8 @@ def serve(
         max_loaded_models=max_loaded_models,
         max_operators=max_operators,
         max_streams=max_streams,
+        max_sequences=max_sequences,
+        max_sequence_idle_seconds=max_sequence_idle_seconds,
         max_compile_seconds=max_compile_seconds,
         max_run_seconds=max_run_seconds,
         max_model_bytes=int(max_model_bytes),

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from vgfserve.errors import InvalidRequestError, PreconditionError
 from vgfserve.protocol.engine import StagedFiles
-from vgfserve.protocol.models import FORWARD, Description, Executable, Method
+from vgfserve.protocol.models import FORWARD, RUN, Description, Executable, Method
 from vgfserve.protocol.tensors import TensorSpec
 from vgfserve.runtime import ExecutableKind, ModuleImplementation, Resource, Workload, hosting
 from vgfserve.store.manifests import Manifest
@@ -61,9 +61,9 @@ class ModelFiles:
                 Executable(step.name, step.kind is ExecutableKind.GRAPH, step.push_constant_size)
                 for step in workload.executables
             ),
+            batchable=max_batch_size > 1 and hosting.is_batchable(workload, backend),
         )
-        batchable = max_batch_size > 1 and hosting.is_batchable(workload, backend)
-        return Description(self.digest, self.size, {FORWARD: forward}, batchable)
+        return Description(self.digest, self.size, {RUN: forward, FORWARD: forward})
 
     def close(self) -> None:
         """The mapping goes with the last object that refers to the workload."""

@@ -24,7 +24,7 @@ from vgfserve.errors import (
     UnavailableError,
 )
 from vgfserve.protocol.engine import Device, EngineStatus, Observer, StagedFiles, Warmup
-from vgfserve.protocol.models import FORWARD, Description
+from vgfserve.protocol.models import FORWARD, RUN, Description
 from vgfserve.protocol.requests import Request, Result
 from vgfserve.protocol.settings import Settings
 from vgfserve.protocol.tensors import Shapes
@@ -126,7 +126,10 @@ class VulkanEngine:
     def cancel(self, ticket: int) -> None:
         self._scheduler.cancel(ticket)
 
-    def open_sequence(self, sequence: int, digest: str, feedback: Mapping[str, str]) -> None:
+    async def open_sequence(self, sequence: int, digest: str) -> None:
+        raise NotImplementedError
+
+    def open_feedback(self, sequence: int, digest: str, feedback: Mapping[str, str]) -> None:
         model = self._cache.open(digest)
         model.holds += 1
         self.close_sequence(sequence)
@@ -151,6 +154,9 @@ class VulkanEngine:
             cache_evictions=cache.evictions,
             compile_seconds=builder.compile_seconds.copy(),
             memory_used=self._context.memory_used,
+            sequences_open=0,
+            sequences_started=0,
+            sequences_ended={},
         )
 
     def drain(self) -> None:
@@ -240,5 +246,5 @@ class VulkanEngine:
 
 
 def _check_method(method: str) -> None:
-    if method != FORWARD:
+    if method not in (RUN, FORWARD):
         raise InvalidRequestError(f"the model has no method {method[:80]!r}; it has {FORWARD!r}")

@@ -13,7 +13,7 @@ from vgfserve.frontend.outcomes import Outcomes
 from vgfserve.frontend.status import MAX_MESSAGE_BYTES
 from vgfserve.protocol.control import Control
 from vgfserve.protocol.engine import Engine
-from vgfserve.protocol.models import FORWARD, Model
+from vgfserve.protocol.models import RUN, Model
 from vgfserve.protocol.requests import Layout, Request, Result
 from vgfserve.protocol.tensors import Payload
 
@@ -129,9 +129,9 @@ class Intake:
             self._count_failure(ticket, CancelledError())
         self._ledger.release(ticket)
 
-    def open_sequence(self, model: Model, feedback: Mapping[str, str]) -> int:
+    def open_feedback(self, model: Model, feedback: Mapping[str, str]) -> int:
         number = next(self._numbers)
-        self._engine.open_sequence(number, model.id.digest, feedback)
+        self._engine.open_feedback(number, model.id.digest, feedback)
         return number
 
     def close_sequence(self, number: int) -> None:
@@ -149,7 +149,7 @@ class Intake:
                 ticket.arrived,
                 deadline,
                 ticket.push_constants,
-                FORWARD,
+                RUN,
                 ticket.sequence,
             )
         )

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from vgfserve.errors import InvalidRequestError
 from vgfserve.protocol.engine import Engine
-from vgfserve.protocol.models import FORWARD, Executable, Method, Model
+from vgfserve.protocol.models import RUN, Executable, Method, Model
 from vgfserve.protocol.requests import Layout
 from vgfserve.protocol.settings import Settings
 from vgfserve.protocol.tensors import Header, Shapes
@@ -32,7 +32,7 @@ class Layouts:
         key = model.id.digest, headers, outputs, sent
         layout = self._checked.get(key)
         if layout is None:
-            layout = self._check(model.forward, headers, outputs, sent)
+            layout = self._check(model.run_method, headers, outputs, sent)
             if len(self._checked) >= _REMEMBERED:
                 self._checked.clear()
             if len(outputs) <= len(layout.outputs):  # else it repeats names, perhaps very often
@@ -44,7 +44,7 @@ class Layouts:
         key = model.id.digest, layout.shapes
         row_bytes = self._row_bytes.get(key)
         if row_bytes is None:
-            row_bytes = await self._engine.output_sizes(model.id.digest, FORWARD, layout.shapes)
+            row_bytes = await self._engine.output_sizes(model.id.digest, RUN, layout.shapes)
             if len(self._row_bytes) >= _REMEMBERED:
                 self._row_bytes.clear()
             self._row_bytes[key] = row_bytes

@@ -13,19 +13,19 @@ def describe_model(model: Model) -> pb.Model:
         digest=model.id.digest,
         name=model.id.name,
         version=model.id.version,
-        inputs=map(_describe_tensor, model.forward.inputs),
-        outputs=map(_describe_tensor, model.forward.outputs),
+        inputs=map(_describe_tensor, model.run_method.inputs),
+        outputs=map(_describe_tensor, model.run_method.outputs),
         executables=[
             pb.Executable(
                 name=step.name,
                 kind=pb.Executable.KIND_GRAPH if step.is_graph else pb.Executable.KIND_COMPUTE,
                 push_constant_bytes=step.push_constant_bytes,
             )
-            for step in model.forward.executables
+            for step in model.run_method.executables
         ],
         size_bytes=model.description.size,
         created=model.created,
-        batchable=model.description.batchable,
+        batchable=model.run_method.batchable,
     )
 
 

@@ -188,7 +188,7 @@ class RunStream:
             layout = self._sequence.layout(headers, outputs)
         else:
             layout = self._intake.layouts.check(model, headers, outputs)
-        return layout, check_push_constants(model.forward, message.push_constants)
+        return layout, check_push_constants(model.run_method, message.push_constants)
 
     def _parse(self, raw: bytes) -> tuple[pb.RunWorkloadRequest, memoryview]:
         self._has_more = False

@@ -18,10 +18,10 @@ class FeedbackSequence:
         self._intake = intake
         self._model = model
         self._feedback = dict(feedback)
-        self._inputs = {spec.name: spec for spec in model.forward.inputs}
+        self._inputs = {spec.name: spec for spec in model.run_method.inputs}
         self._shapes: Shapes = ()
         self._has_run = False
-        outputs = {spec.name: spec for spec in model.forward.outputs}
+        outputs = {spec.name: spec for spec in model.run_method.outputs}
         for input_name, output_name in self._feedback.items():
             target, source = self._inputs.get(input_name), outputs.get(output_name)
             if target is None or source is None:
@@ -37,7 +37,7 @@ class FeedbackSequence:
                     f"cannot feed {output_name!r}, which is {describe(source.dtype, source.shape)}, "
                     f"back as {input_name!r}, which is {describe(target.dtype, target.shape)}"
                 )
-        self.number = intake.open_sequence(model, self._feedback)
+        self.number = intake.open_feedback(model, self._feedback)
 
     def layout(self, headers: tuple[Header, ...], outputs: tuple[str, ...]) -> Layout:
         """For a request that may leave the fed inputs out. They keep the shapes of the request before."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -29,11 +30,20 @@ class StagedFiles(NamedTuple):
 
 
 class Warmup(NamedTuple):
-    """How ready a model must be before it takes traffic. It is checked, and built for one row at least."""
+    """How ready a model must be before it takes traffic. Each method is checked, and built for one row."""
 
     rehearse: bool = False  # also run it once, so that no request waits for the driver
     replaces: str = ""  # the digest of the version before, whose input shapes a dynamic model is built for
     batch_size: int = 1  # the rows that it must take at once, if it ever will
+
+
+class SequenceEnd(StrEnum):
+    """Why a sequence ended. The values label a metric."""
+
+    CLOSED = "closed"  # by `close_sequence`
+    EXPIRED = "expired"  # it had no request for `max_sequence_idle_seconds`
+    CANCELLED = "cancelled"  # one of its requests was cancelled, so nobody knows whether it ran
+    FAILED = "failed"  # one of its requests failed after it had started
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,10 @@ class EngineStatus:
     cache_evictions: int
     compile_seconds: Histogram
     memory_used: int
+    # Those of `open_sequence`. Each ends once, so those open and those ended add up to those started.
+    sequences_open: int
+    sequences_started: int
+    sequences_ended: Mapping[SequenceEnd, int]  # a reason that is absent counts as 0
 
 
 class Observer(Protocol):
@@ -100,13 +114,34 @@ class Engine(Protocol):
     def cancel(self, ticket: int) -> None:
         """Rows that have not yet been sent to the device never will be."""
 
-    def open_sequence(self, sequence: int, digest: str, feedback: Mapping[str, str]) -> None:
-        """Starts state of its own, which keeps the model loaded. The caller chooses the number.
+    async def open_sequence(self, sequence: int, digest: str) -> None:
+        """Starts a copy of the model's state, from its initial values. The caller chooses the number.
 
-        Its requests run one at a time, in order. `feedback` maps inputs to the outputs of the request before.
+        Raises LimitError if `max_sequences` are open or the state finds no room, and otherwise what `load`
+        does. Follow it with `close_sequence`, even if it raises or is cancelled. A model with no state has
+        sequences too.
+
+        A sequence keeps its model loaded, even past `unload`. Its requests have one row each, may use any
+        method, and run one at a time, in order. One that fails before it has started (its deadline passed,
+        say, or its method could not be built) leaves the state as it was. `SequenceEnd` lists what ends a
+        sequence. Idle time counts from its opening or its last result, and never while it has a request.
+
+        An ended sequence gives up its state, its model and its place in the limit. The request that ended it
+        gets its own error. Those that wait or come later get a SequenceEndedError that says why it ended.
         """
 
-    def close_sequence(self, sequence: int) -> None: ...
+    def open_feedback(self, sequence: int, digest: str, feedback: Mapping[str, str]) -> None:
+        """Starts a sequence whose state is outputs: `feedback` maps inputs to those of the request before.
+
+        Its requests use RUN, one at a time and in order. It keeps the model loaded until it is closed, and
+        nothing else ends it. It counts neither against `max_sequences` nor in the status.
+        """
+
+    def close_sequence(self, sequence: int) -> None:
+        """Ends a sequence of either kind, if it is open, and forgets it. Cancel its requests first.
+
+        A request for a number that the engine does not know gets a NotFoundError.
+        """
 
     async def status(self) -> EngineStatus: ...
 

@@ -1,12 +1,16 @@
 """Models as clients know them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from vgfserve.errors import InvalidRequestError
 from vgfserve.protocol.tensors import TensorSpec
 
 FORWARD = "forward"
+# What `run`, `stream` and KServe use. It is a VGF's own interface, or that of an ExecuTorch program's only
+# delegate where the program reads as a VGF. Otherwise it is `forward`, or absent if there is no `forward`.
+RUN = ""
 
 
 class Executable(NamedTuple):
@@ -19,9 +23,14 @@ class Executable(NamedTuple):
 
 
 class Method(NamedTuple):
+    """Clients give the inputs of any method but RUN by position. An ExecuTorch program's are in PyTorch's
+    order, under the names input_<i> and output_<i>. A VGF's `forward` has the file's names and order.
+    """
+
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     executables: tuple[Executable, ...]
+    batchable: bool = False  # whether requests share dispatches
 
 
 @dataclass(frozen=True)
@@ -30,8 +39,23 @@ class Description:
 
     digest: str
     size: int  # of the file and its bound modules
-    methods: Mapping[str, Method]
-    batchable: bool  # whether requests share dispatches
+    methods: Mapping[str, Method]  # the model's own, and RUN
+    state: tuple[TensorSpec, ...] = ()  # what a sequence keeps from call to call; all methods share it
+    metadata: Mapping[str, tuple[bool | int | float | str, ...]] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()  # for whoever uploads it
+
+    @property
+    def own_methods(self) -> dict[str, Method]:
+        """Those that clients call by name."""
+        return {name: method for name, method in self.methods.items() if name != RUN}
+
+    def method(self, name: str) -> Method:
+        if name in self.methods:
+            return self.methods[name]
+        known = ", ".join(map(repr, self.own_methods))
+        if name == RUN:
+            raise InvalidRequestError(f"the model has no {FORWARD!r} to run; use `call` with one of {known}")
+        raise InvalidRequestError(f"the model has no method {name[:80]!r}; it has {known}")
 
     @property
     def has_shaders(self) -> bool:
@@ -56,5 +80,6 @@ class Model:
     description: Description
 
     @property
-    def forward(self) -> Method:
-        return self.description.methods[FORWARD]
+    def run_method(self) -> Method:
+        """Raises if there is none."""
+        return self.description.method(RUN)

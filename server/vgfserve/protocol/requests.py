@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from vgfserve.errors import ServiceError
-from vgfserve.protocol.models import FORWARD, ModelId
+from vgfserve.protocol.models import RUN, ModelId
 from vgfserve.protocol.tensors import Payload, Shapes, Tensor
 
 
@@ -33,8 +33,8 @@ class Request:
     arrived: float
     deadline: float = float("inf")
     push_constants: Mapping[int, bytes] | None = None  # by executable
-    method: str = FORWARD
-    sequence: int = 0  # an open sequence whose state the request uses, or 0
+    method: str = RUN
+    sequence: int = 0  # whose state the request uses; with 0, each row starts from the initial state
 
 
 @dataclass(slots=True)

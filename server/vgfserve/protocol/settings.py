@@ -34,6 +34,8 @@ class Settings:
     max_operators: int
     max_queued_bytes: int
     max_streams: int
+    max_sequences: int
+    max_sequence_idle_seconds: float
     max_store_bytes: int
     max_compile_seconds: float
     max_run_seconds: float

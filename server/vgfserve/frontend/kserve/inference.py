@@ -98,13 +98,13 @@ class Inference:
             model_name=name_of(model), model_version=str(model.id.version), id=request.id
         )
         for output in result.outputs:
-            await self._deliver(model.forward, output, deliveries.get(output.name, (None, 0)), response)
+            await self._deliver(model.run_method, output, deliveries.get(output.name, (None, 0)), response)
         return response
 
     def _check(
         self, request: pb.ModelInferRequest, ticket: Ticket, model: Model, outputs: tuple[str, ...]
     ) -> Data:
-        method = model.forward
+        method = model.run_method
         inputs = request.inputs[: len(method.inputs) + 1]  # a list, since each access to the field is a call
         if len(inputs) > len(method.inputs):
             expected = [spec.name for spec in method.inputs]

@@ -89,8 +89,8 @@ class Metadata:
             name=name_of(model),
             versions=map(str, await self._models.versions(model.id.name) if every else [model.id.version]),
             platform=_PLATFORM,
-            inputs=map(_metadata, model.forward.inputs),
-            outputs=map(_metadata, model.forward.outputs),
+            inputs=map(_metadata, model.run_method.inputs),
+            outputs=map(_metadata, model.run_method.outputs),
         )
 
     @reports_errors
@@ -101,12 +101,12 @@ class Metadata:
             platform=_PLATFORM,
             backend=_PLATFORM,
             max_batch_size=self._backend.settings.max_batch_size,
-            input=map(_configuration, model.forward.inputs),
-            output=map(_configuration, model.forward.outputs),
-            dynamic_batching=pb.ModelDynamicBatching() if model.description.batchable else None,
+            input=map(_configuration, model.run_method.inputs),
+            output=map(_configuration, model.run_method.outputs),
+            dynamic_batching=pb.ModelDynamicBatching() if model.run_method.batchable else None,
         )
         config.parameters["digest"].string_value = model.id.digest
-        for spec in (*model.forward.inputs, *model.forward.outputs):
+        for spec in (*model.run_method.inputs, *model.run_method.outputs):
             if spec.scale is not None:
                 config.parameters[f"scale:{spec.name}"].string_value = str(spec.scale)
                 config.parameters[f"zero_point:{spec.name}"].string_value = str(spec.zero_point)
