@@ -112,4 +112,4 @@ def _uniform_value(array: NDArray[Any]) -> Any:
     first = bits.flat[0]
     if (bits.flat[:64] != first).any() or (bits != first).any():
         return None
-    return int(distinct.flat[0]) if array.dtype.kind in "bi" else float(distinct.flat[0])
+    return int(distinct.flat[0]) if array.dtype.kind in "biu" else float(distinct.flat[0])

@@ -15,7 +15,9 @@ class ElementType:
         self.size = self.numpy.itemsize
         self.bits = 8 * self.size
         self.is_float = is_float
-        self.is_integer = self.numpy.kind == "i"
+        self.is_integer = self.numpy.kind in "iu"
+        self.is_unsigned = self.numpy.kind == "u"
+        self.is_wide = self.size == 8  # kernels hold it as a pair of words
 
     def __repr__(self) -> str:
         return self.name
@@ -23,7 +25,8 @@ class ElementType:
     @property
     def limits(self) -> tuple[int, int]:
         """The least and greatest value of an integer type."""
-        return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
+        least = 0 if self.is_unsigned else -(1 << self.bits - 1)
+        return least, least + (1 << self.bits) - 1
 
     @property
     def float_info(self) -> "np.finfo[Any]":
@@ -36,6 +39,8 @@ INT8 = ElementType("int8", np.int8)  # also int4, which graphs hold as one value
 INT16 = ElementType("int16", np.int16)
 INT32 = ElementType("int32", np.int32)
 INT48 = ElementType("int48", np.int64)
+INT64 = ElementType("int64", np.int64)  # PyTorch has this type and the next; TOSA has neither
+UINT8 = ElementType("uint8", np.uint8)
 FP8_E4M3 = ElementType("fp8e4m3", ml_dtypes.float8_e4m3fn, is_float=True)
 FP8_E5M2 = ElementType("fp8e5m2", ml_dtypes.float8_e5m2, is_float=True)
 FP16 = ElementType("fp16", np.float16, is_float=True)

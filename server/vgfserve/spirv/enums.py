@@ -49,8 +49,10 @@ class Op(IntEnum):
     COMPOSITE_EXTRACT = 81
     COMPOSITE_INSERT = 82
     COPY_OBJECT = 83
+    CONVERT_F_TO_U = 109
     CONVERT_F_TO_S = 110
     CONVERT_S_TO_F = 111
+    CONVERT_U_TO_F = 112
     U_CONVERT = 113
     S_CONVERT = 114
     BITCAST = 124
@@ -65,6 +67,7 @@ class Op(IntEnum):
     U_DIV = 134
     S_DIV = 135
     F_DIV = 136
+    U_MUL_EXTENDED = 151
     S_MUL_EXTENDED = 152
     IS_NAN = 156
     LOGICAL_NOT_EQUAL = 165
@@ -190,6 +193,7 @@ class Glsl(IntEnum):
     """Instructions of the GLSL.std.450 set."""
 
     ROUND_EVEN = 2
+    TRUNC = 3
     F_ABS = 4
     S_ABS = 5
     FLOOR = 8

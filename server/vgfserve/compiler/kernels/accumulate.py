@@ -11,7 +11,7 @@ from vgfserve.spirv.values import Value
 
 def add_product(dtype: ElementType, total: Value, a: Value, b: Value) -> Value:
     if dtype is INT48:  # the product of two int16 fits a word
-        return Wide.of(total).plus(Wide.of(a * b)).packed()
+        return (Wide.of(total) + Wide.of(a * b)).packed()
     return a.multiply_add(b, total)
 
 

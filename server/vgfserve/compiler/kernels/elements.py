@@ -1,7 +1,7 @@
 """How elements look in registers and in memory.
 
-In registers, integers of up to 32 bits are sign-extended int32, int48 is a pair of words, and every float is
-an fp32 that its own type can represent exactly. So kernels need no optional arithmetic type.
+In registers, integers of up to 32 bits are extended to int32, wider ones are pairs of words, and every float
+is an fp32 that its own type can represent exactly. So kernels need no optional arithmetic type.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from vgfserve.compiler.element_types import BF16, BOOLEAN, FP8_E4M3, FP16, FP32, INT48, ElementType
+from vgfserve.compiler.element_types import BF16, BOOLEAN, FP8_E4M3, FP16, FP32, ElementType
 from vgfserve.spirv.builder import Builder
 from vgfserve.spirv.enums import Glsl
 from vgfserve.spirv.values import BOOL, FLOAT, INT, Value, vector
@@ -20,7 +20,7 @@ _SIGN, _EXPONENT, _FRACTION_BITS, _BIAS = 0x8000_0000, 0x7F80_0000, 23, 127
 
 
 def literal(builder: Builder, dtype: ElementType, number: float) -> Value:
-    if dtype is INT48:
+    if dtype.is_wide:
         return builder.compose([builder.integer(int(number)), builder.integer(int(number) >> 32)])
     return builder.constant(BOOL if dtype is BOOLEAN else FLOAT if dtype.is_float else INT, number)
 
@@ -57,7 +57,7 @@ def decode(dtype: ElementType, word: Value, offset: Value | int) -> Value:
         return word.bitcast(FLOAT if dtype.is_float else INT)
     if dtype is FP16 and isinstance(offset, int):
         return word.glsl(Glsl.UNPACK_HALF_2X_16, result=vector(FLOAT, 2)).components()[offset // 16]
-    bits = word.field(offset, dtype.bits, signed=dtype.is_integer)
+    bits = word.field(offset, dtype.bits, signed=dtype.is_integer and not dtype.is_unsigned)
     if dtype.is_integer:
         return bits
     if dtype is BOOLEAN:
@@ -168,7 +168,7 @@ class Lanes:
         if self._values is not None:
             return list(self._values)
         words = self.words
-        if self.dtype is INT48:
+        if self.dtype.is_wide:
             return [words[i].builder.compose(words[i : i + 2]) for i in range(0, len(words), 2)]
         return [
             decode(self.dtype, word, offset) for word in words for offset in range(0, 32, self.dtype.bits)
@@ -180,7 +180,7 @@ class Lanes:
         if self._words is not None:
             return list(self._words)
         values, dtype = self.values, self.dtype
-        if dtype is INT48:
+        if dtype.is_wide:
             return [word for value in values for word in value.components()]
         if dtype is FP16:
             return list(map(_pack_halves, values[::2], values[1::2]))

@@ -17,6 +17,8 @@ from vgfserve.compiler.element_types import (
     INT16,
     INT32,
     INT48,
+    INT64,
+    UINT8,
     ElementType,
 )
 
@@ -26,7 +28,10 @@ INTEGERS = (INT8, INT16, INT32)
 FP8 = (FP8_E4M3, FP8_E5M2)
 FLOATS = (*FP8, FP16, BF16, FP32)
 NUMBERS = INTEGERS + FLOATS
-ALL = (BOOLEAN, INT48, *NUMBERS)
+# With PyTorch's two further types. TOSA's importer has no way to make a tensor of either.
+ALL_INTEGERS = (*INTEGERS, INT64, UINT8)
+ALL_NUMBERS = ALL_INTEGERS + FLOATS
+ALL = (BOOLEAN, INT48, *ALL_NUMBERS)
 
 
 def unary(*types: ElementType) -> Signatures:
@@ -41,16 +46,16 @@ def signatures(rows: Iterable[tuple[ElementType, ...]]) -> Signatures:
     return frozenset(rows)
 
 
-COMPARISON = signatures((t, t, BOOLEAN) for t in NUMBERS)
-POSITION = signatures((t, INT32) for t in NUMBERS)
+COMPARISON = signatures((t, t, BOOLEAN) for t in ALL_NUMBERS)
+POSITION = signatures((t, INT32) for t in ALL_NUMBERS)
 WITH_ZERO_POINTS = signatures((t, t, t, t) for t in NUMBERS)
 SELECT = signatures((BOOLEAN, t, t, t) for t in ALL)
 GATHER = signatures((t, INT32, t) for t in ALL)
 SCATTER = signatures((t, INT32, t, t) for t in ALL)
 TABLE = signatures([(INT8, INT8, INT8), (INT16, INT16, INT32)])
-MUL = signatures((t, t, INT8, t if t.is_float else INT32) for t in NUMBERS)
+MUL = signatures((t, t, INT8, t if t.is_float else INT32) for t in NUMBERS) | binary(INT64, UINT8)
 BILINEAR = unary(*FLOATS) | {(INT8, INT32), (INT16, INT48)}
-CAST = signatures((a, b) for a in (BOOLEAN, *NUMBERS) for b in (BOOLEAN, *NUMBERS)) | {
+CAST = signatures((a, b) for a in (BOOLEAN, *ALL_NUMBERS) for b in (BOOLEAN, *ALL_NUMBERS)) | {
     pair for t in INTEGERS for pair in ((t, INT48), (INT48, t))
 }
 RESCALE = signatures(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from vgfserve.compiler.element_types import FP32, INT32, INT48
+from vgfserve.compiler.element_types import FP32, INT32, INT48, INT64
 from vgfserve.compiler.ir import Graph, Node, derived_constant
 from vgfserve.compiler.passes.settings import Settings
 
@@ -38,7 +38,11 @@ def _is_foldable(node: Node) -> bool:
     if node.operator not in _FOLDS or not all(operand.is_constant for operand in node.inputs):
         return False
     if node.operator == "CAST":  # through fp32, a wide integer would be rounded twice
-        return node.inputs[0].dtype not in (INT32, INT48) or not node.dtype.is_float or node.dtype is FP32
+        if node.dtype is INT64 and node.inputs[0].dtype.is_float:
+            return False
+        return (
+            node.inputs[0].dtype not in (INT32, INT48, INT64) or not node.dtype.is_float or node.dtype is FP32
+        )
     return node.operator != "MUL" or all(shift.uniform_value == 0 for shift in node.inputs[2:])
 
 

@@ -26,6 +26,8 @@ class RowScheduler(Scheduler[RowSchedule]):
         super().__init__(group, target)
         assert group.rows is not None
         self._rows = group.rows
+        has_pairs = any(node.inputs[0].dtype.is_wide for node in group.reductions())
+        self._shared_bytes = _SHARED_BYTES + 8 * has_pairs  # pairs of words have an array of their own
 
     def choose(self) -> RowSchedule:
         rows, target = self._rows, self.target
@@ -33,7 +35,7 @@ class RowScheduler(Scheduler[RowSchedule]):
         across = math.gcd(rows.inner, _LANES)
         units, pieces = rows.number // across, rows.length // along
         threads = power_of_two_below(
-            min(_THREADS, target.max_workgroup_size, target.max_shared_bytes // (_SHARED_BYTES * across))
+            min(_THREADS, target.max_workgroup_size, target.max_shared_bytes // (self._shared_bytes * across))
         )
         if target.is_cpu:  # barriers are costly there, so threads share a row only if they must
             iterations = pieces * (len(self.group.reductions()) + 1)
@@ -66,4 +68,4 @@ class RowScheduler(Scheduler[RowSchedule]):
             yield "'team' and 'radix' must be powers of two, and 'radix' at least 2"
         threads = schedule.team * schedule.teams
         exchanged = threads * schedule.across if schedule.team > 1 else 0
-        yield from self._workgroup_faults(threads, exchanged * _SHARED_BYTES)
+        yield from self._workgroup_faults(threads, exchanged * self._shared_bytes)

@@ -7,7 +7,8 @@ from functools import partial
 from vgfserve.compiler.ir import Node
 from vgfserve.compiler.kernels.accumulate import extreme_identity
 from vgfserve.compiler.kernels.meanings import Reducer, State, reduction
-from vgfserve.compiler.kernels.operators.elementwise import maximum, minimum, narrow
+from vgfserve.compiler.kernels.operators.elementwise import equal, greater, maximum, minimum, narrow
+from vgfserve.compiler.kernels.wide import at_any_width
 from vgfserve.compiler.operators.attributes import IGNORE_NAN
 from vgfserve.spirv.values import Value
 
@@ -18,7 +19,7 @@ def _arithmetic(initial: int, function: Callable[[Value, Value], Value]) -> Redu
     """Floats accumulate in fp32, and are rounded once."""
     return Reducer(
         lambda _: initial,
-        lambda _, a, b: (function(a[0], b[0]),),
+        lambda _, a, b: (at_any_width(function)(a[0], b[0]),),
         lambda node, state: narrow(node.dtype, state[0]),
     )
 
@@ -26,7 +27,7 @@ def _arithmetic(initial: int, function: Callable[[Value, Value], Value]) -> Redu
 def _argmax(node: Node, first: State, second: State) -> State:
     """The larger value, or of equal ones the earlier."""
     (a, a_position), (b, b_position) = first, second
-    wins, ties = a > b, a.equals(b)
+    wins, ties = greater(a, b), equal(a, b)
     if node.inputs[0].dtype.is_float:
         loser, winner = (b, a) if node["nan_mode"] == IGNORE_NAN else (a, b)
         wins, ties = wins | (loser.is_nan() & ~winner.is_nan()), ties | (a.is_nan() & b.is_nan())

@@ -112,7 +112,7 @@ def _resize_bilinear(context: KernelContext, read: Read, node: Node, points: Poi
         for lane, value in enumerate(read(x, sources).values):
             weight = corner[lane][0][1] * corner[lane][1][1]
             if node.dtype is INT48:
-                totals[lane] = Wide.of(totals[lane]).plus(Wide.product(value, weight)).packed()
+                totals[lane] = (Wide.of(totals[lane]) + Wide.product(value, weight)).packed()
             else:
                 totals[lane] = value.multiply_add(weight, totals[lane])
     return Lanes(node.dtype, [narrow(node.dtype, total) for total in totals])
