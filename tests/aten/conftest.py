@@ -1,0 +1,1 @@
+from tests.support.devices import context  # noqa: F401
