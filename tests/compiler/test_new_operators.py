@@ -16,7 +16,7 @@ from tests.support.tosa import Graph
 
 # ROLL's axis has a name that no other operator uses, and LEAK's `axis` is not one.
 ROWS = """
-    Operator("SQUARED_DIFFERENCE", 100, Family.ELEMENTWISE, binary(*NUMBERS)),
+    Operator("SQUARED_DIFFERENCE", 100, Family.ELEMENTWISE, binary(*ALL_NUMBERS)),
     Operator("LEAK", 101, Family.ELEMENTWISE, unary(INT32), (a.Attribute("axis"),)),
     Operator("ROLL", 102, Family.VIEW, unary(*ALL),
              (a.Attribute("along", batching=a.AXIS_NUMBER), a.Attribute("by"))),
