@@ -15,17 +15,17 @@ _ERF_SATURATION = 4.0
 _UNIT = 1 << 23  # the leading bit of a significand
 
 
-def _pieces(number: float, count: int) -> list[float]:
+def pieces(number: float, count: int) -> list[float]:
     """Floats that sum to `number`. All but the last are short, so their products with integers are exact."""
-    pieces = []
+    parts = []
     for _ in range(count - 1):
         fraction, exponent = math.frexp(number)
-        pieces.append(math.ldexp(round(fraction * 2**10), exponent - 10))
-        number -= pieces[-1]
-    return [*pieces, number]
+        parts.append(math.ldexp(round(fraction * 2**10), exponent - 10))
+        number -= parts[-1]
+    return [*parts, number]
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     """The coefficients start with the constant term."""
     result = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
@@ -33,10 +33,10 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return result
 
 
-def _reduce(x: Value, period: float, pieces: int) -> tuple[Value, Value]:
+def _reduce(x: Value, period: float, piece_count: int) -> tuple[Value, Value]:
     """(n, r) with x = n * period + r, and r as small as possible."""
     count = (x * (1 / period)).glsl(Glsl.ROUND_EVEN)
-    for piece in _pieces(period, pieces):
+    for piece in pieces(period, piece_count):
         x = count.multiply_add(-piece, x)
     return count.to_int(), x
 
@@ -57,15 +57,15 @@ def reciprocal(x: Value) -> Value:
     return is_normal.select(corrected * (1 / _UNIT) * scale, estimate)
 
 
-def _exponential_parts(x: Value) -> tuple[Value, Value]:
+def exponential_parts(x: Value) -> tuple[Value, Value]:
     """(n, p) with exp(x) = 2**n * (1 + p)."""
     exponent, rest = _reduce(x, math.log(2), 2)
-    series = _polynomial(rest, [1 / math.factorial(power) for power in range(2, 8)])
+    series = polynomial(rest, [1 / math.factorial(power) for power in range(2, 8)])
     return exponent, (rest * rest).multiply_add(series, rest)
 
 
 def exp(x: Value) -> Value:
-    exponent, excess = _exponential_parts(x.clamp(-104, 89))
+    exponent, excess = exponential_parts(x.clamp(-104, 89))
     # Two factors reach infinity and the subnormals, which one exponent field cannot.
     half = exponent >> 1
     return x.is_nan().select(x, (excess + 1) * _power_of_two(half) * _power_of_two(exponent - half))
@@ -79,10 +79,10 @@ def log(x: Value) -> Value:
     f = (bits - (exponent << 23)).bitcast(FLOAT) - 1
     s = f / (f + 2)
     # log(1 + f) = 2 atanh(s), rearranged so that the division's error is scaled down.
-    tail = s * s * _polynomial(s * s, [2 / 3, 2 / 5, 2 / 7, 2 / 9])
+    tail = s * s * polynomial(s * s, [2 / 3, 2 / 5, 2 / 7, 2 / 9])
     result = s.multiply_add(tail - f, f)
     scale = (exponent - is_tiny.select(32, 0)).to_float()
-    for piece in reversed(_pieces(math.log(2), 2)):
+    for piece in reversed(pieces(math.log(2), 2)):
         result = scale.multiply_add(piece, result)
     result = (x < math.inf).select(result, x)
     return x.equals(0).select(-math.inf, (x < 0).select(math.nan, result))
@@ -104,30 +104,30 @@ def sigmoid(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    exponent, excess = _exponential_parts(abs(x).minimum(10) * 2)
+    exponent, excess = exponential_parts(abs(x).minimum(10) * 2)
     scale = _power_of_two(exponent)
     growth = excess.multiply_add(scale, scale - 1)  # exp(2|x|) - 1, without cancellation
     return x.is_nan().select(x, with_sign_of((abs(x) < 10).select(growth / (growth + 2), 1.0).minimum(1), x))
 
 
-def _fit(function: Callable[[float], float], degree: int, low: float, high: float) -> list[float]:
-    fit = Chebyshev.interpolate(np.vectorize(function), degree, [low, high])
-    return [float(coefficient) for coefficient in fit.convert(kind=Polynomial).coef]
+def fit(function: Callable[[float], float], degree: int, low: float, high: float) -> list[float]:
+    series = Chebyshev.interpolate(np.vectorize(function), degree, [low, high])
+    return [float(coefficient) for coefficient in series.convert(kind=Polynomial).coef]
 
 
 @functools.cache
 def _erf_polynomials() -> tuple[list[float], list[float]]:
-    near = _fit(lambda square: math.erf(math.sqrt(square)) / math.sqrt(square) - 1, 6, 0, 1)
-    far = _fit(lambda excess: math.log2(math.erfc(1 + excess)), 8, 0, _ERF_SATURATION - 1)
+    near = fit(lambda square: math.erf(math.sqrt(square)) / math.sqrt(square) - 1, 6, 0, 1)
+    far = fit(lambda excess: math.log2(math.erfc(1 + excess)), 8, 0, _ERF_SATURATION - 1)
     return near, far
 
 
 def erf(x: Value) -> Value:
     near, far = _erf_polynomials()
     size = abs(x).minimum(_ERF_SATURATION)
-    small = size.multiply_add(_polynomial(size * size, near), size)
+    small = size.multiply_add(polynomial(size * size, near), size)
     # The device's exp2 is good enough here, as its result is small beside 1.
-    large = 1 - _polynomial(size - 1, far).glsl(Glsl.EXP_2)
+    large = 1 - polynomial(size - 1, far).glsl(Glsl.EXP_2)
     return x.is_nan().select(x, with_sign_of((size < 1).select(small, large), x))
 
 
@@ -135,10 +135,14 @@ def _sine(x: Value, quarter_turns: int) -> Value:
     quadrant, rest = _reduce(x, math.pi / 2, 4)
     # Huge arguments lose their phase, as TOSA allows, but the result stays in [-1, 1].
     rest = rest.clamp(-1, 1)
-    quadrant += quarter_turns
+    return sine_in_quadrant(x, quadrant + quarter_turns, rest)
+
+
+def sine_in_quadrant(x: Value, quadrant: Value, rest: Value) -> Value:
+    """sin(quadrant * pi / 2 + rest), or NaN unless x is finite."""
     square = rest * rest
-    odd = _polynomial(square, [(-1) ** i / math.factorial(2 * i + 1) for i in range(1, 5)])
-    cosine = _polynomial(square, [(-1) ** i / math.factorial(2 * i) for i in range(6)])
+    odd = polynomial(square, [(-1) ** i / math.factorial(2 * i + 1) for i in range(1, 5)])
+    cosine = polynomial(square, [(-1) ** i / math.factorial(2 * i) for i in range(6)])
     result = (quadrant & 1).equals(0).select((rest * square).multiply_add(odd, rest), cosine)
     return (abs(x) < math.inf).select((quadrant & 2).equals(0).select(result, -result), math.nan)
 

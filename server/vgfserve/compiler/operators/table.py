@@ -73,7 +73,6 @@ _ROWS = (
     Operator("RECIPROCAL", 41, Family.ELEMENTWISE, unary(*FLOATS)),
     Operator("RESCALE", 65, Family.ELEMENTWISE, types.RESCALE, a.SCALING, rules.rescale, [Trait.CONVERTS],
              parameters=1),
-    Operator("ROUND", None, Family.ELEMENTWISE, unary(*FLOATS)),  # ties go to even
     Operator("RSQRT", 42, Family.ELEMENTWISE, unary(*FLOATS)),
     Operator("SELECT", 44, Family.ELEMENTWISE, types.SELECT),
     Operator("SIGMOID", 12, Family.ELEMENTWISE, unary(*FLOATS)),
@@ -81,6 +80,20 @@ _ROWS = (
     Operator("SUB", 29, Family.ELEMENTWISE, binary(*ALL_NUMBERS), traits=[Trait.ADJUSTS_SUMS]),
     Operator("TABLE", 30, Family.ELEMENTWISE, types.TABLE, (), rules.table, [Trait.LOOKS_UP]),
     Operator("TANH", 13, Family.ELEMENTWISE, unary(*FLOATS)),
+
+    # As in C. COSINE, POWER and SINE cost more than TOSA's COS, POW and SIN, and are close for any operand.
+    Operator("ATAN2", None, Family.ELEMENTWISE, binary(FP32)),
+    Operator("COSINE", None, Family.ELEMENTWISE, unary(FP32)),
+    Operator("DIVIDE", None, Family.ELEMENTWISE, binary(FP32)),
+    Operator("EXPM1", None, Family.ELEMENTWISE, unary(FP32)),
+    Operator("FMOD", None, Family.ELEMENTWISE, binary(FP32)),
+    Operator("LOG10", None, Family.ELEMENTWISE, unary(FP32)),
+    Operator("LOG1P", None, Family.ELEMENTWISE, unary(FP32)),
+    Operator("LOG2", None, Family.ELEMENTWISE, unary(FP32)),
+    Operator("POWER", None, Family.ELEMENTWISE, binary(FP32)),
+    Operator("ROUND", None, Family.ELEMENTWISE, unary(*FLOATS)),  # ties go to even
+    Operator("SINE", None, Family.ELEMENTWISE, unary(FP32)),
+    Operator("SQRT", None, Family.ELEMENTWISE, unary(FP32)),
     Operator("TRUNC", None, Family.ELEMENTWISE, unary(*FLOATS)),
 
     Operator("CONCAT", 54, Family.VIEW, unary(*ALL), (a.AXIS,), rules.concat, [*_MOVES, Trait.VARIADIC]),
