@@ -3,15 +3,18 @@
 from ._async_client import AsyncClient
 from ._channel import Tls
 from ._client import Client
-from ._errors import VgfError
+from ._errors import VgfError, VgfWarning
 from ._files import InlineModel
+from ._sequence import AsyncSequence, Sequence
 from ._types import (
     BrokenModel,
     Device,
     Executable,
+    Method,
     Model,
     Outputs,
     Quantization,
+    Results,
     ServerInfo,
     TensorSpec,
     Timings,
@@ -19,17 +22,22 @@ from ._types import (
 
 __all__ = [
     "AsyncClient",
+    "AsyncSequence",
     "BrokenModel",
     "Client",
     "Device",
     "Executable",
     "InlineModel",
+    "Method",
     "Model",
     "Outputs",
     "Quantization",
+    "Results",
+    "Sequence",
     "ServerInfo",
     "TensorSpec",
     "Timings",
     "Tls",
     "VgfError",
+    "VgfWarning",
 ]

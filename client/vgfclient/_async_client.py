@@ -8,10 +8,12 @@ import grpc
 from ._asyncio import AsyncioTransport
 from ._channel import DEFAULT_ADDRESS, Connection, Tls
 from ._core import Core, Runnable
+from ._errors import warn_of
 from ._files import Progress, Source
 from ._pipeline import Pipeline
+from ._sequence import AsyncSequence
 from ._stream import Inputs, PushConstants
-from ._types import BrokenModel, Model, Outputs, ServerInfo
+from ._types import BrokenModel, Model, Outputs, Results, ServerInfo
 
 
 class AsyncClient:
@@ -49,7 +51,23 @@ class AsyncClient:
         timeout: float | None = None,
     ) -> Model:
         """See `Client.upload`. Files are read and hashed off the event loop."""
-        return await self._core.upload(source, name, modules, progress, timeout)
+        return warn_of(await self._core.upload(source, name, modules, progress, timeout))
+
+    async def call(
+        self,
+        model: Runnable,
+        *arguments: Any,
+        method: str = "forward",
+        push_constants: PushConstants | None = None,
+        timeout: float | None = None,
+    ) -> Results:
+        """See `Client.call`."""
+        options = self._core.options(push_constants, None, timeout)
+        return await self._core.call(model, method, arguments, options)
+
+    def sequence(self, model: Runnable, *, timeout: float | None = None) -> AsyncSequence:
+        """See `Client.sequence`. It opens in `async with`, or when it is awaited."""
+        return AsyncSequence(self._core, model, timeout)
 
     async def run(
         self,

@@ -22,7 +22,7 @@ class _Duplex:
         while (message := await self._outgoing.get()) is not None:
             yield message
 
-    def write(self, message: bytes) -> None:
+    def write(self, message: bytes | None) -> None:
         self._outgoing.put_nowait(message)
 
     async def read(self, deadline: float | None) -> bytes:

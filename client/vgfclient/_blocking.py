@@ -69,7 +69,7 @@ class _Duplex:
         self._call = connection.run_workload(iter(self._outgoing.get, None))
         self._watchdog = watchdog
 
-    def write(self, message: bytes) -> None:
+    def write(self, message: bytes | None) -> None:
         self._outgoing.put(message)
 
     async def read(self, deadline: float | None) -> bytes:

@@ -1,7 +1,8 @@
 """The blocking client."""
 
 import weakref
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections import abc
+from collections.abc import Generator, Iterable, Mapping
 from typing import Any, Self
 
 import grpc
@@ -9,10 +10,12 @@ import grpc
 from ._blocking import BlockingTransport, complete
 from ._channel import DEFAULT_ADDRESS, Connection, Tls
 from ._core import Core, Runnable
+from ._errors import warn_of
 from ._files import Progress, Source
 from ._pipeline import Pipeline
+from ._sequence import Sequence
 from ._stream import Inputs, PushConstants
-from ._types import BrokenModel, Model, Outputs, ServerInfo
+from ._types import BrokenModel, Model, Outputs, Results, ServerInfo
 
 
 class Client:
@@ -25,7 +28,7 @@ class Client:
 
     def __init__(
         self,
-        address: str | Sequence[str] = DEFAULT_ADDRESS,
+        address: str | abc.Sequence[str] = DEFAULT_ADDRESS,
         *,
         token: str | None = None,
         tls: Tls | None = None,
@@ -61,9 +64,32 @@ class Client:
         """Store a VGF or ExecuTorch file as the next version of `name`, and wait until it can run.
 
         `modules` binds SPIR-V, GLSL or HLSL to its placeholders. Only files that the server lacks are sent;
-        `progress(sent, total)` counts their bytes, from another thread.
+        `progress(sent, total)` counts their bytes, from another thread. The model's `warnings`, if it has
+        any, are issued as one `VgfWarning`.
         """
-        return complete(self._core.upload(source, name, modules, progress, timeout))
+        return warn_of(complete(self._core.upload(source, name, modules, progress, timeout)))
+
+    def call(
+        self,
+        model: Runnable,
+        *arguments: Any,
+        method: str = "forward",
+        push_constants: PushConstants | None = None,
+        timeout: float | None = None,
+    ) -> Results:
+        """Call one of `model.methods` as PyTorch would, and return its results, always as a tuple.
+
+        Models, arrays and batches are as for `run`. A model with state starts from its initial state.
+        """
+        options = self._core.options(push_constants, None, timeout)
+        return complete(self._core.call(model, method, arguments, options))
+
+    def sequence(self, model: Runnable, *, timeout: float | None = None) -> Sequence:
+        """Open a copy of the model's state, for calls that build on each other. Use it in a `with` block.
+
+        `timeout` is for the opening, and is the default for each call.
+        """
+        return Sequence(self._core, model, timeout)
 
     def run(
         self,

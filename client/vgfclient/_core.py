@@ -2,18 +2,29 @@
 
 import itertools
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import grpc
 
 from ._arrays import UNTYPED
-from ._errors import VgfError
+from ._errors import VgfError, client_closed
 from ._files import InlineModel, ModelFiles, Progress, Source
 from ._generated import workload_service_pb2 as pb
-from ._stream import Inputs, PushConstants, Reference, RequestOptions, Stream, StreamPool, encode_request
+from ._stream import (
+    Inputs,
+    Purpose,
+    PushConstants,
+    Reference,
+    RequestOptions,
+    Stream,
+    StreamPool,
+    as_results,
+    encode_call,
+    encode_request,
+)
 from ._transport import Transport
-from ._types import BrokenModel, Model, Outputs, ServerInfo, read_model, read_server_info
+from ._types import BrokenModel, Model, Outputs, Results, ServerInfo, read_model, read_server_info
 
 _T = TypeVar("_T")
 Runnable: TypeAlias = Model | str | InlineModel
@@ -46,10 +57,10 @@ class Core:
         self._timeout = timeout
         self._reconnect_timeout = reconnect_timeout
         self.pool = StreamPool()
-        self._closed = False
+        self.is_closed = False
 
     def close(self) -> None:
-        self._closed = True
+        self.is_closed = True
         self.pool.clear()
 
     def options(
@@ -61,7 +72,7 @@ class Core:
     async def persist(self, attempt: Callable[[], Awaitable[_T]], deadline: float | None) -> _T:
         """Repeat `attempt` while the connection is at fault. The first repeat is at once, and always made."""
         pause, give_up = 0.0, None
-        while not self._closed:
+        while not self.is_closed:
             try:
                 return await attempt()
             except VgfError as error:
@@ -75,12 +86,16 @@ class Core:
                     raise
             await self.transport.sleep(pause)
             pause = min(2 * pause + 0.01, 0.25)
-        raise VgfError(grpc.StatusCode.CANCELLED, "the client is closed")
+        raise client_closed()
 
     async def open(
-        self, reference: Reference, feedback: Mapping[str, str] | None, deadline: float | None
+        self,
+        reference: Reference,
+        purpose: Purpose,
+        deadline: float | None,
+        feedback: Mapping[str, str] | None = None,
     ) -> Stream:
-        stream = Stream(self.transport.duplex(), reference)
+        stream = Stream(self.transport.duplex(), reference, purpose)
         try:
             await stream.open(feedback, deadline)
         except BaseException:
@@ -89,22 +104,51 @@ class Core:
         return stream
 
     async def run(self, model: Runnable, inputs: Inputs, options: RequestOptions) -> Outputs:
-        reference, deadline = reference_to(model), deadline_after(options.timeout)
         request_id = next(self.request_ids)
+        return await self._exchange(
+            model,
+            Purpose.RUNS,
+            inputs.values() if isinstance(inputs, Mapping) else (),
+            lambda found: encode_request(request_id, inputs, found, options),
+            options.timeout,
+        )
+
+    async def call(
+        self, model: Runnable, method: str, arguments: Sequence[Any], options: RequestOptions
+    ) -> Results:
+        request_id = next(self.request_ids)
+        outputs = await self._exchange(
+            model,
+            Purpose.CALLS,
+            arguments,
+            lambda found: encode_call(request_id, method, arguments, found, options),
+            options.timeout,
+        )
+        return as_results(outputs)
+
+    async def _exchange(
+        self,
+        model: Runnable,
+        purpose: Purpose,
+        values: Iterable[Any],
+        encode: Callable[[Model], list[bytes]],
+        timeout: float | None,
+    ) -> Outputs:
+        """One request with no state, on a stream of the pool. `values` are what `encode` will convert."""
+        reference, deadline = reference_to(model), deadline_after(timeout)
         # Lists take the model's types, which a new version may have changed since a stream was opened.
         needs_fresh_types = (
             isinstance(model, str)
             and ":" not in model
-            and isinstance(inputs, Mapping)
-            and any(isinstance(value, UNTYPED) for value in inputs.values())
+            and any(isinstance(value, UNTYPED) for value in values)
         )
 
         async def attempt() -> Outputs | VgfError:
-            stream = self.pool.take(reference) or await self.open(reference, None, deadline)
+            stream = self.pool.take(reference, purpose) or await self.open(reference, purpose, deadline)
             try:
                 if needs_fresh_types:
                     stream.model = await self.get_model(str(reference), _time_left(deadline))
-                stream.send(encode_request(request_id, inputs, stream.model, options))
+                stream.send(encode(stream.model))
                 answer = await stream.receive(deadline)
             except BaseException:
                 stream.close()
@@ -119,7 +163,7 @@ class Core:
             raise answer
         return answer
 
-    async def _call(self, method: str, request: Callable[[], Any], deadline: float | None) -> Any:
+    async def _unary(self, method: str, request: Callable[[], Any], deadline: float | None) -> Any:
         return await self.persist(
             lambda: self.transport.call(method, request(), _time_left(deadline)), deadline
         )
@@ -143,7 +187,7 @@ class Core:
         files = await self.transport.offload(lambda: ModelFiles(source, modules))
 
         async def offer(wanted: Collection[str]) -> Any:
-            return await self._call(
+            return await self._unary(
                 "UploadModel", lambda: files.upload_messages(name or "", wanted, progress), deadline
             )
 
@@ -156,20 +200,20 @@ class Core:
 
     async def get_model(self, model: Model | str, timeout: float | None) -> Model:
         request = pb.GetModelRequest(model=str(model))
-        return read_model((await self._call("GetModel", lambda: request, self._deadline(timeout))).model)
+        return read_model((await self._unary("GetModel", lambda: request, self._deadline(timeout))).model)
 
     async def list_models(self, timeout: float | None) -> list[Model]:
-        response = await self._call("ListModels", pb.ListModelsRequest, self._deadline(timeout))
+        response = await self._unary("ListModels", pb.ListModelsRequest, self._deadline(timeout))
         return [read_model(model) for model in response.models]
 
     async def list_broken_models(self, timeout: float | None) -> list[BrokenModel]:
-        response = await self._call("ListModels", pb.ListModelsRequest, self._deadline(timeout))
+        response = await self._unary("ListModels", pb.ListModelsRequest, self._deadline(timeout))
         return [BrokenModel(broken.name, broken.version, broken.reason) for broken in response.broken]
 
     async def delete_model(self, model: Model | str, timeout: float | None) -> None:
         request = pb.DeleteModelRequest(model=str(model))
-        await self._call("DeleteModel", lambda: request, self._deadline(timeout))
+        await self._unary("DeleteModel", lambda: request, self._deadline(timeout))
 
     async def server_info(self, timeout: float | None) -> ServerInfo:
-        response = await self._call("GetServerInfo", pb.GetServerInfoRequest, self._deadline(timeout))
+        response = await self._unary("GetServerInfo", pb.GetServerInfoRequest, self._deadline(timeout))
         return read_server_info(response)

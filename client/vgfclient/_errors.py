@@ -1,10 +1,12 @@
-"""The client's one exception."""
+"""The client's one exception, and its one warning."""
 
+import warnings
 from typing import Any
 
 import grpc
 
 from ._generated import workload_service_pb2 as pb
+from ._types import Model
 
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
@@ -21,12 +23,32 @@ class VgfError(Exception):
         return self.message
 
 
+class VgfWarning(UserWarning):
+    """An uploaded model runs, but perhaps not as its author expects."""
+
+
+def warn_of(model: Model) -> Model:
+    """Call it from a client's public method, so that the warning points at that method's caller."""
+    if model.warnings:
+        warnings.warn(f"{model}: {'; '.join(model.warnings)}", VgfWarning, stacklevel=3)
+    return model
+
+
 def invalid(message: str) -> VgfError:
     return VgfError(grpc.StatusCode.INVALID_ARGUMENT, message)
 
 
 def expired() -> VgfError:
     return VgfError(grpc.StatusCode.DEADLINE_EXCEEDED, "the server did not answer before the deadline")
+
+
+def client_closed() -> VgfError:
+    return VgfError(grpc.StatusCode.CANCELLED, "the client is closed")
+
+
+def too_old_for_calls() -> VgfError:
+    message = "the server is too old for `call` and `sequence`; upgrade it, or use `run`"
+    return VgfError(grpc.StatusCode.UNIMPLEMENTED, message)
 
 
 def stream_ended() -> VgfError:

@@ -10,7 +10,7 @@ import grpc
 
 from ._core import Core, Runnable, deadline_after, reference_to
 from ._errors import VgfError
-from ._stream import RequestOptions, Stream, encode_request
+from ._stream import Purpose, RequestOptions, Stream, encode_request
 from ._types import Model, Outputs
 
 # The server answers an expired request itself, which keeps the stream alive. Only a server that stays
@@ -105,7 +105,7 @@ class Pipeline:
                 stream.send(messages)
 
     async def _connect(self, deadline: float | None) -> Stream:
-        stream = await self._core.open(self._reference, self._feedback, deadline)
+        stream = await self._core.open(self._reference, Purpose.RUNS, deadline, self._feedback)
         with self._lock:
             for messages in self._unanswered:
                 stream.send(messages)

@@ -13,8 +13,8 @@ _T = TypeVar("_T")
 class Duplex(Protocol):
     """One RunWorkload call."""
 
-    def write(self, message: bytes) -> None:
-        """Queue a message, without waiting."""
+    def write(self, message: bytes | None) -> None:
+        """Queue a message, without waiting. None says that no more follow."""
 
     async def read(self, deadline: float | None) -> bytes:
         """The next message. After a VgfError, the call is over."""

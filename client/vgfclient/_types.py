@@ -1,6 +1,6 @@
 """What the client returns, and how each is read from its message."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -38,8 +38,23 @@ class Executable:
 
 
 @dataclass(frozen=True)
+class Method:
+    """What `call` takes and gives: in PyTorch's order, shapes and types, or for a VGF in the file's."""
+
+    name: str
+    arguments: tuple[TensorSpec, ...]
+    results: tuple[TensorSpec, ...]
+    executables: tuple[Executable, ...]
+    batchable: bool
+
+
+@dataclass(frozen=True)
 class Model:
-    """One version of a model on a server. An unnamed one has the name "" and version 0."""
+    """One version of a model on a server. An unnamed one has the name "" and version 0.
+
+    `inputs` and `outputs` are for `run` and `stream`, and `methods` for `call`. `state` is what a sequence
+    keeps. `metadata` holds the results of a program's methods that only return constants.
+    """
 
     digest: str
     name: str
@@ -50,6 +65,10 @@ class Model:
     size_bytes: int
     created: datetime
     batchable: bool
+    methods: dict[str, Method] = field(default_factory=dict, hash=False)
+    state: tuple[TensorSpec, ...] = ()
+    metadata: dict[str, tuple[bool | int | float | str, ...]] = field(default_factory=dict, hash=False)
+    warnings: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         """The reference to exactly this version."""
@@ -103,6 +122,12 @@ class Outputs(dict[str, Array]):
     timings: Timings
 
 
+class Results(tuple[Array, ...]):
+    """One call's arrays in order. They belong to the caller."""
+
+    timings: Timings
+
+
 def read_timings(timings: pb.Timings) -> Timings:
     return Timings(timings.queue_us / 1e6, timings.gpu_us / 1e6, timings.total_us / 1e6, timings.batch_size)
 
@@ -118,6 +143,12 @@ def _read_executable(executable: pb.Executable) -> Executable:
     return Executable(executable.name, kind, executable.push_constant_bytes)
 
 
+def _read_method(method: pb.Method) -> Method:
+    arguments, results = (tuple(map(_read_spec, side)) for side in (method.arguments, method.results))
+    executables = tuple(map(_read_executable, method.executables))
+    return Method(method.name, arguments, results, executables, method.batchable)
+
+
 def read_model(model: pb.Model) -> Model:
     return Model(
         digest=model.digest,
@@ -129,9 +160,16 @@ def read_model(model: pb.Model) -> Model:
         size_bytes=model.size_bytes,
         created=datetime.fromtimestamp(model.created, UTC),
         batchable=model.batchable,
+        methods={method.name: _read_method(method) for method in model.methods},
+        state=tuple(map(_read_spec, model.state)),
+        metadata={
+            entry.name: tuple(content for value in entry.values for _, content in value.ListFields())
+            for entry in model.metadata
+        },
+        warnings=tuple(model.warnings),
     )
 
 
 def read_server_info(info: pb.GetServerInfoResponse) -> ServerInfo:
-    device = Device(**{field: getattr(info.device, field) for field in Device.__dataclass_fields__})
+    device = Device(**{name: getattr(info.device, name) for name in Device.__dataclass_fields__})
     return ServerInfo(info.version, device, info.backend, info.uploads, dict(sorted(info.limits.items())))

@@ -56,19 +56,51 @@ def check_inputs(
     shapes = {}
     for wanted in declared:
         given = inputs[wanted.name]
-        shape = tuple(given.shape)
-        rows = shape[0] if len(shape) > len(wanted.shape) else None
-        own = shape if rows is None else shape[1:]
-        if rows == 0 or not fits(own, wanted.shape) or given.dtype.newbyteorder("=") != wanted.dtype:
+        if not (found := _rows_and_shape(given, wanted)):
             raise error(
-                f"input {wanted.name!r} is {describe(given.dtype, shape)}; expected "
+                f"input {wanted.name!r} is {describe(given.dtype, given.shape)}; expected "
                 f"{describe(wanted.dtype, wanted.shape)}, or a batch of those along a leading axis"
             )
-        leading[wanted.name], shapes[wanted.name] = rows, own
+        leading[wanted.name], shapes[wanted.name] = found
     if len(set(leading.values())) > 1:
-        found = ", ".join(f"{name!r} has {rows or 'none'}" for name, rows in leading.items())
-        raise error(f"a batch needs a leading axis of one length on every input, but {found}")
+        axes = ", ".join(f"{name!r} has {rows or 'none'}" for name, rows in leading.items())
+        raise error(f"a batch needs a leading axis of one length on every input, but {axes}")
     return next(iter(leading.values()), None), shapes
+
+
+def describe_signature(method: str, arguments: Sequence[Typed], results: Sequence[Typed]) -> str:
+    takes, gives = (", ".join(describe(x.dtype, x.shape) for x in side) for side in (arguments, results))
+    return f"{method}({takes}) -> ({gives})"
+
+
+def argument_fault(arguments: Sequence[Typed], declared: Sequence[Typed], *, may_batch: bool) -> str | None:
+    """What is wrong with a method's arguments, which go by position. Report it with the signature."""
+    if len(arguments) != len(declared):
+        return f"expected {len(declared)} argument{'s' * (len(declared) != 1)}, got {len(arguments)}"
+    leading = []
+    for position, (given, wanted) in enumerate(zip(arguments, declared, strict=True)):
+        found = _rows_and_shape(given, wanted)
+        if not found or (found[0] and not may_batch):
+            return (
+                f"argument {position} is {describe(given.dtype, given.shape)}, but "
+                f"{describe(wanted.dtype, wanted.shape)} is expected"
+                + (", since a sequence takes no batch axis" if found else "")
+            )
+        leading.append(found[0])
+    if len(set(leading)) > 1:
+        axes = ", ".join(str(rows or "none") for rows in leading)
+        return f"a batch needs a leading axis of one length on every argument, but they have {axes}"
+    return None
+
+
+def _rows_and_shape(given: Typed, wanted: Typed) -> tuple[int | None, Shape] | None:
+    """The length of any extra leading axis, and the shape without it; or None if it does not fit."""
+    shape = tuple(given.shape)
+    rows = shape[0] if len(shape) > len(wanted.shape) else None
+    own = shape if rows is None else shape[1:]
+    if rows == 0 or not fits(own, wanted.shape) or given.dtype.newbyteorder("=") != wanted.dtype:
+        return None
+    return rows, own
 
 
 def executable_key(text: str, names: Collection[str]) -> str | int:

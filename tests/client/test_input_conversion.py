@@ -69,3 +69,28 @@ def test_what_is_no_array_of_numbers_is_refused(value):
 def test_arrays_keep_their_type_but_not_their_byte_order():
     assert convert(np.float64(1), np.float32).dtype == np.float64
     assert convert(np.array([1, 2], ">i4"), np.int8).tobytes() == np.array([1, 2], "<i4").tobytes()
+
+
+class Tensor:
+    """Behaves as PyTorch's does."""
+
+    def __init__(self, values, dtype="torch.float32", requires_grad=False):
+        self.values, self.dtype, self.requires_grad = values, dtype, requires_grad
+
+    def float(self):
+        return Tensor(self.values, requires_grad=self.requires_grad)
+
+    def __array__(self, dtype=None):
+        if self.requires_grad:
+            raise RuntimeError("use tensor.detach()")
+        if self.dtype == "torch.bfloat16":
+            raise TypeError("unsupported type")
+        return np.float32(self.values)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_tensors_are_read_through_the_array_protocol(dtype):
+    converted = convert(Tensor([1.5, -3], f"torch.{dtype}"), np.int8)
+    assert (converted.dtype.name, converted.tolist()) == (dtype, [1.5, -3])
+    with pytest.raises(VgfError, match=r"input 'x' cannot be read as an array: use tensor\.detach"):
+        convert(Tensor([1.5], f"torch.{dtype}", requires_grad=True), np.int8)

@@ -175,6 +175,18 @@ def test_errors_keep_their_codes(client, case):
     assert values(client.run("sums", PAIR)) == ANSWER
 
 
+@pytest.mark.parametrize("is_inline", [False, True])
+def test_the_released_server_is_too_old_for_calls(todays_client, released_server, kind, is_inline):
+    client = todays_client(released_server, kind, token=MANAGE_TOKEN)
+    model = Inline(sum_and_difference()) if is_inline else "sums"
+    with pytest.raises(Refusal, match=r"^UNIMPLEMENTED: the server is too old"):
+        client.call(model, A, B)
+    with pytest.raises(Refusal, match=r"^UNIMPLEMENTED: the server is too old"):
+        client.sequence(model)
+    assert client.get_model("sums").methods == {}
+    assert values(client.run(model, PAIR)) == ANSWER
+
+
 def test_tokens_keep_their_roles(connect):
     assert values(connect(RUN_TOKEN).run("sums", PAIR)) == ANSWER
     with pytest.raises(Refusal, match=r"^PERMISSION_DENIED"):

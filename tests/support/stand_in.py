@@ -1,10 +1,12 @@
-"""A real server in all but its engine, for tests that need no device. It takes `stand_in_models`.
+"""A real server in all but its engine, for tests that need no device. It takes `stand_in_models`
+and `stand_in_programs`.
 
 The stand-in obeys these faults:
 - "slow-device" holds every answer back, and counts "held-waits";
 - "slow-build" holds warm-ups and the sizing of dynamic outputs back, and counts "held-builds";
 - "no-memory" fails warm-ups;
 - "lose-on-wait" loses the device at the next request;
+- "expire" expires all sequences whenever the status is read, as a scrape does;
 - "record" records "requests".
 It always counts "submits" and "describes", and records "warmups", each with its digest.
 """

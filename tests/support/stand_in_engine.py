@@ -5,15 +5,25 @@ import inspect
 import pickle
 import sys
 import time
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 
 from tests.support.stand_in_models import StandInModel
-from vgfserve.errors import DeviceFaultError, ExpiredError, ServiceError, UnavailableError, as_service_error
-from vgfserve.protocol.engine import Device, Engine, EngineStatus, Observer
+from tests.support.stand_in_programs import StandInProgram, is_program
+from vgfserve.errors import (
+    DeviceFaultError,
+    ExpiredError,
+    LimitError,
+    SequenceEndedError,
+    ServiceError,
+    UnavailableError,
+    as_service_error,
+)
+from vgfserve.protocol.engine import Device, Engine, EngineStatus, Observer, SequenceEnd
 from vgfserve.protocol.requests import Result
 from vgfserve.protocol.statistics import COMPILE_SECONDS, Histogram
 from vgfserve.protocol.tensors import Tensor
@@ -55,9 +65,10 @@ class Boundary:
 
 @dataclass
 class Sequence:
-    model: StandInModel
-    feedback: dict
-    fed: dict = field(default_factory=dict)  # arrays by input name
+    model: StandInModel | StandInProgram
+    state: dict  # arrays by name
+    feedback: dict | None = None
+    end: SequenceEnd | None = None
 
 
 class StandInEngine:
@@ -68,6 +79,7 @@ class StandInEngine:
     def __init__(self, faults, settings, store, observer):
         self._faults, self._settings, self._store, self._observer = faults, settings, store, observer
         self._models, self._sequences = {}, {}
+        self._ended = Counter()
         self._waiting = {}  # by ticket: the request, its model and its sequence
         self._has_work = asyncio.Event()
         self._fault = None
@@ -117,16 +129,27 @@ class StandInEngine:
             self._has_work.set()
 
     def cancel(self, ticket):
-        self._waiting.pop(ticket, None)
+        *_, sequence = self._waiting.pop(ticket, [None])
+        self._end(sequence, SequenceEnd.CANCELLED)
+
+    async def open_sequence(self, sequence, digest):
+        if len(self._open_sequences()) >= self._settings.max_sequences:
+            raise LimitError("too many sequences are open (--max-sequences)")
+        model = self._open(digest)
+        self._sequences[sequence] = Sequence(model, dict(model.initial_state))
 
     def open_feedback(self, sequence, digest, feedback):
-        self._sequences[sequence] = Sequence(self._open(digest), feedback)
+        self._sequences[sequence] = Sequence(self._open(digest), {}, feedback)
 
     def close_sequence(self, sequence):
-        del self._sequences[sequence]
+        self._end(self._sequences.pop(sequence, None), SequenceEnd.CLOSED)
 
     async def status(self):
-        held = {sequence.model.description.digest for sequence in self._sequences.values()}
+        if self._is_set("expire"):
+            for sequence in self._open_sequences():
+                self._end(sequence, SequenceEnd.EXPIRED)
+        open_count = len(self._open_sequences())
+        held = {each.model.description.digest for each in self._sequences.values() if not each.end}
         return EngineStatus(
             open_models=frozenset(self._models),
             queue_depth=len(self._waiting),
@@ -138,9 +161,9 @@ class StandInEngine:
             cache_evictions=0,
             compile_seconds=Histogram(COMPILE_SECONDS),
             memory_used=0,
-            sequences_open=0,
-            sequences_started=0,
-            sequences_ended={},
+            sequences_open=open_count,
+            sequences_started=open_count + self._ended.total(),
+            sequences_ended=dict(self._ended),
         )
 
     def drain(self):
@@ -148,6 +171,14 @@ class StandInEngine:
 
     def close(self):
         self._worker.cancel()
+
+    def _open_sequences(self):
+        return [each for each in self._sequences.values() if not (each.end or each.feedback)]
+
+    def _end(self, sequence, reason):
+        if sequence and not (sequence.end or sequence.feedback):
+            sequence.end = reason
+            self._ended[reason] += 1
 
     def _open(self, digest, staged=None):
         if digest not in self._models:
@@ -164,7 +195,9 @@ class StandInEngine:
                 return file.read()
 
         modules = {module.name: len(read(module.digest)) for module in manifest.modules}
-        return StandInModel(digest, read(manifest.file), modules, self._settings.max_batch_size)
+        if is_program(file := read(manifest.file)):
+            return StandInProgram(digest, file)
+        return StandInModel(digest, file, modules, self._settings.max_batch_size)
 
     async def _work(self):
         while True:
@@ -183,11 +216,17 @@ class StandInEngine:
     def _run(self, request, model, sequence):
         started = time.monotonic()
         try:
+            if sequence and sequence.end:
+                raise SequenceEndedError(f"the sequence has ended: {sequence.end}")
             if started > request.deadline:
                 raise ExpiredError("the request's deadline passed while it waited")
             model.build(request.layout.shapes)
+        except ServiceError as error:
+            return Result(request.ticket, error)
+        try:
             outputs = compute(request, model, sequence)
         except Exception as error:
+            self._end(sequence, SequenceEnd.FAILED)
             return Result(request.ticket, as_service_error(error))
         rows, ended = request.layout.rows, time.monotonic()
         self._observer.batch_ran(request.model, rows, ended - started)
@@ -220,20 +259,22 @@ class StandInEngine:
 
 
 def compute(request, model, sequence):
-    layout, shapes = request.layout, model.input_shapes(request.layout.shapes)
-    dtypes = {spec.name: spec.dtype for spec in model.forward.inputs}
+    layout, method = request.layout, model.description.method(request.method)
+    shapes = {spec.name: spec.shape for spec in method.inputs} | dict(layout.shapes)
+    dtypes = {spec.name: spec.dtype for spec in method.inputs}
     given = {
         name: np.frombuffer(b"".join(data.pieces), dtypes[name]).reshape(layout.rows, *shapes[name])
         for (name, _), data in zip(layout.inputs, request.data, strict=True)
     }
-    fed = {name: np.zeros(shapes[name], dtypes[name]) for name in sequence.feedback} if sequence else {}
-    fed |= sequence.fed if sequence else {}
-    rows = [
-        model.run(fed | {name: array[row] for name, array in given.items()}, request.push_constants)
-        for row in range(layout.rows)
-    ]
-    if sequence:
-        sequence.fed = {name: rows[0][output] for name, output in sequence.feedback.items()}
+    feedback = (sequence and sequence.feedback) or {}
+    rows = []
+    for row in range(layout.rows):
+        state = sequence.state if sequence else dict(model.initial_state)
+        inputs = {name: state.get(name, np.zeros(shapes[name], dtypes[name])) for name in feedback}
+        inputs |= {name: array[row, ...] for name, array in given.items()}
+        results = model.run(request.method, [inputs[name] for name in dtypes], request.push_constants, state)
+        rows.append({spec.name: array for spec, array in zip(method.outputs, results, strict=True)})
+        state.update({name: rows[0][output] for name, output in feedback.items()})
     arrays = {
         name: np.stack([row[name] for row in rows]) if layout.has_batch_axis else rows[0][name]
         for name in layout.outputs

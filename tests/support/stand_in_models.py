@@ -95,6 +95,7 @@ class StandInModel:
         )
         steps = tuple(Executable(*step) for step in fields["executables"])
         batchable = max_batch_size > 1 and all(step.is_graph for step in steps)
+        self.initial_state = {}
         self.forward = Method(inputs, outputs, steps, batchable)
         size = len(file) + sum(modules.values())
         self.description = Description(digest, size, {RUN: self.forward, FORWARD: self.forward})
@@ -113,8 +114,5 @@ class StandInModel:
         growth = math.prod(self._fields["argument"]) if self._fields["function"] == "tile" else 1
         return {spec.name: math.prod(first) * growth * spec.dtype.itemsize for spec in self.forward.outputs}
 
-    def run(self, row, push_constants):
-        """Takes and gives arrays by name."""
-        inputs = [row[spec.name] for spec in self.forward.inputs]
-        outputs = self._function(self._fields["argument"], (push_constants or {}).get(0), *inputs)
-        return {spec.name: array for spec, array in zip(self.forward.outputs, outputs, strict=True)}
+    def run(self, method, arguments, push_constants, state):
+        return self._function(self._fields["argument"], (push_constants or {}).get(0), *arguments)

@@ -16,7 +16,7 @@ from vgfclient._generated import workload_service_pb2 as pb
 def refused(code, match=None):
     """Expects the client, or a raw call, to fail with the gRPC code of that name."""
     with pytest.raises((VgfError, grpc.RpcError), match=match) as caught:
-        yield
+        yield caught
     found = caught.value.code() if callable(caught.value.code) else caught.value.code
     assert found.name == code, caught.value
 

@@ -43,7 +43,7 @@ DATA_TYPE_FLOAT8_E4M3FN: DataType
 DATA_TYPE_FLOAT8_E5M2: DataType
 
 class RunWorkloadRequest(_message.Message):
-    __slots__ = ("data", "more", "id", "open", "inputs", "push_constants", "outputs", "timeout_us")
+    __slots__ = ("data", "more", "id", "open", "inputs", "push_constants", "outputs", "timeout_us", "method")
     class PushConstantsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -59,6 +59,7 @@ class RunWorkloadRequest(_message.Message):
     PUSH_CONSTANTS_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_US_FIELD_NUMBER: _ClassVar[int]
+    METHOD_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     more: bool
     id: int
@@ -67,10 +68,11 @@ class RunWorkloadRequest(_message.Message):
     push_constants: _containers.ScalarMap[str, bytes]
     outputs: _containers.RepeatedScalarFieldContainer[str]
     timeout_us: int
-    def __init__(self, data: _Optional[bytes] = ..., more: _Optional[bool] = ..., id: _Optional[int] = ..., open: _Optional[_Union[Open, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., push_constants: _Optional[_Mapping[str, bytes]] = ..., outputs: _Optional[_Iterable[str]] = ..., timeout_us: _Optional[int] = ...) -> None: ...
+    method: str
+    def __init__(self, data: _Optional[bytes] = ..., more: _Optional[bool] = ..., id: _Optional[int] = ..., open: _Optional[_Union[Open, _Mapping]] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., push_constants: _Optional[_Mapping[str, bytes]] = ..., outputs: _Optional[_Iterable[str]] = ..., timeout_us: _Optional[int] = ..., method: _Optional[str] = ...) -> None: ...
 
 class Open(_message.Message):
-    __slots__ = ("model", "inline_model", "feedback")
+    __slots__ = ("model", "inline_model", "calls", "feedback")
     class FeedbackEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -80,11 +82,23 @@ class Open(_message.Message):
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     MODEL_FIELD_NUMBER: _ClassVar[int]
     INLINE_MODEL_FIELD_NUMBER: _ClassVar[int]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
     FEEDBACK_FIELD_NUMBER: _ClassVar[int]
     model: str
     inline_model: ModelFiles
+    calls: Calls
     feedback: _containers.ScalarMap[str, str]
-    def __init__(self, model: _Optional[str] = ..., inline_model: _Optional[_Union[ModelFiles, _Mapping]] = ..., feedback: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    def __init__(self, model: _Optional[str] = ..., inline_model: _Optional[_Union[ModelFiles, _Mapping]] = ..., calls: _Optional[_Union[Calls, _Mapping]] = ..., feedback: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class Calls(_message.Message):
+    __slots__ = ("model", "inline_model", "sequence")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    INLINE_MODEL_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    inline_model: ModelFiles
+    sequence: bool
+    def __init__(self, model: _Optional[str] = ..., inline_model: _Optional[_Union[ModelFiles, _Mapping]] = ..., sequence: _Optional[bool] = ...) -> None: ...
 
 class RunWorkloadResponse(_message.Message):
     __slots__ = ("data", "more", "id", "model", "outputs", "error", "timings")
@@ -135,7 +149,7 @@ class Timings(_message.Message):
     def __init__(self, queue_us: _Optional[int] = ..., gpu_us: _Optional[int] = ..., total_us: _Optional[int] = ..., batch_size: _Optional[int] = ...) -> None: ...
 
 class Model(_message.Message):
-    __slots__ = ("digest", "name", "version", "inputs", "outputs", "executables", "size_bytes", "created", "batchable")
+    __slots__ = ("digest", "name", "version", "inputs", "outputs", "executables", "size_bytes", "created", "batchable", "methods", "state", "metadata", "warnings")
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -145,6 +159,10 @@ class Model(_message.Message):
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
     CREATED_FIELD_NUMBER: _ClassVar[int]
     BATCHABLE_FIELD_NUMBER: _ClassVar[int]
+    METHODS_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    METADATA_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     digest: str
     name: str
     version: int
@@ -154,7 +172,44 @@ class Model(_message.Message):
     size_bytes: int
     created: float
     batchable: bool
-    def __init__(self, digest: _Optional[str] = ..., name: _Optional[str] = ..., version: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., executables: _Optional[_Iterable[_Union[Executable, _Mapping]]] = ..., size_bytes: _Optional[int] = ..., created: _Optional[float] = ..., batchable: _Optional[bool] = ...) -> None: ...
+    methods: _containers.RepeatedCompositeFieldContainer[Method]
+    state: _containers.RepeatedCompositeFieldContainer[TensorSpec]
+    metadata: _containers.RepeatedCompositeFieldContainer[Metadata]
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, digest: _Optional[str] = ..., name: _Optional[str] = ..., version: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., executables: _Optional[_Iterable[_Union[Executable, _Mapping]]] = ..., size_bytes: _Optional[int] = ..., created: _Optional[float] = ..., batchable: _Optional[bool] = ..., methods: _Optional[_Iterable[_Union[Method, _Mapping]]] = ..., state: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., metadata: _Optional[_Iterable[_Union[Metadata, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Method(_message.Message):
+    __slots__ = ("name", "arguments", "results", "executables", "batchable")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    EXECUTABLES_FIELD_NUMBER: _ClassVar[int]
+    BATCHABLE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    arguments: _containers.RepeatedCompositeFieldContainer[TensorSpec]
+    results: _containers.RepeatedCompositeFieldContainer[TensorSpec]
+    executables: _containers.RepeatedCompositeFieldContainer[Executable]
+    batchable: bool
+    def __init__(self, name: _Optional[str] = ..., arguments: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., results: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., executables: _Optional[_Iterable[_Union[Executable, _Mapping]]] = ..., batchable: _Optional[bool] = ...) -> None: ...
+
+class Metadata(_message.Message):
+    __slots__ = ("name", "values")
+    class Value(_message.Message):
+        __slots__ = ("boolean", "integer", "real", "text")
+        BOOLEAN_FIELD_NUMBER: _ClassVar[int]
+        INTEGER_FIELD_NUMBER: _ClassVar[int]
+        REAL_FIELD_NUMBER: _ClassVar[int]
+        TEXT_FIELD_NUMBER: _ClassVar[int]
+        boolean: bool
+        integer: int
+        real: float
+        text: str
+        def __init__(self, boolean: _Optional[bool] = ..., integer: _Optional[int] = ..., real: _Optional[float] = ..., text: _Optional[str] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    values: _containers.RepeatedCompositeFieldContainer[Metadata.Value]
+    def __init__(self, name: _Optional[str] = ..., values: _Optional[_Iterable[_Union[Metadata.Value, _Mapping]]] = ...) -> None: ...
 
 class TensorSpec(_message.Message):
     __slots__ = ("name", "data_type", "shape", "quantization")

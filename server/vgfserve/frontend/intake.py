@@ -34,6 +34,7 @@ class Ticket:
         "done",
         "id",
         "layout",
+        "method",
         "model",
         "number",
         "push_constants",
@@ -50,6 +51,7 @@ class Ticket:
         self.arrived = time.monotonic()
         self.id: object = ""  # for logs
         self.model: Model | None = None
+        self.method = RUN
         self.timeout: float | None = None
         self.push_constants: Mapping[int, bytes] | None = None
         self.sequence = 0
@@ -88,7 +90,7 @@ class Intake:
         """
         model, layout = ticket.model, ticket.layout
         assert model
-        if self.refusal:
+        if self.refusal and not ticket.sequence:  # a sequence's stream decides how long it outlasts a drain
             raise UnavailableError(self.refusal)
         self._ledger.admit(ticket, layout.input_bytes + layout.output_bytes + _OVERHEAD_BYTES)
         if layout.is_sized and not callable(data):
@@ -96,7 +98,7 @@ class Intake:
             return
         with self._models.holding(model):  # a new version may take over meanwhile
             if not layout.is_sized:
-                ticket.layout = await self.layouts.with_output_sizes(model, layout)
+                ticket.layout = await self.layouts.with_output_sizes(model, ticket.method, layout)
                 self._ledger.admit(
                     ticket, ticket.layout.input_bytes + ticket.layout.output_bytes + _OVERHEAD_BYTES
                 )
@@ -129,6 +131,16 @@ class Intake:
             self._count_failure(ticket, CancelledError())
         self._ledger.release(ticket)
 
+    async def open_sequence(self, model: Model) -> int:
+        number = next(self._numbers)
+        try:
+            with self._models.holding(model):
+                await self._engine.open_sequence(number, model.id.digest)
+        except BaseException:
+            self.close_sequence(number)
+            raise
+        return number
+
     def open_feedback(self, model: Model, feedback: Mapping[str, str]) -> int:
         number = next(self._numbers)
         self._engine.open_feedback(number, model.id.digest, feedback)
@@ -149,7 +161,7 @@ class Intake:
                 ticket.arrived,
                 deadline,
                 ticket.push_constants,
-                RUN,
+                ticket.method,
                 ticket.sequence,
             )
         )

@@ -10,7 +10,7 @@ from vgfserve.protocol.models import RUN, Executable, Method, Model
 from vgfserve.protocol.requests import Layout
 from vgfserve.protocol.settings import Settings
 from vgfserve.protocol.tensors import Header, Shapes
-from vgfserve.signatures import check_inputs, executable_key
+from vgfserve.signatures import argument_fault, check_inputs, describe_signature, executable_key
 
 _REMEMBERED = 4096  # clients choose the shapes of a dynamic model, so what is kept by shape needs a bound
 _MAX_RANK = 64  # NumPy's
@@ -23,28 +23,33 @@ class Layouts:
         self._engine = engine
         self._settings = settings
         self._checked: dict[object, Layout] = {}
-        self._row_bytes: dict[tuple[str, Shapes], Mapping[str, int]] = {}
+        self._row_bytes: dict[tuple[str, str, Shapes], Mapping[str, int]] = {}
 
     def check(
-        self, model: Model, headers: tuple[Header, ...], outputs: tuple[str, ...], sent: int | None = None
+        self,
+        model: Model,
+        headers: tuple[Header, ...],
+        outputs: tuple[str, ...],
+        sent: int | None = None,
+        method: str = RUN,
     ) -> Layout:
         """No outputs means all. If `sent` is given, only that many of the headers come with data."""
-        key = model.id.digest, headers, outputs, sent
+        key = model.id.digest, method, headers, outputs, sent
         layout = self._checked.get(key)
         if layout is None:
-            layout = self._check(model.run_method, headers, outputs, sent)
+            layout = self._check(model.description.method(method), headers, outputs, sent)
             if len(self._checked) >= _REMEMBERED:
                 self._checked.clear()
             if len(outputs) <= len(layout.outputs):  # else it repeats names, perhaps very often
                 self._checked[key] = layout
         return layout
 
-    async def with_output_sizes(self, model: Model, layout: Layout) -> Layout:
+    async def with_output_sizes(self, model: Model, method: str, layout: Layout) -> Layout:
         """For a layout that is not sized. Only the engine can work out a dynamic output's shape."""
-        key = model.id.digest, layout.shapes
+        key = model.id.digest, method, layout.shapes
         row_bytes = self._row_bytes.get(key)
         if row_bytes is None:
-            row_bytes = await self._engine.output_sizes(model.id.digest, RUN, layout.shapes)
+            row_bytes = await self._engine.output_sizes(model.id.digest, method, layout.shapes)
             if len(self._row_bytes) >= _REMEMBERED:
                 self._row_bytes.clear()
             self._row_bytes[key] = row_bytes
@@ -88,6 +93,24 @@ class Layouts:
         for name, size in sizes.items():
             self._settings.check_tensor(name, size)
         return sum(sizes.values())
+
+
+def name_arguments(
+    model: Model, name: str, arguments: tuple[Header, ...], *, in_sequence: bool
+) -> tuple[Header, ...]:
+    """A call's arguments, checked by position, under the names of the method's inputs."""
+    method = model.description.method(name)
+    if fault := argument_fault(arguments, method.inputs, may_batch=not in_sequence):
+        signature = describe_signature(name, method.inputs, method.outputs)
+        raise InvalidRequestError(f"{fault}; the method is {signature}")
+    named = []
+    for position, (given, spec) in enumerate(zip(arguments, method.inputs, strict=True)):
+        if given.name not in ("", spec.name):
+            raise InvalidRequestError(
+                f"arguments go by position, and argument {position} is {spec.name!r}, not {given.name[:80]!r}"
+            )
+        named.append(Header(spec.name, given.dtype, given.shape))
+    return tuple(named)
 
 
 def check_push_constants(method: Method, payloads: Mapping[str, bytes]) -> dict[int, bytes] | None:

@@ -4,29 +4,47 @@ from contextlib import AbstractContextManager
 
 from vgfclient.shared import DATA_TYPES, pb
 from vgfserve.protocol.control import File, Models, Upload
-from vgfserve.protocol.models import Model
+from vgfserve.protocol.models import Executable, Method, Model
 from vgfserve.protocol.tensors import TensorSpec
+
+_VALUE_FIELDS = {bool: "boolean", int: "integer", float: "real", str: "text"}
 
 
 def describe_model(model: Model) -> pb.Model:
+    description, run = model.description, model.run_method
     return pb.Model(
         digest=model.id.digest,
         name=model.id.name,
         version=model.id.version,
-        inputs=map(_describe_tensor, model.run_method.inputs),
-        outputs=map(_describe_tensor, model.run_method.outputs),
-        executables=[
-            pb.Executable(
-                name=step.name,
-                kind=pb.Executable.KIND_GRAPH if step.is_graph else pb.Executable.KIND_COMPUTE,
-                push_constant_bytes=step.push_constant_bytes,
-            )
-            for step in model.run_method.executables
-        ],
-        size_bytes=model.description.size,
+        inputs=map(_describe_tensor, run.inputs),
+        outputs=map(_describe_tensor, run.outputs),
+        executables=map(_describe_executable, run.executables),
+        size_bytes=description.size,
         created=model.created,
-        batchable=model.run_method.batchable,
+        batchable=run.batchable,
+        methods=[_describe_method(name, method) for name, method in description.own_methods.items()],
+        state=map(_describe_tensor, description.state),
+        metadata=[
+            pb.Metadata(name=name, values=[{_VALUE_FIELDS[type(value)]: value} for value in values])
+            for name, values in description.metadata.items()
+        ],
+        warnings=description.warnings,
     )
+
+
+def _describe_method(name: str, method: Method) -> pb.Method:
+    return pb.Method(
+        name=name,
+        arguments=map(_describe_tensor, method.inputs),
+        results=map(_describe_tensor, method.outputs),
+        executables=map(_describe_executable, method.executables),
+        batchable=method.batchable,
+    )
+
+
+def _describe_executable(step: Executable) -> pb.Executable:
+    kind = pb.Executable.KIND_GRAPH if step.is_graph else pb.Executable.KIND_COMPUTE
+    return pb.Executable(name=step.name, kind=kind, push_constant_bytes=step.push_constant_bytes)
 
 
 def _describe_tensor(spec: TensorSpec) -> pb.TensorSpec:

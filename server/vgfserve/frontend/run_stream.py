@@ -2,10 +2,12 @@
 
 import asyncio
 import secrets
+import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
+from typing import TypeAlias
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -15,13 +17,13 @@ from vgfserve.errors import InvalidRequestError, PreconditionError, ServiceError
 from vgfserve.frontend import outbox
 from vgfserve.frontend.access import Access
 from vgfserve.frontend.backend import Backend
+from vgfserve.frontend.feedback import FeedbackSequence
 from vgfserve.frontend.inbox import Inbox
 from vgfserve.frontend.intake import Ticket
-from vgfserve.frontend.layouts import check_push_constants
+from vgfserve.frontend.layouts import check_push_constants, name_arguments
 from vgfserve.frontend.messages import describe_model, start_upload
-from vgfserve.frontend.sequence import FeedbackSequence
 from vgfserve.frontend.status import Call, status_of
-from vgfserve.protocol.models import Model
+from vgfserve.protocol.models import FORWARD, RUN, Model
 from vgfserve.protocol.requests import Layout, Result
 from vgfserve.protocol.tensors import Header, Payload
 
@@ -29,12 +31,17 @@ from vgfserve.protocol.tensors import Header, Payload
 _WINDOW_REQUESTS = 128
 _WINDOW_BYTES = 64 << 20
 _MAX_UNCOUNTED_BYTES = 4096
+# In a drain, a sequence goes on until it has paused for this long: its state cannot move to another replica.
+_DRAIN_PAUSE_SECONDS = 1.0
 _EOF = grpc.aio.EOF
+
+# A request's method, layout and push constants.
+_Checked: TypeAlias = tuple[str, Layout, Mapping[int, bytes] | None]
 
 
 class RunStream:
     _model: Model  # the one that it was opened with
-    _checked: tuple[Layout, Mapping[int, bytes] | None]  # for `_header`: its layout and push constants
+    _checked: _Checked  # for `_header`
 
     def __init__(self, backend: Backend, access: Access, context: Call) -> None:
         self._backend = backend
@@ -46,7 +53,10 @@ class RunStream:
         self._id = dict(context.invocation_metadata() or ()).get("x-request-id") or secrets.token_hex(4)
         self._resources = ExitStack()
         self._reference = ""  # looked up for each request; empty if the model is fixed
-        self._sequence: FeedbackSequence | None = None
+        self._has_calls = False
+        self._sequence = 0  # the engine's number for the stream's state, if it has any
+        self._feedback: FeedbackSequence | None = None
+        self._last_answered = 0.0  # kept only for a sequence
 
         self._arriving: Ticket | None = None  # the request that is being read
         self._has_more = False  # whether the last message read goes on in the next
@@ -62,7 +72,7 @@ class RunStream:
 
     async def serve(self) -> None:
         with self._resources:
-            self._resources.enter_context(self._backend.streams.stream(on_drain=lambda: reader.cancel()))
+            self._resources.enter_context(self._backend.streams.stream(on_drain=lambda: self._drain(reader)))
             reader = asyncio.create_task(self._read_requests())
             reader.add_done_callback(self._wake)
             try:
@@ -82,6 +92,15 @@ class RunStream:
                     self._intake.close(ticket)
                 self._pending.clear()
 
+    def _drain(self, reader: "asyncio.Task[None]") -> None:
+        is_in_use = (
+            self._pending or self._arriving or time.monotonic() < self._last_answered + _DRAIN_PAUSE_SECONDS
+        )
+        if self._has_calls and self._sequence and is_in_use and not reader.done():
+            self._loop.call_later(_DRAIN_PAUSE_SECONDS / 10, self._drain, reader)
+        else:
+            reader.cancel()
+
     def _wake(self, reader: "asyncio.Task[None] | None" = None) -> None:
         if reader and not reader.cancelled():
             reader.exception()  # the writer raises it, unless the call has ended already
@@ -90,8 +109,8 @@ class RunStream:
 
     async def _answer_first(self, result: Result) -> None:
         number, ticket, share = self._pending[0]
-        if self._sequence:
-            self._sequence.answered(succeeded=not result.error, was_last=len(self._pending) == 1)
+        if self._feedback:
+            self._feedback.answered(succeeded=not result.error, was_last=len(self._pending) == 1)
         if result.error is None:
             response = self._describe(ticket.layout, result)
             response.id = number
@@ -111,6 +130,8 @@ class RunStream:
             )
         for message in messages:
             await outbox.write(self._context, message)
+        if self._sequence:
+            self._last_answered = time.monotonic()
         self._pending.popleft()
         self._pending_bytes -= share
         self._intake.close(ticket)
@@ -152,20 +173,19 @@ class RunStream:
                 ticket.timeout = timeout / 1e6
             message.id = message.timeout_us = 0
             header = message.SerializeToString(), model.id.digest
-            if header != self._header or self._sequence:
+            if header != self._header or self._feedback:
                 self._checked = self._check(message, model)
                 self._header = header if len(header[0]) < _MAX_UNCOUNTED_BYTES else None
-            ticket.layout, ticket.push_constants = layout, _ = self._checked
-            if self._sequence:
-                ticket.sequence = self._sequence.number
+            ticket.method, ticket.layout, ticket.push_constants = _, layout, _ = self._checked
+            ticket.sequence = self._sequence
             await self._intake.submit(
                 ticket,
                 partial(self._read_rest, first, layout) if self._has_more else _split(Payload(first), layout),
             )
             if not layout.is_sized:  # now it is, so like requests need not be sized again
-                self._checked = layout, _ = ticket.layout, ticket.push_constants
-            if self._sequence:
-                self._sequence.submitted(layout)
+                self._checked = _, layout, _ = ticket.method, ticket.layout, ticket.push_constants
+            if self._feedback:
+                self._feedback.submitted(layout)
             share = layout.input_bytes + layout.output_bytes
         except ServiceError as error:
             ticket.id = self._id, number
@@ -174,21 +194,24 @@ class RunStream:
         self._pending.append((number, ticket, share))
         self._pending_bytes += share
 
-    def _check(
-        self, message: pb.RunWorkloadRequest, model: Model
-    ) -> tuple[Layout, Mapping[int, bytes] | None]:
+    def _check(self, message: pb.RunWorkloadRequest, model: Model) -> _Checked:
         if message.HasField("open"):
             raise InvalidRequestError("only the first request of a stream opens it")
         try:
             headers = tuple([Header(x.name, DTYPES[x.data_type], tuple(x.shape[:])) for x in message.inputs])
         except KeyError as unknown:
             raise InvalidRequestError(f"an input has the unknown data type {unknown}") from None
-        outputs = tuple(message.outputs[:])
-        if self._sequence:
-            layout = self._sequence.layout(headers, outputs)
+        method, outputs = RUN, tuple(message.outputs[:])
+        if self._has_calls:
+            method = message.method or FORWARD
+            headers = name_arguments(model, method, headers, in_sequence=bool(self._sequence))
+        elif message.method:
+            raise InvalidRequestError("only a stream that was opened for calls takes a method")
+        if self._feedback:
+            layout = self._feedback.layout(headers, outputs)
         else:
-            layout = self._intake.layouts.check(model, headers, outputs)
-        return layout, check_push_constants(model.run_method, message.push_constants)
+            layout = self._intake.layouts.check(model, headers, outputs, method=method)
+        return method, layout, check_push_constants(model.description.methods[method], message.push_constants)
 
     def _parse(self, raw: bytes) -> tuple[pb.RunWorkloadRequest, memoryview]:
         self._has_more = False
@@ -219,31 +242,44 @@ class RunStream:
         if raw is _EOF:
             return False
         message, data = self._parse(raw)
-        source = message.open.WhichOneof("source")
-        if source is None or message.inputs:
+        opening = message.open
+        self._has_calls = opening.HasField("calls")
+        source = opening.calls if self._has_calls else opening
+        if source.WhichOneof("source") is None or message.inputs:
             raise InvalidRequestError(
                 "the first request must open the stream with a model, and have no inputs"
             )
+        if self._has_calls and opening.feedback:
+            raise InvalidRequestError("a stream of calls takes no feedback")
         ticket = self._intake.open()
         ticket.id = self._id, message.id
         try:
-            if source == "model":
-                self._model = await self._backend.models.resolve(message.open.model)
+            if source.HasField("model"):
+                self._model = ticket.model = await self._backend.models.resolve(source.model)
             else:
-                self._model = await self._receive_model(message.open.inline_model, data)
+                self._model = ticket.model = await self._receive_model(source.inline_model, data)
+            if opening.calls.sequence:
+                self._keep_state(await self._intake.open_sequence(self._model))
+                self._resources.enter_context(self._backend.streams.delaying_drain())
         except ServiceError as error:
             self._intake.refuse(ticket, error)
             raise
-        if message.open.feedback:
-            self._sequence = FeedbackSequence(self._intake, self._model, message.open.feedback)
-            self._resources.callback(self._sequence.close)
-            # Dynamic outputs are sized by the model's digest, which must outlast its deletion.
-            self._resources.enter_context(self._backend.models.holding(self._model))
-        else:
-            self._reference = message.open.model
+        if opening.feedback:
+            self._feedback = FeedbackSequence(self._intake, self._model, opening.feedback)
+            self._keep_state(self._feedback.number)
+        if not self._sequence:
+            self._reference = source.model
         response = pb.RunWorkloadResponse(id=message.id, model=describe_model(self._model))
         await outbox.write(self._context, response.SerializeToString())
         return True
+
+    def _keep_state(self, sequence: int) -> None:
+        self._sequence, self._last_answered = sequence, time.monotonic()
+        self._resources.callback(self._intake.close_sequence, sequence)
+        # Dynamic outputs are sized by the model's digest, which must outlast its deletion.
+        methods = self._model.description.methods.values()
+        if any(-1 in spec.shape for method in methods for spec in method.outputs):
+            self._resources.enter_context(self._backend.models.holding(self._model))
 
     async def _receive_model(self, files: pb.ModelFiles, data: memoryview) -> Model:
         self._access.require_manage(self._context, "an inline model")

@@ -56,7 +56,7 @@ class FrontEnd:
     @property
     def has_work(self) -> bool:
         """Whether a drain has anything left to wait for."""
-        return bool(self.queued_bytes or self._backend.streams.uploads)
+        return bool(self.queued_bytes or self._backend.streams.awaited)
 
     def bind(self) -> Address:
         """The address taken, with its port."""

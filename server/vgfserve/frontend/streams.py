@@ -8,7 +8,7 @@ from vgfserve.errors import LimitError
 
 class Streams:
     def __init__(self, limit: int, check_running: Callable[[], None]) -> None:
-        self.uploads = 0
+        self.awaited = 0  # those that a drain waits for
         self._limit = limit
         self._check_running = check_running
         self._on_drain: dict[object, Callable[[], object]] = {}
@@ -32,12 +32,16 @@ class Streams:
     @contextmanager
     def upload(self) -> Iterator[None]:
         """Held while an upload lasts. It counts as a stream, but a drain lets it finish."""
-        with self.stream(on_drain=lambda: None):
-            self.uploads += 1
-            try:
-                yield
-            finally:
-                self.uploads -= 1
+        with self.stream(on_drain=lambda: None), self.delaying_drain():
+            yield
+
+    @contextmanager
+    def delaying_drain(self) -> Iterator[None]:
+        self.awaited += 1
+        try:
+            yield
+        finally:
+            self.awaited -= 1
 
     def drain(self) -> None:
         for on_drain in list(self._on_drain.values()):

@@ -33,6 +33,9 @@ class Method(NamedTuple):
     batchable: bool = False  # whether requests share dispatches
 
 
+_NO_METHOD = Method((), (), ())
+
+
 @dataclass(frozen=True)
 class Description:
     """What a model's files take and give, whatever their name."""
@@ -81,5 +84,5 @@ class Model:
 
     @property
     def run_method(self) -> Method:
-        """Raises if there is none."""
-        return self.description.method(RUN)
+        """For describing the model: where `run` has nothing to run, it takes and gives nothing."""
+        return self.description.methods.get(RUN, _NO_METHOD)

@@ -15,7 +15,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from vgfserve import __version__
-from vgfserve.protocol.engine import Device, EngineStatus
+from vgfserve.protocol.engine import Device, EngineStatus, SequenceEnd
 from vgfserve.protocol.statistics import Histogram, Series
 
 
@@ -50,6 +50,7 @@ class _SnapshotCollector(Collector):
         now = asyncio.run_coroutine_threadsafe(self._take_snapshot(), self._loop).result()
         yield from _requests(now.series)
         yield from _server(now)
+        yield from _sequences(now.engine)
         yield from _cache(now.engine)
         yield from _device(now)
 
@@ -80,6 +81,15 @@ def _server(now: Snapshot) -> Iterator[Metric]:
     yield GaugeMetricFamily("vgf_queued_bytes", "Held for requests and answers.", now.queued_bytes)
     yield GaugeMetricFamily("vgf_streams", "Open streaming calls.", now.streams)
     yield GaugeMetricFamily("vgf_broken_models", "Names in the model folder that fail.", now.broken_models)
+
+
+def _sequences(engine: EngineStatus) -> Iterator[Metric]:
+    yield GaugeMetricFamily("vgf_sequences", "Open sequences.", engine.sequences_open)
+    yield CounterMetricFamily("vgf_sequences_started", "Sequences opened.", engine.sequences_started)
+    ended = CounterMetricFamily("vgf_sequences_ended", "Sequences that have ended.", labels=["reason"])
+    for reason in SequenceEnd:
+        ended.add_metric([reason.value], engine.sequences_ended.get(reason, 0))
+    yield ended
 
 
 def _cache(engine: EngineStatus) -> Iterator[Metric]:

@@ -122,6 +122,8 @@ class Upload:
                 raise
             loader.keep(digest, named=bool(name))
         self._statistics.announce(name)
+        for warning in description.warnings:
+            log.warning("model has a warning", extra={"model": name or digest, "warning": warning})
         return model_of(record, description)
 
     def _seal(self) -> StagedFiles:

@@ -11,6 +11,7 @@ from tests.support.stand_in import running_stand_in
 from tests.support.stand_in_models import (
     absolute,
 )
+from tests.support.stand_in_programs import counter, mirror
 from vgfserve.frontend.kserve._generated import inference_pb2
 
 
@@ -103,3 +104,17 @@ def test_tritonclient_imports_beside_us_in_either_order(order):
     modules = ", ".join(["tritonclient.grpc", "vgfclient", "vgfserve.frontend.kserve"][::order])
     result = subprocess.run([sys.executable, "-c", f"import {modules}"], capture_output=True, check=False)
     assert (result.returncode, result.stderr) == (0, b"")
+
+
+def test_a_program_is_described_as_run_takes_it(server, client):
+    with server.client() as own:
+        own.upload(mirror(("int64", []), ("bool", [2])), "mirror")
+        own.upload(counter(), "counter")
+    inputs = client.get_model_metadata("mirror").inputs
+    assert [(x.name, x.datatype, x.shape) for x in inputs] == [
+        ("input_0", "INT64", [-1]),
+        ("input_1", "BOOL", [-1, 2]),
+    ]
+    assert not client.get_model_metadata("counter").inputs
+    with pytest.raises(InferenceServerException, match="no 'forward' to run"):
+        client.infer("counter", [])

@@ -11,7 +11,7 @@ from vgfserve.frontend.backend import Backend
 from vgfserve.frontend.intake import Data, Ticket
 from vgfserve.frontend.layouts import check_push_constants
 from vgfserve.frontend.status import reports_errors
-from vgfserve.protocol.models import Method, Model
+from vgfserve.protocol.models import RUN, Method, Model
 from vgfserve.protocol.tensors import Header, Payload, Piece, Tensor
 from vgfserve.signatures import describe
 
@@ -104,7 +104,7 @@ class Inference:
     def _check(
         self, request: pb.ModelInferRequest, ticket: Ticket, model: Model, outputs: tuple[str, ...]
     ) -> Data:
-        method = model.run_method
+        method = model.description.method(RUN)
         inputs = request.inputs[: len(method.inputs) + 1]  # a list, since each access to the field is a call
         if len(inputs) > len(method.inputs):
             expected = [spec.name for spec in method.inputs]

@@ -4,24 +4,25 @@ from collections.abc import Mapping
 
 from vgfserve.errors import InvalidRequestError
 from vgfserve.frontend.intake import Intake
-from vgfserve.protocol.models import Model
+from vgfserve.protocol.models import RUN, Model
 from vgfserve.protocol.requests import Layout
 from vgfserve.protocol.tensors import Header, Shapes
 from vgfserve.signatures import describe
 
 
 class FeedbackSequence:
-    """Checks the requests of one of the engine's sequences."""
+    """Checks the requests of a stream that has feedback."""
 
     def __init__(self, intake: Intake, model: Model, feedback: Mapping[str, str]) -> None:
         """`feedback` maps input names to output names."""
         self._intake = intake
         self._model = model
         self._feedback = dict(feedback)
-        self._inputs = {spec.name: spec for spec in model.run_method.inputs}
+        method = model.description.method(RUN)
+        self._inputs = {spec.name: spec for spec in method.inputs}
         self._shapes: Shapes = ()
         self._has_run = False
-        outputs = {spec.name: spec for spec in model.run_method.outputs}
+        outputs = {spec.name: spec for spec in method.outputs}
         for input_name, output_name in self._feedback.items():
             target, source = self._inputs.get(input_name), outputs.get(output_name)
             if target is None or source is None:
@@ -69,6 +70,3 @@ class FeedbackSequence:
         self._has_run |= succeeded
         if was_last and not self._has_run:
             self._shapes = ()
-
-    def close(self) -> None:
-        self._intake.close_sequence(self.number)
