@@ -21,7 +21,7 @@ _BUNDLED_BYTES = 1 << 16  # larger constants get an entry each, and the others s
 @functools.cache
 def _source_digest() -> str:
     digest = hashlib.sha256()
-    for package in "compiler", "spirv":
+    for package in "compiler", "spirv", "vgf", "pte":
         for path in sorted((Path(__file__).parents[1] / package).rglob("*.py")):
             digest.update(path.read_bytes())
     return digest.hexdigest()

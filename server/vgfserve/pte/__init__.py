@@ -1,4 +1,4 @@
-"""Internal: reads an ExecuTorch program (.pte) into checked tables, with the bytes of its delegates."""
+"""Internal: reads an ExecuTorch program (.pte) into checked tables, which borrow its bytes."""
 
 from vgfserve.pte._reader import PteFormatError, is_pte, read_pte
 from vgfserve.pte._tables import (
@@ -11,6 +11,7 @@ from vgfserve.pte._tables import (
     OtherValue,
     Program,
     Tensor,
+    TensorList,
     Value,
 )
 
@@ -25,6 +26,7 @@ __all__ = [
     "Program",
     "PteFormatError",
     "Tensor",
+    "TensorList",
     "Value",
     "is_pte",
     "read_pte",

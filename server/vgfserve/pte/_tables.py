@@ -8,16 +8,29 @@ class Tensor:
     scalar_type: int  # the number of PyTorch's ScalarType
     sizes: tuple[int, ...]
     dim_order: tuple[int, ...]  # its dimensions as they lie in memory, outermost first
+    # Its planned arena and offset. A view has the address of the tensor that it shows.
+    address: tuple[int, int] | None = None
+    # The file from the first byte of a constant, or of state's initial value. Other data may follow.
+    data: memoryview | None = field(default=None, repr=False)
+    name: str = ""  # of the module's buffer or parameter, if the export kept it
+    is_dynamic: bool = False  # `sizes` are then upper bounds
+    is_external: bool = False  # its data is in another file
+
+
+@dataclass(frozen=True)
+class TensorList:
+    items: tuple[int | None, ...]
 
 
 @dataclass(frozen=True)
 class OtherValue:
-    """A value of a kind that is not read, such as a list or a string."""
+    """A value of an unknown kind."""
 
     kind: int
 
 
-Value = Tensor | bool | int | float | OtherValue | None
+Number = bool | int | float
+Value = Tensor | TensorList | Number | tuple[Number, ...] | str | OtherValue | None
 
 
 @dataclass(frozen=True)
@@ -56,8 +69,12 @@ class Method:
     outputs: tuple[int, ...]
     instructions: tuple[Instruction, ...]  # in order, without those that only free memory
     delegates: tuple[Delegate, ...]
+    # How many values the Python method returns, or 0 if the file does not say. `outputs` may hold more: it
+    # starts with the arguments that the method changes.
+    result_count: int = 0
 
 
 @dataclass(frozen=True)
 class Program:
     methods: tuple[Method, ...]
+    data: memoryview = field(repr=False)  # the whole file

@@ -114,6 +114,9 @@ def _segment(buffer: FlatBuffer, entry: Any) -> Segment:
 def _endpoints(buffer: FlatBuffer, sequence: Any, side: str) -> tuple[Endpoint, ...]:
     slots = _slots(buffer, sequence, f"{side}s")
     names = [text(name) for name in buffer.items(sequence, f"{side}Names")] or [""] * len(slots)
+    if side == "Input" and len(slots) < len(names) and all(slot.binding < len(names) for slot in slots):
+        # The converter drops inputs that the graph does not use, but not their names.
+        names = [names[slot.binding] for slot in slots]
     if len(names) != len(slots):
         raise ValueError(f"it has {len(names)} names for {len(slots)} {side.lower()}s")
     return tuple(

@@ -34,6 +34,10 @@ def _simplify(node: Node) -> Node:
 
 
 def merge_common_subexpressions(graph: Graph, _: Settings) -> Graph:
+    return merge_equal_nodes(graph)
+
+
+def merge_equal_nodes(graph: Graph) -> Graph:
     seen: dict[Hashable, Node] = {}
 
     def merge(node: Node) -> Node:

@@ -49,7 +49,11 @@ class Declarations:
     """Fed the instructions outside graphs, in order; it ignores those that declare nothing of use."""
 
     def __init__(
-        self, graph_constants: Mapping[int, memoryview], constant_shapes: Mapping[int, Shape]
+        self,
+        graph_constants: Mapping[int, memoryview],
+        constant_shapes: Mapping[int, Shape],
+        facts: Facts,
+        prefix: str,
     ) -> None:
         self.types: dict[int, TensorType] = {}
         self.structures: dict[int, Sequence[int]] = {}
@@ -57,7 +61,8 @@ class Declarations:
         self.constants: dict[int, Node] = {}
         self._graph_constants = graph_constants
         self._constant_shapes = constant_shapes
-        self.facts: Facts = {}
+        self.facts = facts
+        self._prefix = prefix
         self._inline_bytes = 0
 
     def read(self, opcode: int, operands: Sequence[int]) -> None:
@@ -101,7 +106,7 @@ class Declarations:
         if id in self.constants:  # facts are remembered by id
             raise InvalidGraphError(f"%{id} is defined twice")
         self.constants[id] = Node(
-            "CONSTANT", dtype, array.shape, contents=Contents(array, self.facts, f"%{id}")
+            "CONSTANT", dtype, array.shape, contents=Contents(array, self.facts, f"{self._prefix}%{id}")
         )
 
     def type(self, id: int) -> TensorType:

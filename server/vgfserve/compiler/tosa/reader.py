@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from vgfserve.compiler.contents import Facts
 from vgfserve.compiler.errors import CompileError, InvalidGraphError, UnsupportedGraphError
 from vgfserve.compiler.ir import Graph, Node, Shape
 from vgfserve.compiler.module import GraphModule, Port
@@ -24,14 +25,18 @@ def read_graph(
     constants: Mapping[int, memoryview],
     budget: Budget = UNLIMITED,
     constant_shapes: Mapping[int, Shape] | None = None,
+    *,
+    facts: Facts | None = None,
+    prefix: str = "",
 ) -> GraphModule:
     """The graph, after every check that needs no input shapes.
 
     `constants` maps graph constant ids to their bytes, which are not copied. `constant_shapes` serves for
-    those whose type in the graph has only a rank.
+    those whose type in the graph has only a rank. Graphs that will be joined share their `facts`, in which
+    each one's constants go by its own `prefix`.
     """
     constant_shapes = constant_shapes or {}
-    declarations = Declarations(constants, constant_shapes)
+    declarations = Declarations(constants, constant_shapes, {} if facts is None else facts, prefix)
     try:
         reader = _Reader(Module.parse(spirv).instructions, declarations)
     except SpirvError as error:

@@ -18,6 +18,12 @@ class Content(object):
     Boolean = 3
     Real = 4
     Tensor = 5
+    Text = 6
+    Integers = 7
+    Reals = 8
+    Booleans = 9
+    Tensors = 10
+    OptionalTensors = 11
 
 def ContentCreator(unionType, table):
     from flatbuffers.table import Table
@@ -33,6 +39,18 @@ def ContentCreator(unionType, table):
         return RealT.InitFromBuf(table.Bytes, table.Pos)
     if unionType == Content.Tensor:
         return TensorT.InitFromBuf(table.Bytes, table.Pos)
+    if unionType == Content.Text:
+        return TextT.InitFromBuf(table.Bytes, table.Pos)
+    if unionType == Content.Integers:
+        return IntegersT.InitFromBuf(table.Bytes, table.Pos)
+    if unionType == Content.Reals:
+        return RealsT.InitFromBuf(table.Bytes, table.Pos)
+    if unionType == Content.Booleans:
+        return BooleansT.InitFromBuf(table.Bytes, table.Pos)
+    if unionType == Content.Tensors:
+        return TensorsT.InitFromBuf(table.Bytes, table.Pos)
+    if unionType == Content.OptionalTensors:
+        return OptionalTensorsT.InitFromBuf(table.Bytes, table.Pos)
     return None
 
 
@@ -111,6 +129,30 @@ class Program(object):
         return o == 0
 
     # Program
+    def InlineConstants(self, j):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
+        if o != 0:
+            x = self._tab.Vector(o)
+            x += flatbuffers.number_types.UOffsetTFlags.py_type(j) * 4
+            x = self._tab.Indirect(x)
+            obj = InlineData()
+            obj.Init(self._tab.Bytes, x)
+            return obj
+        return None
+
+    # Program
+    def InlineConstantsLength(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
+        if o != 0:
+            return self._tab.VectorLen(o)
+        return 0
+
+    # Program
+    def InlineConstantsIsNone(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
+        return o == 0
+
+    # Program
     def InlineData(self, j):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(10))
         if o != 0:
@@ -158,8 +200,42 @@ class Program(object):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(12))
         return o == 0
 
+    # Program
+    def Constants(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(14))
+        if o != 0:
+            x = self._tab.Indirect(o + self._tab.Pos)
+            obj = Parts()
+            obj.Init(self._tab.Bytes, x)
+            return obj
+        return None
+
+    # Program
+    def InitialValues(self, j):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(16))
+        if o != 0:
+            x = self._tab.Vector(o)
+            x += flatbuffers.number_types.UOffsetTFlags.py_type(j) * 4
+            x = self._tab.Indirect(x)
+            obj = Parts()
+            obj.Init(self._tab.Bytes, x)
+            return obj
+        return None
+
+    # Program
+    def InitialValuesLength(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(16))
+        if o != 0:
+            return self._tab.VectorLen(o)
+        return 0
+
+    # Program
+    def InitialValuesIsNone(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(16))
+        return o == 0
+
 def ProgramStart(builder):
-    builder.StartObject(5)
+    builder.StartObject(7)
 
 def ProgramAddVersion(builder, version):
     builder.PrependUint32Slot(0, version, 0)
@@ -168,6 +244,12 @@ def ProgramAddMethods(builder, methods):
     builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(methods), 0)
 
 def ProgramStartMethodsVector(builder, numElems):
+    return builder.StartVector(4, numElems, 4)
+
+def ProgramAddInlineConstants(builder, inlineConstants):
+    builder.PrependUOffsetTRelativeSlot(2, flatbuffers.number_types.UOffsetTFlags.py_type(inlineConstants), 0)
+
+def ProgramStartInlineConstantsVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
 
 def ProgramAddInlineData(builder, inlineData):
@@ -182,12 +264,21 @@ def ProgramAddSegments(builder, segments):
 def ProgramStartSegmentsVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
 
+def ProgramAddConstants(builder, constants):
+    builder.PrependUOffsetTRelativeSlot(5, flatbuffers.number_types.UOffsetTFlags.py_type(constants), 0)
+
+def ProgramAddInitialValues(builder, initialValues):
+    builder.PrependUOffsetTRelativeSlot(6, flatbuffers.number_types.UOffsetTFlags.py_type(initialValues), 0)
+
+def ProgramStartInitialValuesVector(builder, numElems):
+    return builder.StartVector(4, numElems, 4)
+
 def ProgramEnd(builder):
     return builder.EndObject()
 
 
 try:
-    from typing import List
+    from typing import List, Optional
 except:
     pass
 
@@ -197,8 +288,11 @@ class ProgramT(object):
     def __init__(self):
         self.version = 0  # type: int
         self.methods = None  # type: List[MethodT]
+        self.inlineConstants = None  # type: List[InlineDataT]
         self.inlineData = None  # type: List[InlineDataT]
         self.segments = None  # type: List[SegmentT]
+        self.constants = None  # type: Optional[PartsT]
+        self.initialValues = None  # type: List[PartsT]
 
     @classmethod
     def InitFromBuf(cls, buf, pos):
@@ -230,6 +324,14 @@ class ProgramT(object):
                 else:
                     method_ = MethodT.InitFromObj(program.Methods(i))
                     self.methods.append(method_)
+        if not program.InlineConstantsIsNone():
+            self.inlineConstants = []
+            for i in range(program.InlineConstantsLength()):
+                if program.InlineConstants(i) is None:
+                    self.inlineConstants.append(None)
+                else:
+                    inlineData_ = InlineDataT.InitFromObj(program.InlineConstants(i))
+                    self.inlineConstants.append(inlineData_)
         if not program.InlineDataIsNone():
             self.inlineData = []
             for i in range(program.InlineDataLength()):
@@ -246,6 +348,16 @@ class ProgramT(object):
                 else:
                     segment_ = SegmentT.InitFromObj(program.Segments(i))
                     self.segments.append(segment_)
+        if program.Constants() is not None:
+            self.constants = PartsT.InitFromObj(program.Constants())
+        if not program.InitialValuesIsNone():
+            self.initialValues = []
+            for i in range(program.InitialValuesLength()):
+                if program.InitialValues(i) is None:
+                    self.initialValues.append(None)
+                else:
+                    parts_ = PartsT.InitFromObj(program.InitialValues(i))
+                    self.initialValues.append(parts_)
 
     # ProgramT
     def Pack(self, builder):
@@ -257,6 +369,14 @@ class ProgramT(object):
             for i in reversed(range(len(self.methods))):
                 builder.PrependUOffsetTRelative(methodslist[i])
             methods = builder.EndVector()
+        if self.inlineConstants is not None:
+            inlineConstantslist = []
+            for i in range(len(self.inlineConstants)):
+                inlineConstantslist.append(self.inlineConstants[i].Pack(builder))
+            ProgramStartInlineConstantsVector(builder, len(self.inlineConstants))
+            for i in reversed(range(len(self.inlineConstants))):
+                builder.PrependUOffsetTRelative(inlineConstantslist[i])
+            inlineConstants = builder.EndVector()
         if self.inlineData is not None:
             inlineDatalist = []
             for i in range(len(self.inlineData)):
@@ -273,14 +393,30 @@ class ProgramT(object):
             for i in reversed(range(len(self.segments))):
                 builder.PrependUOffsetTRelative(segmentslist[i])
             segments = builder.EndVector()
+        if self.constants is not None:
+            constants = self.constants.Pack(builder)
+        if self.initialValues is not None:
+            initialValueslist = []
+            for i in range(len(self.initialValues)):
+                initialValueslist.append(self.initialValues[i].Pack(builder))
+            ProgramStartInitialValuesVector(builder, len(self.initialValues))
+            for i in reversed(range(len(self.initialValues))):
+                builder.PrependUOffsetTRelative(initialValueslist[i])
+            initialValues = builder.EndVector()
         ProgramStart(builder)
         ProgramAddVersion(builder, self.version)
         if self.methods is not None:
             ProgramAddMethods(builder, methods)
+        if self.inlineConstants is not None:
+            ProgramAddInlineConstants(builder, inlineConstants)
         if self.inlineData is not None:
             ProgramAddInlineData(builder, inlineData)
         if self.segments is not None:
             ProgramAddSegments(builder, segments)
+        if self.constants is not None:
+            ProgramAddConstants(builder, constants)
+        if self.initialValues is not None:
+            ProgramAddInitialValues(builder, initialValues)
         program = ProgramEnd(builder)
         return program
 
@@ -486,6 +622,134 @@ class SegmentT(object):
         return segment
 
 
+class Parts(object):
+    __slots__ = ['_tab']
+
+    @classmethod
+    def GetRootAs(cls, buf, offset=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, offset)
+        x = Parts()
+        x.Init(buf, n + offset)
+        return x
+
+    @classmethod
+    def GetRootAsParts(cls, buf, offset=0):
+        """This method is deprecated. Please switch to GetRootAs."""
+        return cls.GetRootAs(buf, offset)
+    # Parts
+    def Init(self, buf, pos):
+        self._tab = flatbuffers.table.Table(buf, pos)
+
+    # Parts
+    def Segment(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            return self._tab.Get(flatbuffers.number_types.Uint32Flags, o + self._tab.Pos)
+        return 0
+
+    # Parts
+    def Offsets(self, j):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
+        if o != 0:
+            a = self._tab.Vector(o)
+            return self._tab.Get(flatbuffers.number_types.Uint64Flags, a + flatbuffers.number_types.UOffsetTFlags.py_type(j * 8))
+        return 0
+
+    # Parts
+    def OffsetsAsNumpy(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
+        if o != 0:
+            return self._tab.GetVectorAsNumpy(flatbuffers.number_types.Uint64Flags, o)
+        return 0
+
+    # Parts
+    def OffsetsLength(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
+        if o != 0:
+            return self._tab.VectorLen(o)
+        return 0
+
+    # Parts
+    def OffsetsIsNone(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
+        return o == 0
+
+def PartsStart(builder):
+    builder.StartObject(2)
+
+def PartsAddSegment(builder, segment):
+    builder.PrependUint32Slot(0, segment, 0)
+
+def PartsAddOffsets(builder, offsets):
+    builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(offsets), 0)
+
+def PartsStartOffsetsVector(builder, numElems):
+    return builder.StartVector(8, numElems, 8)
+
+def PartsEnd(builder):
+    return builder.EndObject()
+
+
+try:
+    from typing import List
+except:
+    pass
+
+class PartsT(object):
+
+    # PartsT
+    def __init__(self):
+        self.segment = 0  # type: int
+        self.offsets = None  # type: List[int]
+
+    @classmethod
+    def InitFromBuf(cls, buf, pos):
+        parts = Parts()
+        parts.Init(buf, pos)
+        return cls.InitFromObj(parts)
+
+    @classmethod
+    def InitFromPackedBuf(cls, buf, pos=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, pos)
+        return cls.InitFromBuf(buf, pos+n)
+
+    @classmethod
+    def InitFromObj(cls, parts):
+        x = PartsT()
+        x._UnPack(parts)
+        return x
+
+    # PartsT
+    def _UnPack(self, parts):
+        if parts is None:
+            return
+        self.segment = parts.Segment()
+        if not parts.OffsetsIsNone():
+            if np is None:
+                self.offsets = []
+                for i in range(parts.OffsetsLength()):
+                    self.offsets.append(parts.Offsets(i))
+            else:
+                self.offsets = parts.OffsetsAsNumpy()
+
+    # PartsT
+    def Pack(self, builder):
+        if self.offsets is not None:
+            if np is not None and type(self.offsets) is np.ndarray:
+                offsets = builder.CreateNumpyVector(self.offsets)
+            else:
+                PartsStartOffsetsVector(builder, len(self.offsets))
+                for i in reversed(range(len(self.offsets))):
+                    builder.PrependUint64(self.offsets[i])
+                offsets = builder.EndVector()
+        PartsStart(builder)
+        PartsAddSegment(builder, self.segment)
+        if self.offsets is not None:
+            PartsAddOffsets(builder, offsets)
+        parts = PartsEnd(builder)
+        return parts
+
+
 class Method(object):
     __slots__ = ['_tab']
 
@@ -509,6 +773,16 @@ class Method(object):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
         if o != 0:
             return self._tab.String(o + self._tab.Pos)
+        return None
+
+    # Method
+    def Containers(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
+        if o != 0:
+            x = self._tab.Indirect(o + self._tab.Pos)
+            obj = Containers()
+            obj.Init(self._tab.Bytes, x)
+            return obj
         return None
 
     # Method
@@ -667,6 +941,9 @@ def MethodStart(builder):
 def MethodAddName(builder, name):
     builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(name), 0)
 
+def MethodAddContainers(builder, containers):
+    builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(containers), 0)
+
 def MethodAddValues(builder, values):
     builder.PrependUOffsetTRelativeSlot(2, flatbuffers.number_types.UOffsetTFlags.py_type(values), 0)
 
@@ -708,7 +985,7 @@ def MethodEnd(builder):
 
 
 try:
-    from typing import List
+    from typing import List, Optional
 except:
     pass
 
@@ -717,6 +994,7 @@ class MethodT(object):
     # MethodT
     def __init__(self):
         self.name = None  # type: str
+        self.containers = None  # type: Optional[ContainersT]
         self.values = None  # type: List[ValueT]
         self.inputs = None  # type: List[int]
         self.outputs = None  # type: List[int]
@@ -746,6 +1024,8 @@ class MethodT(object):
         if method is None:
             return
         self.name = method.Name()
+        if method.Containers() is not None:
+            self.containers = ContainersT.InitFromObj(method.Containers())
         if not method.ValuesIsNone():
             self.values = []
             for i in range(method.ValuesLength()):
@@ -797,6 +1077,8 @@ class MethodT(object):
     def Pack(self, builder):
         if self.name is not None:
             name = builder.CreateString(self.name)
+        if self.containers is not None:
+            containers = self.containers.Pack(builder)
         if self.values is not None:
             valueslist = []
             for i in range(len(self.values)):
@@ -848,6 +1130,8 @@ class MethodT(object):
         MethodStart(builder)
         if self.name is not None:
             MethodAddName(builder, name)
+        if self.containers is not None:
+            MethodAddContainers(builder, containers)
         if self.values is not None:
             MethodAddValues(builder, values)
         if self.inputs is not None:
@@ -862,6 +1146,98 @@ class MethodT(object):
             MethodAddDelegates(builder, delegates)
         method = MethodEnd(builder)
         return method
+
+
+class Containers(object):
+    __slots__ = ['_tab']
+
+    @classmethod
+    def GetRootAs(cls, buf, offset=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, offset)
+        x = Containers()
+        x.Init(buf, n + offset)
+        return x
+
+    @classmethod
+    def GetRootAsContainers(cls, buf, offset=0):
+        """This method is deprecated. Please switch to GetRootAs."""
+        return cls.GetRootAs(buf, offset)
+    # Containers
+    def Init(self, buf, pos):
+        self._tab = flatbuffers.table.Table(buf, pos)
+
+    # Containers
+    def Arguments(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            return self._tab.String(o + self._tab.Pos)
+        return None
+
+    # Containers
+    def Results(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
+        if o != 0:
+            return self._tab.String(o + self._tab.Pos)
+        return None
+
+def ContainersStart(builder):
+    builder.StartObject(2)
+
+def ContainersAddArguments(builder, arguments):
+    builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(arguments), 0)
+
+def ContainersAddResults(builder, results):
+    builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(results), 0)
+
+def ContainersEnd(builder):
+    return builder.EndObject()
+
+
+
+class ContainersT(object):
+
+    # ContainersT
+    def __init__(self):
+        self.arguments = None  # type: str
+        self.results = None  # type: str
+
+    @classmethod
+    def InitFromBuf(cls, buf, pos):
+        containers = Containers()
+        containers.Init(buf, pos)
+        return cls.InitFromObj(containers)
+
+    @classmethod
+    def InitFromPackedBuf(cls, buf, pos=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, pos)
+        return cls.InitFromBuf(buf, pos+n)
+
+    @classmethod
+    def InitFromObj(cls, containers):
+        x = ContainersT()
+        x._UnPack(containers)
+        return x
+
+    # ContainersT
+    def _UnPack(self, containers):
+        if containers is None:
+            return
+        self.arguments = containers.Arguments()
+        self.results = containers.Results()
+
+    # ContainersT
+    def Pack(self, builder):
+        if self.arguments is not None:
+            arguments = builder.CreateString(self.arguments)
+        if self.results is not None:
+            results = builder.CreateString(self.results)
+        ContainersStart(builder)
+        if self.arguments is not None:
+            ContainersAddArguments(builder, arguments)
+        if self.results is not None:
+            ContainersAddResults(builder, results)
+        containers = ContainersEnd(builder)
+        return containers
 
 
 class Operator(object):
@@ -1422,6 +1798,858 @@ class RealT(object):
         return real
 
 
+class Text(object):
+    __slots__ = ['_tab']
+
+    @classmethod
+    def GetRootAs(cls, buf, offset=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, offset)
+        x = Text()
+        x.Init(buf, n + offset)
+        return x
+
+    @classmethod
+    def GetRootAsText(cls, buf, offset=0):
+        """This method is deprecated. Please switch to GetRootAs."""
+        return cls.GetRootAs(buf, offset)
+    # Text
+    def Init(self, buf, pos):
+        self._tab = flatbuffers.table.Table(buf, pos)
+
+    # Text
+    def Value(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            return self._tab.String(o + self._tab.Pos)
+        return None
+
+def TextStart(builder):
+    builder.StartObject(1)
+
+def TextAddValue(builder, value):
+    builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(value), 0)
+
+def TextEnd(builder):
+    return builder.EndObject()
+
+
+
+class TextT(object):
+
+    # TextT
+    def __init__(self):
+        self.value = None  # type: str
+
+    @classmethod
+    def InitFromBuf(cls, buf, pos):
+        text = Text()
+        text.Init(buf, pos)
+        return cls.InitFromObj(text)
+
+    @classmethod
+    def InitFromPackedBuf(cls, buf, pos=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, pos)
+        return cls.InitFromBuf(buf, pos+n)
+
+    @classmethod
+    def InitFromObj(cls, text):
+        x = TextT()
+        x._UnPack(text)
+        return x
+
+    # TextT
+    def _UnPack(self, text):
+        if text is None:
+            return
+        self.value = text.Value()
+
+    # TextT
+    def Pack(self, builder):
+        if self.value is not None:
+            value = builder.CreateString(self.value)
+        TextStart(builder)
+        if self.value is not None:
+            TextAddValue(builder, value)
+        text = TextEnd(builder)
+        return text
+
+
+class Integers(object):
+    __slots__ = ['_tab']
+
+    @classmethod
+    def GetRootAs(cls, buf, offset=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, offset)
+        x = Integers()
+        x.Init(buf, n + offset)
+        return x
+
+    @classmethod
+    def GetRootAsIntegers(cls, buf, offset=0):
+        """This method is deprecated. Please switch to GetRootAs."""
+        return cls.GetRootAs(buf, offset)
+    # Integers
+    def Init(self, buf, pos):
+        self._tab = flatbuffers.table.Table(buf, pos)
+
+    # Integers
+    def Items(self, j):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            a = self._tab.Vector(o)
+            return self._tab.Get(flatbuffers.number_types.Int64Flags, a + flatbuffers.number_types.UOffsetTFlags.py_type(j * 8))
+        return 0
+
+    # Integers
+    def ItemsAsNumpy(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            return self._tab.GetVectorAsNumpy(flatbuffers.number_types.Int64Flags, o)
+        return 0
+
+    # Integers
+    def ItemsLength(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            return self._tab.VectorLen(o)
+        return 0
+
+    # Integers
+    def ItemsIsNone(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        return o == 0
+
+def IntegersStart(builder):
+    builder.StartObject(1)
+
+def IntegersAddItems(builder, items):
+    builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(items), 0)
+
+def IntegersStartItemsVector(builder, numElems):
+    return builder.StartVector(8, numElems, 8)
+
+def IntegersEnd(builder):
+    return builder.EndObject()
+
+
+try:
+    from typing import List
+except:
+    pass
+
+class IntegersT(object):
+
+    # IntegersT
+    def __init__(self):
+        self.items = None  # type: List[int]
+
+    @classmethod
+    def InitFromBuf(cls, buf, pos):
+        integers = Integers()
+        integers.Init(buf, pos)
+        return cls.InitFromObj(integers)
+
+    @classmethod
+    def InitFromPackedBuf(cls, buf, pos=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, pos)
+        return cls.InitFromBuf(buf, pos+n)
+
+    @classmethod
+    def InitFromObj(cls, integers):
+        x = IntegersT()
+        x._UnPack(integers)
+        return x
+
+    # IntegersT
+    def _UnPack(self, integers):
+        if integers is None:
+            return
+        if not integers.ItemsIsNone():
+            if np is None:
+                self.items = []
+                for i in range(integers.ItemsLength()):
+                    self.items.append(integers.Items(i))
+            else:
+                self.items = integers.ItemsAsNumpy()
+
+    # IntegersT
+    def Pack(self, builder):
+        if self.items is not None:
+            if np is not None and type(self.items) is np.ndarray:
+                items = builder.CreateNumpyVector(self.items)
+            else:
+                IntegersStartItemsVector(builder, len(self.items))
+                for i in reversed(range(len(self.items))):
+                    builder.PrependInt64(self.items[i])
+                items = builder.EndVector()
+        IntegersStart(builder)
+        if self.items is not None:
+            IntegersAddItems(builder, items)
+        integers = IntegersEnd(builder)
+        return integers
+
+
+class Reals(object):
+    __slots__ = ['_tab']
+
+    @classmethod
+    def GetRootAs(cls, buf, offset=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, offset)
+        x = Reals()
+        x.Init(buf, n + offset)
+        return x
+
+    @classmethod
+    def GetRootAsReals(cls, buf, offset=0):
+        """This method is deprecated. Please switch to GetRootAs."""
+        return cls.GetRootAs(buf, offset)
+    # Reals
+    def Init(self, buf, pos):
+        self._tab = flatbuffers.table.Table(buf, pos)
+
+    # Reals
+    def Items(self, j):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            a = self._tab.Vector(o)
+            return self._tab.Get(flatbuffers.number_types.Float64Flags, a + flatbuffers.number_types.UOffsetTFlags.py_type(j * 8))
+        return 0
+
+    # Reals
+    def ItemsAsNumpy(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            return self._tab.GetVectorAsNumpy(flatbuffers.number_types.Float64Flags, o)
+        return 0
+
+    # Reals
+    def ItemsLength(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            return self._tab.VectorLen(o)
+        return 0
+
+    # Reals
+    def ItemsIsNone(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        return o == 0
+
+def RealsStart(builder):
+    builder.StartObject(1)
+
+def RealsAddItems(builder, items):
+    builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(items), 0)
+
+def RealsStartItemsVector(builder, numElems):
+    return builder.StartVector(8, numElems, 8)
+
+def RealsEnd(builder):
+    return builder.EndObject()
+
+
+try:
+    from typing import List
+except:
+    pass
+
+class RealsT(object):
+
+    # RealsT
+    def __init__(self):
+        self.items = None  # type: List[float]
+
+    @classmethod
+    def InitFromBuf(cls, buf, pos):
+        reals = Reals()
+        reals.Init(buf, pos)
+        return cls.InitFromObj(reals)
+
+    @classmethod
+    def InitFromPackedBuf(cls, buf, pos=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, pos)
+        return cls.InitFromBuf(buf, pos+n)
+
+    @classmethod
+    def InitFromObj(cls, reals):
+        x = RealsT()
+        x._UnPack(reals)
+        return x
+
+    # RealsT
+    def _UnPack(self, reals):
+        if reals is None:
+            return
+        if not reals.ItemsIsNone():
+            if np is None:
+                self.items = []
+                for i in range(reals.ItemsLength()):
+                    self.items.append(reals.Items(i))
+            else:
+                self.items = reals.ItemsAsNumpy()
+
+    # RealsT
+    def Pack(self, builder):
+        if self.items is not None:
+            if np is not None and type(self.items) is np.ndarray:
+                items = builder.CreateNumpyVector(self.items)
+            else:
+                RealsStartItemsVector(builder, len(self.items))
+                for i in reversed(range(len(self.items))):
+                    builder.PrependFloat64(self.items[i])
+                items = builder.EndVector()
+        RealsStart(builder)
+        if self.items is not None:
+            RealsAddItems(builder, items)
+        reals = RealsEnd(builder)
+        return reals
+
+
+class Booleans(object):
+    __slots__ = ['_tab']
+
+    @classmethod
+    def GetRootAs(cls, buf, offset=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, offset)
+        x = Booleans()
+        x.Init(buf, n + offset)
+        return x
+
+    @classmethod
+    def GetRootAsBooleans(cls, buf, offset=0):
+        """This method is deprecated. Please switch to GetRootAs."""
+        return cls.GetRootAs(buf, offset)
+    # Booleans
+    def Init(self, buf, pos):
+        self._tab = flatbuffers.table.Table(buf, pos)
+
+    # Booleans
+    def Items(self, j):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            a = self._tab.Vector(o)
+            return self._tab.Get(flatbuffers.number_types.BoolFlags, a + flatbuffers.number_types.UOffsetTFlags.py_type(j * 1))
+        return 0
+
+    # Booleans
+    def ItemsAsNumpy(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            return self._tab.GetVectorAsNumpy(flatbuffers.number_types.BoolFlags, o)
+        return 0
+
+    # Booleans
+    def ItemsLength(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            return self._tab.VectorLen(o)
+        return 0
+
+    # Booleans
+    def ItemsIsNone(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        return o == 0
+
+def BooleansStart(builder):
+    builder.StartObject(1)
+
+def BooleansAddItems(builder, items):
+    builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(items), 0)
+
+def BooleansStartItemsVector(builder, numElems):
+    return builder.StartVector(1, numElems, 1)
+
+def BooleansEnd(builder):
+    return builder.EndObject()
+
+
+try:
+    from typing import List
+except:
+    pass
+
+class BooleansT(object):
+
+    # BooleansT
+    def __init__(self):
+        self.items = None  # type: List[bool]
+
+    @classmethod
+    def InitFromBuf(cls, buf, pos):
+        booleans = Booleans()
+        booleans.Init(buf, pos)
+        return cls.InitFromObj(booleans)
+
+    @classmethod
+    def InitFromPackedBuf(cls, buf, pos=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, pos)
+        return cls.InitFromBuf(buf, pos+n)
+
+    @classmethod
+    def InitFromObj(cls, booleans):
+        x = BooleansT()
+        x._UnPack(booleans)
+        return x
+
+    # BooleansT
+    def _UnPack(self, booleans):
+        if booleans is None:
+            return
+        if not booleans.ItemsIsNone():
+            if np is None:
+                self.items = []
+                for i in range(booleans.ItemsLength()):
+                    self.items.append(booleans.Items(i))
+            else:
+                self.items = booleans.ItemsAsNumpy()
+
+    # BooleansT
+    def Pack(self, builder):
+        if self.items is not None:
+            if np is not None and type(self.items) is np.ndarray:
+                items = builder.CreateNumpyVector(self.items)
+            else:
+                BooleansStartItemsVector(builder, len(self.items))
+                for i in reversed(range(len(self.items))):
+                    builder.PrependBool(self.items[i])
+                items = builder.EndVector()
+        BooleansStart(builder)
+        if self.items is not None:
+            BooleansAddItems(builder, items)
+        booleans = BooleansEnd(builder)
+        return booleans
+
+
+class Tensors(object):
+    __slots__ = ['_tab']
+
+    @classmethod
+    def GetRootAs(cls, buf, offset=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, offset)
+        x = Tensors()
+        x.Init(buf, n + offset)
+        return x
+
+    @classmethod
+    def GetRootAsTensors(cls, buf, offset=0):
+        """This method is deprecated. Please switch to GetRootAs."""
+        return cls.GetRootAs(buf, offset)
+    # Tensors
+    def Init(self, buf, pos):
+        self._tab = flatbuffers.table.Table(buf, pos)
+
+    # Tensors
+    def Items(self, j):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            a = self._tab.Vector(o)
+            return self._tab.Get(flatbuffers.number_types.Int32Flags, a + flatbuffers.number_types.UOffsetTFlags.py_type(j * 4))
+        return 0
+
+    # Tensors
+    def ItemsAsNumpy(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            return self._tab.GetVectorAsNumpy(flatbuffers.number_types.Int32Flags, o)
+        return 0
+
+    # Tensors
+    def ItemsLength(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            return self._tab.VectorLen(o)
+        return 0
+
+    # Tensors
+    def ItemsIsNone(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        return o == 0
+
+def TensorsStart(builder):
+    builder.StartObject(1)
+
+def TensorsAddItems(builder, items):
+    builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(items), 0)
+
+def TensorsStartItemsVector(builder, numElems):
+    return builder.StartVector(4, numElems, 4)
+
+def TensorsEnd(builder):
+    return builder.EndObject()
+
+
+try:
+    from typing import List
+except:
+    pass
+
+class TensorsT(object):
+
+    # TensorsT
+    def __init__(self):
+        self.items = None  # type: List[int]
+
+    @classmethod
+    def InitFromBuf(cls, buf, pos):
+        tensors = Tensors()
+        tensors.Init(buf, pos)
+        return cls.InitFromObj(tensors)
+
+    @classmethod
+    def InitFromPackedBuf(cls, buf, pos=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, pos)
+        return cls.InitFromBuf(buf, pos+n)
+
+    @classmethod
+    def InitFromObj(cls, tensors):
+        x = TensorsT()
+        x._UnPack(tensors)
+        return x
+
+    # TensorsT
+    def _UnPack(self, tensors):
+        if tensors is None:
+            return
+        if not tensors.ItemsIsNone():
+            if np is None:
+                self.items = []
+                for i in range(tensors.ItemsLength()):
+                    self.items.append(tensors.Items(i))
+            else:
+                self.items = tensors.ItemsAsNumpy()
+
+    # TensorsT
+    def Pack(self, builder):
+        if self.items is not None:
+            if np is not None and type(self.items) is np.ndarray:
+                items = builder.CreateNumpyVector(self.items)
+            else:
+                TensorsStartItemsVector(builder, len(self.items))
+                for i in reversed(range(len(self.items))):
+                    builder.PrependInt32(self.items[i])
+                items = builder.EndVector()
+        TensorsStart(builder)
+        if self.items is not None:
+            TensorsAddItems(builder, items)
+        tensors = TensorsEnd(builder)
+        return tensors
+
+
+class OptionalTensors(object):
+    __slots__ = ['_tab']
+
+    @classmethod
+    def GetRootAs(cls, buf, offset=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, offset)
+        x = OptionalTensors()
+        x.Init(buf, n + offset)
+        return x
+
+    @classmethod
+    def GetRootAsOptionalTensors(cls, buf, offset=0):
+        """This method is deprecated. Please switch to GetRootAs."""
+        return cls.GetRootAs(buf, offset)
+    # OptionalTensors
+    def Init(self, buf, pos):
+        self._tab = flatbuffers.table.Table(buf, pos)
+
+    # OptionalTensors
+    def Items(self, j):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            a = self._tab.Vector(o)
+            return self._tab.Get(flatbuffers.number_types.Int32Flags, a + flatbuffers.number_types.UOffsetTFlags.py_type(j * 4))
+        return 0
+
+    # OptionalTensors
+    def ItemsAsNumpy(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            return self._tab.GetVectorAsNumpy(flatbuffers.number_types.Int32Flags, o)
+        return 0
+
+    # OptionalTensors
+    def ItemsLength(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            return self._tab.VectorLen(o)
+        return 0
+
+    # OptionalTensors
+    def ItemsIsNone(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        return o == 0
+
+def OptionalTensorsStart(builder):
+    builder.StartObject(1)
+
+def OptionalTensorsAddItems(builder, items):
+    builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(items), 0)
+
+def OptionalTensorsStartItemsVector(builder, numElems):
+    return builder.StartVector(4, numElems, 4)
+
+def OptionalTensorsEnd(builder):
+    return builder.EndObject()
+
+
+try:
+    from typing import List
+except:
+    pass
+
+class OptionalTensorsT(object):
+
+    # OptionalTensorsT
+    def __init__(self):
+        self.items = None  # type: List[int]
+
+    @classmethod
+    def InitFromBuf(cls, buf, pos):
+        optionalTensors = OptionalTensors()
+        optionalTensors.Init(buf, pos)
+        return cls.InitFromObj(optionalTensors)
+
+    @classmethod
+    def InitFromPackedBuf(cls, buf, pos=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, pos)
+        return cls.InitFromBuf(buf, pos+n)
+
+    @classmethod
+    def InitFromObj(cls, optionalTensors):
+        x = OptionalTensorsT()
+        x._UnPack(optionalTensors)
+        return x
+
+    # OptionalTensorsT
+    def _UnPack(self, optionalTensors):
+        if optionalTensors is None:
+            return
+        if not optionalTensors.ItemsIsNone():
+            if np is None:
+                self.items = []
+                for i in range(optionalTensors.ItemsLength()):
+                    self.items.append(optionalTensors.Items(i))
+            else:
+                self.items = optionalTensors.ItemsAsNumpy()
+
+    # OptionalTensorsT
+    def Pack(self, builder):
+        if self.items is not None:
+            if np is not None and type(self.items) is np.ndarray:
+                items = builder.CreateNumpyVector(self.items)
+            else:
+                OptionalTensorsStartItemsVector(builder, len(self.items))
+                for i in reversed(range(len(self.items))):
+                    builder.PrependInt32(self.items[i])
+                items = builder.EndVector()
+        OptionalTensorsStart(builder)
+        if self.items is not None:
+            OptionalTensorsAddItems(builder, items)
+        optionalTensors = OptionalTensorsEnd(builder)
+        return optionalTensors
+
+
+class Allocation(object):
+    __slots__ = ['_tab']
+
+    @classmethod
+    def GetRootAs(cls, buf, offset=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, offset)
+        x = Allocation()
+        x.Init(buf, n + offset)
+        return x
+
+    @classmethod
+    def GetRootAsAllocation(cls, buf, offset=0):
+        """This method is deprecated. Please switch to GetRootAs."""
+        return cls.GetRootAs(buf, offset)
+    # Allocation
+    def Init(self, buf, pos):
+        self._tab = flatbuffers.table.Table(buf, pos)
+
+    # Allocation
+    def Arena(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            return self._tab.Get(flatbuffers.number_types.Uint32Flags, o + self._tab.Pos)
+        return 0
+
+    # Allocation
+    def OffsetLow(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
+        if o != 0:
+            return self._tab.Get(flatbuffers.number_types.Uint32Flags, o + self._tab.Pos)
+        return 0
+
+    # Allocation
+    def OffsetHigh(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
+        if o != 0:
+            return self._tab.Get(flatbuffers.number_types.Uint32Flags, o + self._tab.Pos)
+        return 0
+
+def AllocationStart(builder):
+    builder.StartObject(3)
+
+def AllocationAddArena(builder, arena):
+    builder.PrependUint32Slot(0, arena, 0)
+
+def AllocationAddOffsetLow(builder, offsetLow):
+    builder.PrependUint32Slot(1, offsetLow, 0)
+
+def AllocationAddOffsetHigh(builder, offsetHigh):
+    builder.PrependUint32Slot(2, offsetHigh, 0)
+
+def AllocationEnd(builder):
+    return builder.EndObject()
+
+
+
+class AllocationT(object):
+
+    # AllocationT
+    def __init__(self):
+        self.arena = 0  # type: int
+        self.offsetLow = 0  # type: int
+        self.offsetHigh = 0  # type: int
+
+    @classmethod
+    def InitFromBuf(cls, buf, pos):
+        allocation = Allocation()
+        allocation.Init(buf, pos)
+        return cls.InitFromObj(allocation)
+
+    @classmethod
+    def InitFromPackedBuf(cls, buf, pos=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, pos)
+        return cls.InitFromBuf(buf, pos+n)
+
+    @classmethod
+    def InitFromObj(cls, allocation):
+        x = AllocationT()
+        x._UnPack(allocation)
+        return x
+
+    # AllocationT
+    def _UnPack(self, allocation):
+        if allocation is None:
+            return
+        self.arena = allocation.Arena()
+        self.offsetLow = allocation.OffsetLow()
+        self.offsetHigh = allocation.OffsetHigh()
+
+    # AllocationT
+    def Pack(self, builder):
+        AllocationStart(builder)
+        AllocationAddArena(builder, self.arena)
+        AllocationAddOffsetLow(builder, self.offsetLow)
+        AllocationAddOffsetHigh(builder, self.offsetHigh)
+        allocation = AllocationEnd(builder)
+        return allocation
+
+
+class TensorDetails(object):
+    __slots__ = ['_tab']
+
+    @classmethod
+    def GetRootAs(cls, buf, offset=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, offset)
+        x = TensorDetails()
+        x.Init(buf, n + offset)
+        return x
+
+    @classmethod
+    def GetRootAsTensorDetails(cls, buf, offset=0):
+        """This method is deprecated. Please switch to GetRootAs."""
+        return cls.GetRootAs(buf, offset)
+    # TensorDetails
+    def Init(self, buf, pos):
+        self._tab = flatbuffers.table.Table(buf, pos)
+
+    # TensorDetails
+    def InitialValues(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
+        if o != 0:
+            return self._tab.Get(flatbuffers.number_types.Uint64Flags, o + self._tab.Pos)
+        return 0
+
+    # TensorDetails
+    def Name(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
+        if o != 0:
+            return self._tab.String(o + self._tab.Pos)
+        return None
+
+    # TensorDetails
+    def IsExternal(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(8))
+        if o != 0:
+            return self._tab.Get(flatbuffers.number_types.Int8Flags, o + self._tab.Pos)
+        return 0
+
+def TensorDetailsStart(builder):
+    builder.StartObject(3)
+
+def TensorDetailsAddInitialValues(builder, initialValues):
+    builder.PrependUint64Slot(0, initialValues, 0)
+
+def TensorDetailsAddName(builder, name):
+    builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(name), 0)
+
+def TensorDetailsAddIsExternal(builder, isExternal):
+    builder.PrependInt8Slot(2, isExternal, 0)
+
+def TensorDetailsEnd(builder):
+    return builder.EndObject()
+
+
+
+class TensorDetailsT(object):
+
+    # TensorDetailsT
+    def __init__(self):
+        self.initialValues = 0  # type: int
+        self.name = None  # type: str
+        self.isExternal = 0  # type: int
+
+    @classmethod
+    def InitFromBuf(cls, buf, pos):
+        tensorDetails = TensorDetails()
+        tensorDetails.Init(buf, pos)
+        return cls.InitFromObj(tensorDetails)
+
+    @classmethod
+    def InitFromPackedBuf(cls, buf, pos=0):
+        n = flatbuffers.encode.Get(flatbuffers.packer.uoffset, buf, pos)
+        return cls.InitFromBuf(buf, pos+n)
+
+    @classmethod
+    def InitFromObj(cls, tensorDetails):
+        x = TensorDetailsT()
+        x._UnPack(tensorDetails)
+        return x
+
+    # TensorDetailsT
+    def _UnPack(self, tensorDetails):
+        if tensorDetails is None:
+            return
+        self.initialValues = tensorDetails.InitialValues()
+        self.name = tensorDetails.Name()
+        self.isExternal = tensorDetails.IsExternal()
+
+    # TensorDetailsT
+    def Pack(self, builder):
+        if self.name is not None:
+            name = builder.CreateString(self.name)
+        TensorDetailsStart(builder)
+        TensorDetailsAddInitialValues(builder, self.initialValues)
+        if self.name is not None:
+            TensorDetailsAddName(builder, name)
+        TensorDetailsAddIsExternal(builder, self.isExternal)
+        tensorDetails = TensorDetailsEnd(builder)
+        return tensorDetails
+
+
 class Tensor(object):
     __slots__ = ['_tab']
 
@@ -1501,8 +2729,42 @@ class Tensor(object):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(10))
         return o == 0
 
+    # Tensor
+    def DataIndex(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(14))
+        if o != 0:
+            return self._tab.Get(flatbuffers.number_types.Uint32Flags, o + self._tab.Pos)
+        return 0
+
+    # Tensor
+    def Allocation(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(16))
+        if o != 0:
+            x = self._tab.Indirect(o + self._tab.Pos)
+            obj = Allocation()
+            obj.Init(self._tab.Bytes, x)
+            return obj
+        return None
+
+    # Tensor
+    def Dynamism(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(20))
+        if o != 0:
+            return self._tab.Get(flatbuffers.number_types.Int8Flags, o + self._tab.Pos)
+        return 0
+
+    # Tensor
+    def Details(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(22))
+        if o != 0:
+            x = self._tab.Indirect(o + self._tab.Pos)
+            obj = TensorDetails()
+            obj.Init(self._tab.Bytes, x)
+            return obj
+        return None
+
 def TensorStart(builder):
-    builder.StartObject(4)
+    builder.StartObject(10)
 
 def TensorAddScalarType(builder, scalarType):
     builder.PrependInt8Slot(0, scalarType, 0)
@@ -1519,12 +2781,24 @@ def TensorAddDimOrder(builder, dimOrder):
 def TensorStartDimOrderVector(builder, numElems):
     return builder.StartVector(1, numElems, 1)
 
+def TensorAddDataIndex(builder, dataIndex):
+    builder.PrependUint32Slot(5, dataIndex, 0)
+
+def TensorAddAllocation(builder, allocation):
+    builder.PrependUOffsetTRelativeSlot(6, flatbuffers.number_types.UOffsetTFlags.py_type(allocation), 0)
+
+def TensorAddDynamism(builder, dynamism):
+    builder.PrependInt8Slot(8, dynamism, 0)
+
+def TensorAddDetails(builder, details):
+    builder.PrependUOffsetTRelativeSlot(9, flatbuffers.number_types.UOffsetTFlags.py_type(details), 0)
+
 def TensorEnd(builder):
     return builder.EndObject()
 
 
 try:
-    from typing import List
+    from typing import List, Optional
 except:
     pass
 
@@ -1535,6 +2809,10 @@ class TensorT(object):
         self.scalarType = 0  # type: int
         self.sizes = None  # type: List[int]
         self.dimOrder = None  # type: List[int]
+        self.dataIndex = 0  # type: int
+        self.allocation = None  # type: Optional[AllocationT]
+        self.dynamism = 0  # type: int
+        self.details = None  # type: Optional[TensorDetailsT]
 
     @classmethod
     def InitFromBuf(cls, buf, pos):
@@ -1572,6 +2850,12 @@ class TensorT(object):
                     self.dimOrder.append(tensor.DimOrder(i))
             else:
                 self.dimOrder = tensor.DimOrderAsNumpy()
+        self.dataIndex = tensor.DataIndex()
+        if tensor.Allocation() is not None:
+            self.allocation = AllocationT.InitFromObj(tensor.Allocation())
+        self.dynamism = tensor.Dynamism()
+        if tensor.Details() is not None:
+            self.details = TensorDetailsT.InitFromObj(tensor.Details())
 
     # TensorT
     def Pack(self, builder):
@@ -1591,12 +2875,22 @@ class TensorT(object):
                 for i in reversed(range(len(self.dimOrder))):
                     builder.PrependUint8(self.dimOrder[i])
                 dimOrder = builder.EndVector()
+        if self.allocation is not None:
+            allocation = self.allocation.Pack(builder)
+        if self.details is not None:
+            details = self.details.Pack(builder)
         TensorStart(builder)
         TensorAddScalarType(builder, self.scalarType)
         if self.sizes is not None:
             TensorAddSizes(builder, sizes)
         if self.dimOrder is not None:
             TensorAddDimOrder(builder, dimOrder)
+        TensorAddDataIndex(builder, self.dataIndex)
+        if self.allocation is not None:
+            TensorAddAllocation(builder, allocation)
+        TensorAddDynamism(builder, self.dynamism)
+        if self.details is not None:
+            TensorAddDetails(builder, details)
         tensor = TensorEnd(builder)
         return tensor
 
@@ -1659,7 +2953,7 @@ class ValueT(object):
     # ValueT
     def __init__(self):
         self.contentType = 0  # type: int
-        self.content = None  # type: Union[None, NullT, IntegerT, BooleanT, RealT, TensorT]
+        self.content = None  # type: Union[None, NullT, IntegerT, BooleanT, RealT, TensorT, TextT, IntegersT, RealsT, BooleansT, TensorsT, OptionalTensorsT]
 
     @classmethod
     def InitFromBuf(cls, buf, pos):

@@ -1,0 +1,16 @@
+"""The instructions that the exporter itself adds, for memory that several values share."""
+
+from collections.abc import Sequence
+
+from vgfserve.compiler.aten.registry import Call, lowering
+from vgfserve.compiler.aten.tensor import Tensor
+
+
+@lowering("executorch_prim::et_view.default")
+def _unplanned_view(call: Call, x: Tensor, sizes: Sequence[int]) -> Tensor:
+    return x.reshape(*sizes)
+
+
+@lowering("aten::copy_.")
+def _write_back(call: Call, destination: Tensor, source: Tensor, non_blocking: bool) -> Tensor:
+    return source.to(destination.dtype).expand(*destination.shape)
