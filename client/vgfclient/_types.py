@@ -67,7 +67,7 @@ class Model:
     batchable: bool
     methods: dict[str, Method] = field(default_factory=dict, hash=False)
     state: tuple[TensorSpec, ...] = ()
-    metadata: dict[str, tuple[bool | int | float | str, ...]] = field(default_factory=dict, hash=False)
+    metadata: dict[str, tuple[Any, ...]] = field(default_factory=dict, hash=False)
     warnings: tuple[str, ...] = ()
 
     def __str__(self) -> str:
@@ -149,6 +149,11 @@ def _read_method(method: pb.Method) -> Method:
     return Method(method.name, arguments, results, executables, method.batchable)
 
 
+def _read_value(value: pb.Metadata.Value) -> Any:
+    kind = value.WhichOneof("kind")
+    return kind and getattr(value, kind)
+
+
 def read_model(model: pb.Model) -> Model:
     return Model(
         digest=model.digest,
@@ -162,10 +167,7 @@ def read_model(model: pb.Model) -> Model:
         batchable=model.batchable,
         methods={method.name: _read_method(method) for method in model.methods},
         state=tuple(map(_read_spec, model.state)),
-        metadata={
-            entry.name: tuple(content for value in entry.values for _, content in value.ListFields())
-            for entry in model.metadata
-        },
+        metadata={entry.name: tuple(map(_read_value, entry.values)) for entry in model.metadata},
         warnings=tuple(model.warnings),
     )
 

@@ -8,7 +8,7 @@ from vgfserve.errors import InvalidRequestError
 from vgfserve.protocol.models import FORWARD, RUN, Description, Executable, Method
 from vgfserve.protocol.tensors import TensorSpec
 
-METADATA = {"get_limit": (1 << 60,), "get_mixed": (False, 0, 0.5, "text"), "get_nothing": ()}
+METADATA = {"get_limit": (1 << 60,), "get_mixed": (False, 0, 0.5, "text", None), "get_nothing": ()}
 
 
 def _add(state, amounts):

@@ -25,7 +25,7 @@ def describe_model(model: Model) -> pb.Model:
         methods=[_describe_method(name, method) for name, method in description.own_methods.items()],
         state=map(_describe_tensor, description.state),
         metadata=[
-            pb.Metadata(name=name, values=[{_VALUE_FIELDS[type(value)]: value} for value in values])
+            pb.Metadata(name=name, values=map(_describe_value, values))
             for name, values in description.metadata.items()
         ],
         warnings=description.warnings,
@@ -40,6 +40,10 @@ def _describe_method(name: str, method: Method) -> pb.Method:
         executables=map(_describe_executable, method.executables),
         batchable=method.batchable,
     )
+
+
+def _describe_value(value: object) -> dict[str, object]:
+    return {} if value is None else {_VALUE_FIELDS[type(value)]: value}
 
 
 def _describe_executable(step: Executable) -> pb.Executable:

@@ -44,7 +44,7 @@ class Description:
     size: int  # of the file and its bound modules
     methods: Mapping[str, Method]  # the model's own, and RUN
     state: tuple[TensorSpec, ...] = ()  # what a sequence keeps from call to call; all methods share it
-    metadata: Mapping[str, tuple[bool | int | float | str, ...]] = field(default_factory=dict)
+    metadata: Mapping[str, tuple[bool | int | float | str | None, ...]] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()  # for whoever uploads it
 
     @property
