@@ -1,9 +1,13 @@
 """However it is fused, a graph equals the reference model, and a batch equals its requests run one by one."""
 
+import numpy as np
 import pytest
 
-from tests.compiler.device import OTHER_DEVICES
+from tests.compiler import stateful
+from tests.compiler.device import MINIMAL, OTHER_DEVICES
+from tests.compiler.programs import read_module
 from tests.compiler.random_graphs import SEEDS, random_case
+from tests.compiler.random_state import StateCase
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -15,3 +19,26 @@ def test_random_graph(device, seed):
     device.check(case, batched=True)
     device.check(case, batched=seed % 2 == 1, limits=OTHER_DEVICES[seed // 2 % len(OTHER_DEVICES)])
     device.check(case, batched=seed % 2 == 0, several_results=True)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_random_graph_from_slots_to_slots(device, seed):
+    case = random_case(seed)
+    module = read_module(case.vgf)
+    before = [*case.inputs.values(), *(np.ones_like(x.data) for x in case.outputs.values())]
+
+    limits = OTHER_DEVICES[seed // 2 % 4]
+    _, _, after = stateful.run(device, stateful.through_state(module), [], before, limits=limits)
+
+    case.check(dict(zip(case.outputs, after[len(case.inputs) :], strict=True)))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_updates_of_state(device, seed):
+    case = StateCase(seed)
+    inputs, before = ([x.data for x in tensors] for tensors in (case.inputs, case.states))
+
+    for options in {}, [{"limits": MINIMAL}, {"several_results": True}, {"fuse": False}][seed % 3]:
+        _, outputs, after = stateful.run(device, case.module, inputs, before, **options)
+        for got, expected in zip(outputs + after, case.outputs + case.updates, strict=True):
+            np.testing.assert_array_equal(got, expected.data)

@@ -5,9 +5,11 @@ from functools import partial
 from itertools import zip_longest
 from typing import NamedTuple
 
+from vgfserve.compiler.buffers import slot_stride
 from vgfserve.compiler.cache import DiskCache
 from vgfserve.compiler.errors import IllegalScheduleError
-from vgfserve.compiler.fusion import Group, plan_fusion
+from vgfserve.compiler.fusion import plan_fusion
+from vgfserve.compiler.groups import Group
 from vgfserve.compiler.ir import Graph, check_shape
 from vgfserve.compiler.kernels import emit_group
 from vgfserve.compiler.kernels.context import EmittedKernel
@@ -87,6 +89,6 @@ def _lower_and_fuse(
     graph = run_passes(graph, settings)
     for node in graph.nodes():
         check_shape(node.shape, repr(node))
-    return graph, plan_fusion(
-        graph, settings.target, fuse=options.fuse, several_results=options.several_results
-    )
+    for leaf in graph.state:
+        check_shape((options.slots, slot_stride(leaf)), f"{leaf} in {options.slots} slots")
+    return graph, plan_fusion(graph, settings.target, options)

@@ -11,13 +11,16 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from typing import NamedTuple
 
+from vgfserve.compiler.buffers import StateBuffer, buffers_for, is_in_slot
 from vgfserve.compiler.build import divide_up
-from vgfserve.compiler.ir import Graph, Node, in_dependency_order
+from vgfserve.compiler.groups import Group, Rows
+from vgfserve.compiler.hazards import order_writes
+from vgfserve.compiler.ir import Graph, Node
 from vgfserve.compiler.operators import Family, Trait, family, has_trait
+from vgfserve.compiler.options import Options
 from vgfserve.compiler.ordering import dependencies_first
 from vgfserve.compiler.target import WIDEST_ACCESS, Target
 
@@ -25,47 +28,6 @@ _MAX_DEPTH = 48  # bounds recursion here and in drivers' compilers
 _MAX_SITES = 4
 _MAX_VIEW_CHAIN = 6
 _CHEAP = (Family.LEAF, Family.ELEMENTWISE, Family.VIEW)
-
-
-class Rows(NamedTuple):
-    """A tensor seen as [outer, length, inner], where the middle axis is reduced or broadcast."""
-
-    outer: int
-    length: int
-    inner: int
-
-    @classmethod
-    def of(cls, reduction: Node) -> Rows:
-        shape, axis = reduction.inputs[0].shape, reduction["axis"]
-        return cls(math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
-
-    @property
-    def number(self) -> int:
-        return self.outer * self.inner
-
-
-@dataclass(eq=False)
-class Group:
-    """One kernel's work. It has at most one anchor, or else any number of reductions over the same rows."""
-
-    # What it stores. Each has the root's size; with reductions, the size of their operands or their results.
-    results: list[Node]
-    members: set[Node] = field(default_factory=set)
-    anchor: Node | None = None  # a contraction, window or scatter
-    transposes: tuple[Node, ...] = ()  # on the way from a contraction to the root
-    rows: Rows | None = None
-
-    @property
-    def root(self) -> Node:
-        """The last node that it computes. The other results lie on the way."""
-        return self.results[0]
-
-    def reductions(self) -> list[Node]:
-        return [node for node in self.nodes() if node in self.members and family(node) is Family.REDUCTION]
-
-    def nodes(self) -> list[Node]:
-        """The members and the tensors that they read, inputs first."""
-        return in_dependency_order([self.root], self.members.__contains__)
 
 
 class _Use(IntEnum):
@@ -93,15 +55,17 @@ class _Reach(NamedTuple):
     entry: Node  # the first node after the last view on the route
 
 
-def plan_fusion(graph: Graph, target: Target, *, fuse: bool, several_results: bool) -> list[Group]:
-    """The groups, each after those that it reads."""
+def plan_fusion(graph: Graph, target: Target, options: Options) -> list[Group]:
+    """The groups, each after those that it reads, and after those that read the state that it overwrites."""
     nodes = _by_stage(graph)
-    roots = set() if fuse else set(nodes)
+    roots = set(filter(is_in_slot, nodes) if options.fuse else nodes)
     while True:
-        planner = _Planner(nodes, set(graph.outputs), roots, several_results)
+        planner = _Planner(nodes, set(graph.outputs), roots, options)
         more = planner.better_stored or {node for g in planner.groups for node in _over_bindings(g, target)}
         if more <= roots:
-            return planner.groups_in_order()
+            groups, more = order_writes(planner.groups_in_order(), graph.state)
+            if not more:
+                return groups
         roots |= more
 
 
@@ -114,14 +78,12 @@ def _by_stage(graph: Graph) -> list[Node]:
 
 
 class _Planner:
-    def __init__(
-        self, nodes: list[Node], outputs: set[Node], roots: set[Node], several_results: bool
-    ) -> None:
+    def __init__(self, nodes: list[Node], outputs: set[Node], roots: set[Node], options: Options) -> None:
         self.groups: list[Group] = []
         self.better_stored: set[Node] = set()
         self._roots = roots  # nodes that must start a group
         self._stored = roots | outputs
-        self._several_results = several_results
+        self._options = options
         self._sources: dict[Group, list[Group]] = defaultdict(list)  # the groups whose results each reads
         self._claims: dict[Group, Node] = {}  # anchors, including those that the walk has yet to reach
         self._consumers = Counter(operand for node in nodes for operand in set(node.inputs))
@@ -156,10 +118,10 @@ class _Planner:
 
     def _store(self, node: Node, sites: dict[_Site, _Reach]) -> dict[_Site, _Reach]:
         """Makes the node some group's result, and returns the one site that then computes it."""
-        may_share = self._several_results and node not in self._roots
+        may_share = self._options.several_results and node not in self._roots
         site = next((site for site in sites if may_share and self._can_store(node, site, sites)), None)
         if site is None:
-            self.groups.append(Group([]))
+            self.groups.append(Group([], self._options.slots))
             site = _Site(self.groups[-1], ())
         site.group.results.append(node)
         for reader in sites:
@@ -180,6 +142,8 @@ class _Planner:
         return self._joins(node, {site: sites[site]})
 
     def _joins(self, node: Node, sites: dict[_Site, _Reach]) -> bool:
+        if _is_whole_state(node):
+            return True  # the planner would only be copying it
         if len(sites) > _MAX_SITES or any(reach.depth > _MAX_DEPTH for reach in sites.values()):
             return False
         use = max(reach.use for reach in sites.values())
@@ -226,6 +190,12 @@ class _Planner:
         return False
 
 
+def _is_whole_state(node: Node) -> bool:
+    while has_trait(node, Trait.KEEPS_ORDER) and not is_in_slot(node):
+        node = node.inputs[0]
+    return is_in_slot(node)
+
+
 def _is_data(view: Node, position: int) -> bool:
     """Whether an operand is what the view shows, and not its indices or fill value."""
     return position == 0 or has_trait(view, Trait.VARIADIC)
@@ -237,12 +207,14 @@ def _step(
     """How a node's operand is reached, given how the node is."""
     operand, kind = node.inputs[position], family(node)
     own_route = (*route, (node, position))
+    if node.operator == "SCATTER_STATE":  # one thread for each of the updates
+        return own_route, _Use.BROADCAST, operand
     if (kind is Family.ELEMENTWISE and not has_trait(node, Trait.LOOKS_UP)) or position == 0:
         if node.operator == "TRANSPOSE":
             return (*route, node), _Use.PERMUTED, operand
         if kind is Family.REDUCTION:
             return () if route else (_Reduced(Rows.of(node)),), _Use.BROADCAST, entry
-        if kind is Family.ELEMENTWISE or node.operator == "RESHAPE":
+        if kind is Family.ELEMENTWISE or has_trait(node, Trait.KEEPS_ORDER):
             if operand.size == node.size:
                 return route, _Use.PERMUTED, entry
             rows = _broadcast_rows(operand, node)
@@ -265,7 +237,7 @@ def _broadcast_rows(operand: Node, node: Node) -> Rows | None:
 
 def _keeps_loads_wide(node: Node, stride: int = 1, depth: int = 0) -> bool:
     """Whether elements `stride` apart in a chain of views are aligned neighbours in what it is a view of."""
-    if family(node) is not Family.VIEW:
+    if family(node) is not Family.VIEW or _is_whole_state(node):
         return stride == 1
     if depth > _MAX_VIEW_CHAIN:
         return False
@@ -298,16 +270,18 @@ def _over_bindings(group: Group, target: Target) -> list[Node]:
     """A member to make a root, if the group's kernel would bind too many buffers."""
 
     def bindings(nodes: set[Node]) -> int:
-        return sum(divide_up(node.byte_size, target.binding_span) for node in nodes)
+        buffers = {buffer for node in nodes for buffer in buffers_for(node, group.slots)}
+        sizes = (each.size if isinstance(each, StateBuffer) else each.byte_size for each in buffers)
+        return sum(divide_up(size, target.binding_span) for size in sizes)
 
     nodes = group.nodes()
     if len(group.results) > 1:
-        loaded = {node for node in nodes if node not in group.members and node.uniform_value is None}
+        loaded = {node for node in nodes if node not in group.members}
         return group.results[-1:] if bindings(loaded.union(group.results)) > target.max_bindings else []
     reads: dict[Node, set[Node]] = {}
     for node in nodes:
         if node not in group.members:
-            reads[node] = {node} if node.uniform_value is None else set()
+            reads[node] = {node}
             continue
         reads[node] = set().union(*(reads[operand] for operand in node.inputs))
         inner = [operand for operand in node.inputs if operand in group.members]

@@ -1,9 +1,9 @@
 """Joins emitted kernels into a program: their order, their barriers, and a home for every tensor."""
 
+from vgfserve.compiler.buffers import Buffer, StateBuffer, stored_bytes
 from vgfserve.compiler.errors import UnsupportedGraphError
 from vgfserve.compiler.ir import Graph, Node
 from vgfserve.compiler.kernels.context import EmittedKernel
-from vgfserve.compiler.kernels.storage import stored_bytes
 from vgfserve.compiler.memory import Access, Block, assign_waves, place_blocks
 from vgfserve.compiler.passes.settings import Settings
 from vgfserve.compiler.program import Binding, Constant, Dispatch, Kernel, Program, Space
@@ -11,13 +11,15 @@ from vgfserve.compiler.program import Binding, Constant, Dispatch, Kernel, Progr
 
 def link(graph: Graph, emitted: list[EmittedKernel], settings: Settings) -> Program:
     target = settings.target
-    waves = assign_waves([Access([use.node for use in kernel.uses], kernel.results) for kernel in emitted])
+    waves = assign_waves([Access([use.buffer for use in kernel.uses], kernel.results) for kernel in emitted])
     in_order = sorted(zip(waves, emitted, strict=True), key=lambda pair: pair[0])
 
     # Where each tensor is: a space, an index in it, and an offset.
-    homes = {node: (Space.INPUT, i, 0) for i, node in enumerate(graph.inputs)}
+    homes: dict[Buffer, tuple[Space, int, int]] = {
+        node: (Space.INPUT, i, 0) for i, node in enumerate(graph.inputs)
+    }
     homes |= {node: (Space.OUTPUT, i, 0) for i, node in enumerate(graph.outputs)}
-    used = dict.fromkeys(use.node for _, kernel in in_order for use in kernel.uses)
+    used = dict.fromkeys(use.buffer for _, kernel in in_order for use in kernel.uses)
     for node in (*homes, *used):
         if stored_bytes(node) > target.max_buffer_bytes:
             raise UnsupportedGraphError(
@@ -27,13 +29,14 @@ def link(graph: Graph, emitted: list[EmittedKernel], settings: Settings) -> Prog
     blocks: dict[Node, Block] = {}
     for wave, kernel in in_order:
         for use in kernel.uses:
-            if use.node not in homes and not use.node.is_constant:
-                first = blocks[use.node].first_wave if use.node in blocks else wave
-                blocks[use.node] = Block(stored_bytes(use.node), first, wave)
+            if isinstance(use.buffer, Node) and use.buffer not in homes and not use.buffer.is_constant:
+                first = blocks[use.buffer].first_wave if use.buffer in blocks else wave
+                blocks[use.buffer] = Block(stored_bytes(use.buffer), first, wave)
     places, scratch_sizes = place_blocks(list(blocks.values()), target, reuse=settings.options.reuse_memory)
-    weights = {node: node.contents for node in used if node.contents is not None}
+    weights = {node: node.contents for node in used if isinstance(node, Node) and node.contents is not None}
     settings.budget.check_bytes(sum(scratch_sizes) + sum(map(stored_bytes, [*homes, *weights])), "the model")
     homes |= {node: (Space.SCRATCH, *place) for node, place in zip(blocks, places, strict=True)}
+    homes |= {each: (each.space, each.number, 0) for each in used if isinstance(each, StateBuffer)}
 
     constants: dict[Constant, int] = {}
     for node, contents in weights.items():
@@ -46,8 +49,10 @@ def link(graph: Graph, emitted: list[EmittedKernel], settings: Settings) -> Prog
     for wave, kernel in in_order:
         bindings = []
         for use in kernel.uses:
-            space, index, offset = homes[use.node]
-            bindings.append(Binding(space, index, offset + use.offset, use.size, use.node in kernel.results))
+            space, index, offset = homes[use.buffer]
+            bindings.append(
+                Binding(space, index, offset + use.offset, use.size, use.buffer in kernel.results)
+            )
         number = kernels.setdefault(Kernel(kernel.spirv, len(bindings), kernel.subgroup_size), len(kernels))
         dispatches.append(
             Dispatch(

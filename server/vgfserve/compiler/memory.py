@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from vgfserve.compiler.buffers import Buffer
 from vgfserve.compiler.build import round_up
-from vgfserve.compiler.ir import Node
 from vgfserve.compiler.target import Target
 
 
 class Access(NamedTuple):
-    reads: Sequence[Node]
-    writes: Sequence[Node]
+    reads: Sequence[Buffer]
+    writes: Sequence[Buffer]
 
 
 class Block(NamedTuple):
@@ -26,11 +26,14 @@ class Place(NamedTuple):
 
 def assign_waves(accesses: Sequence[Access]) -> list[int]:
     """Each kernel's earliest wave. Those of one wave are independent, so barriers lie only between waves."""
-    written: dict[Node, int] = {}
+    written: dict[Buffer, int] = {}
+    read: dict[Buffer, int] = {}  # state is overwritten, so its writers also wait for the readers before them
     waves = []
     for reads, writes in accesses:
-        waves.append(1 + max(written.get(node, -1) for node in (*reads, *writes)))
+        earlier = [written.get(each, -1) for each in (*reads, *writes)] + [read.get(x, -1) for x in writes]
+        waves.append(1 + max(earlier))
         written |= dict.fromkeys(writes, waves[-1])
+        read |= {each: max(waves[-1], read.get(each, -1)) for each in reads}
     return waves
 
 

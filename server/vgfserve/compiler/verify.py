@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from vgfserve.compiler.buffers import is_in_slot
 from vgfserve.compiler.errors import InvalidGraphError, VerificationError
 from vgfserve.compiler.ir import Graph, Node
 from vgfserve.compiler.operators import OPERATORS, Family, family
@@ -22,6 +23,7 @@ def verify(graph: Graph, step: str, before: Graph | None = None) -> None:
         except InvalidGraphError as error:
             operands = ", ".join(map(_describe, node.inputs))
             raise VerificationError(f"after {step}: {_describe(node)} of ({operands}): {error}") from None
+    _check_state(graph, step)
     if before is not None and _interface(graph) != _interface(before):
         raise VerificationError(
             f"after {step}: the inputs and outputs are {_interface(graph)}, but were {_interface(before)}"
@@ -35,7 +37,22 @@ def _describe(node: Node) -> str:
 
 def _interface(graph: Graph) -> list[list[str]]:
     first = int(graph.batch is not None)
-    return [[f"{x.dtype}{list(x.shape[first:])}" for x in nodes] for nodes in (graph.inputs, graph.outputs)]
+    ports = graph.inputs + graph.state, graph.outputs
+    return [[f"{x.dtype}{list(x.shape[first:])}" for x in nodes] for nodes in ports]
+
+
+def _check_state(graph: Graph, step: str) -> None:
+    if len({leaf["index"] for leaf in graph.state}) != len(graph.state):
+        raise VerificationError(f"after {step}: two of the graph's state tensors have the same index")
+    if len(graph.updates) != len(graph.state):
+        raise VerificationError(f"after {step}: {len(graph.state)} states have {len(graph.updates)} updates")
+    for leaf, update in zip(graph.state, graph.updates, strict=True):
+        if is_in_slot(update) and update.inputs:
+            fits = (update["index"], update.size) == (leaf["index"], leaf.size)
+        else:
+            fits = update is leaf or (graph.batch is None and update.shape == leaf.shape)
+        if not fits or update.dtype is not leaf.dtype:
+            raise VerificationError(f"after {step}: {_describe(update)} cannot update {_describe(leaf)}")
 
 
 def _check_form(node: Node, graph: Graph) -> None:
@@ -48,6 +65,7 @@ def _check_form(node: Node, graph: Graph) -> None:
     require(node.shape and min(node.shape) >= 1, "a tensor has at least one axis, and no size below 1")
     require(node.is_constant == (node.operator == "CONSTANT"), "constants, and only they, have contents")
     require(node.operator != "INPUT" or node in graph.inputs, "it is not among the graph's inputs")
+    require(node.operator != "STATE" or node in graph.state, "it is not among the graph's state")
     if node.strides is not None:
         require(node in graph.inputs + graph.outputs, "only inputs and outputs have strides")
         require(len(node.strides) == len(node.shape), f"its strides are {list(node.strides)}")
@@ -69,7 +87,12 @@ def _check_ready_for_kernels(node: Node, graph: Graph) -> None:
         require(ranks <= {len(node.shape)}, "its parameters do not have the rank of its data")
     if node in graph.outputs:
         require(node.inputs and graph.outputs.count(node) == 1, "an output needs a node of its own")
-    is_port = node in graph.inputs or node in graph.outputs
+    sees_a_version = node.operator in ("READ_STATE", "SCATTER_STATE")
+    require(
+        [position for position, x in enumerate(node.inputs) if is_in_slot(x)] == [0] * sees_a_version,
+        "a version of a state must be seen through READ_STATE",
+    )
+    is_port = node in graph.inputs or node in graph.outputs or is_in_slot(node)
     requests = graph.batch if is_port else max((operand.shape[0] for operand in node.inputs), default=1)
     require(node.shape[0] == requests, f"its request axis should have the size {requests}")
 

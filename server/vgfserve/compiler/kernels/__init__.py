@@ -1,15 +1,16 @@
 """The kernel families. Each emits SPIR-V for one fused group, as its schedule says."""
 
-from vgfserve.compiler.fusion import Group
+from vgfserve.compiler.groups import Group
 from vgfserve.compiler.kernels import operators  # noqa: F401 (registers what each operator computes)
 from vgfserve.compiler.kernels.context import EmittedKernel
 from vgfserve.compiler.kernels.cooperative import emit_cooperative
-from vgfserve.compiler.kernels.map import emit_map, emit_scatter
+from vgfserve.compiler.kernels.map import emit_map, emit_overwrite, emit_scatter
 from vgfserve.compiler.kernels.reduce import emit_reduce
 from vgfserve.compiler.kernels.vector import emit_vector
 from vgfserve.compiler.schedule.schedules import (
     MapSchedule,
     MatrixSchedule,
+    OverwriteSchedule,
     RowSchedule,
     ScatterSchedule,
     Schedule,
@@ -20,6 +21,8 @@ from vgfserve.compiler.target import Target
 
 def emit_group(group: Group, schedule: Schedule, target: Target) -> list[EmittedKernel]:
     match schedule:
+        case OverwriteSchedule():
+            return emit_overwrite(group, schedule, target)
         case MapSchedule():
             return emit_map(group, schedule, target)
         case ScatterSchedule():

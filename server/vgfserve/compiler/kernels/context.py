@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from vgfserve.compiler.buffers import Buffer, buffer_of
 from vgfserve.compiler.build import divide_up
 from vgfserve.compiler.errors import UnsupportedGraphError
-from vgfserve.compiler.fusion import Group
-from vgfserve.compiler.ir import Node
+from vgfserve.compiler.groups import Group
 from vgfserve.compiler.kernels.index import Atom, Index, flatten
 from vgfserve.compiler.operators import Family, family
 from vgfserve.compiler.target import Target
@@ -20,16 +20,16 @@ _MAX_UNROLL = 128
 
 
 class Use(NamedTuple):
-    """The bytes of a tensor that one binding covers."""
+    """The bytes of a buffer that one binding covers."""
 
-    node: Node
+    buffer: Buffer
     offset: int
     size: int
 
 
 @dataclass(frozen=True)
 class EmittedKernel:
-    results: tuple[Node, ...]
+    results: tuple[Buffer, ...]
     name: str
     path: str
     detail: str
@@ -53,6 +53,7 @@ class KernelContext:
     ) -> None:
         self.group = group
         self.target = target
+        self.results = tuple(buffer_of(node, group.slots) for node in group.results)
         self.window_unroll = window_unroll
         self.builder = Builder(threads, preserve_nan=target.preserves_nan, vulkan_memory_model=matrices)
         self._subgroup_size = target.subgroup_size if matrices else None
@@ -153,7 +154,7 @@ class KernelContext:
         number = self._uses.setdefault(use, len(self._uses))
         if number >= self.target.max_bindings:
             raise self.unsupported(
-                f"with {use.node}, it needs more than the limit of {self.target.max_bindings} bindings "
+                f"with {use.buffer}, it needs more than the limit of {self.target.max_bindings} bindings "
                 f"of {self.target.binding_span} bytes"
             )
         return number
@@ -166,7 +167,7 @@ class KernelContext:
         reductions = [origin for node, origin in origins.items() if family(node) is Family.REDUCTION]
         shape = "x".join(map(str, root.shape[1:]))
         return EmittedKernel(
-            results=tuple(self.group.results),
+            results=self.results,
             name=(anchor or next(iter(reductions or operators), root.operator)).lower(),
             path=path,
             detail=f"{root.dtype} {shape} {detail}".strip(),

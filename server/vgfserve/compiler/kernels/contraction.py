@@ -4,7 +4,7 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from vgfserve.compiler.fusion import Group
+from vgfserve.compiler.groups import Group
 from vgfserve.compiler.kernels.context import KernelContext
 from vgfserve.compiler.kernels.elements import Lanes
 from vgfserve.compiler.kernels.evaluate import Evaluator

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 
 from vgfserve.compiler.build import divide_up
 from vgfserve.compiler.element_types import INT8
-from vgfserve.compiler.fusion import Group
+from vgfserve.compiler.groups import Group
 from vgfserve.compiler.kernels.context import EmittedKernel, KernelContext
 from vgfserve.compiler.kernels.contraction import Contraction
 from vgfserve.compiler.kernels.elements import Lanes

@@ -3,7 +3,7 @@
 import math
 
 from vgfserve.compiler.build import divide_up
-from vgfserve.compiler.fusion import Group
+from vgfserve.compiler.groups import Group
 from vgfserve.compiler.kernels import storage
 from vgfserve.compiler.kernels.context import EmittedKernel, KernelContext
 from vgfserve.compiler.kernels.evaluate import Evaluator
@@ -19,22 +19,27 @@ def emit_map(group: Group, schedule: MapSchedule, target: Target) -> list[Emitte
 
 
 def emit_scatter(group: Group, schedule: ScatterSchedule, target: Target) -> list[EmittedKernel]:
-    """One kernel copies the values, and a second overwrites rows. Rows that are out of range are dropped."""
+    """One kernel copies the values, and a second overwrites rows."""
     root = group.root
-    values, indices, updates = root.inputs
     copy, offsets = _spread(group, schedule.copy, target, root.size)
     points = [unflatten(offset, root.shape) for offset in offsets]
-    storage.store(copy, root, points, Evaluator(copy).read(values, points))
+    storage.store(copy, root, points, Evaluator(copy).read(root.inputs[0], points))
+    return [copy.finish(schedule.copy.path), *emit_overwrite(group, schedule.overwrite, target)]
 
+
+def emit_overwrite(group: Group, schedule: MapSchedule, target: Target) -> list[EmittedKernel]:
+    """Writes a scatter's updates, and leaves its other rows. Rows that are out of range are dropped."""
+    root = group.root
+    _, indices, updates = root.inputs
     shape = (root.shape[0], *updates.shape[1:])  # the same updates may serve every request
-    context, offsets = _spread(group, schedule.overwrite, target, math.prod(shape))
+    context, offsets = _spread(group, schedule, target, math.prod(shape))
     points = [unflatten(offset, shape) for offset in offsets]
     read = Evaluator(context).read
     [row] = read(indices, [points[0][:3]]).values
     with context.builder.when(row.below(root.shape[2])):
         rows = [(*point[:2], context.index(row, root.shape[2]), point[3]) for point in points]
         storage.store(context, root, rows, read(updates, points))
-    return [copy.finish(schedule.copy.path), context.finish(schedule.path)]
+    return [context.finish(ScatterSchedule.path)]
 
 
 def _spread(

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 
 from vgfserve.compiler.build import divide_up
-from vgfserve.compiler.fusion import Group
+from vgfserve.compiler.groups import Group
 from vgfserve.compiler.ir import Node
 from vgfserve.compiler.kernels.context import EmittedKernel, KernelContext
 from vgfserve.compiler.kernels.elements import Lanes, literal

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from vgfserve.compiler.build import divide_up, round_up
+from vgfserve.compiler.buffers import Buffer, buffer_of, is_in_slot, slot_list, slot_stride, stored_bytes
+from vgfserve.compiler.build import divide_up
 from vgfserve.compiler.ir import Node
 from vgfserve.compiler.kernels.context import KernelContext, Use
 from vgfserve.compiler.kernels.elements import Lanes, decode, encode
@@ -16,15 +17,10 @@ from vgfserve.spirv.values import INT, Type, Value, vector
 _NARROW_CAPABILITIES = {1: Capability.STORAGE_BUFFER_8BIT_ACCESS, 2: Capability.STORAGE_BUFFER_16BIT_ACCESS}
 
 
-def stored_bytes(node: Node) -> int:
-    strides = node.strides
-    return round_up(strides[0] * node.shape[0] * node.dtype.size if strides else node.byte_size, 4)
-
-
 def load(context: KernelContext, node: Node, points: Sequence[Point]) -> Lanes:
     dtype = node.dtype
     parts = []
-    for _, count, offset in _runs(node, points):
+    for _, count, offset in _runs(context, node, points):
         size = max(4, count * dtype.size)
         position, within = divmod(offset, size // dtype.size)
         element = vector(INT, size // 4)
@@ -40,7 +36,7 @@ def load(context: KernelContext, node: Node, points: Sequence[Point]) -> Lanes:
 
 
 def store(context: KernelContext, node: Node, points: Sequence[Point], lanes: Lanes) -> None:
-    for first, count, offset in _runs(node, points):
+    for first, count, offset in _runs(context, node, points):
         part, size = lanes.part(first, count), count * node.dtype.size
         if size >= 4:
             _write(context, node, context.builder.compose(part.words), size, offset // count)
@@ -48,10 +44,16 @@ def store(context: KernelContext, node: Node, points: Sequence[Point], lanes: La
             _store_narrow(context, node, encode(node.dtype, part.values[0]), offset)
 
 
-def _runs(node: Node, points: Sequence[Point]) -> Iterator[tuple[int, int, Index]]:
+def _offset(context: KernelContext, node: Node, point: Point) -> Index:
+    if not is_in_slot(node):
+        return dot(point, node.strides) if node.strides else flatten(point, node.shape)
+    [slot] = _access(context, slot_list(node), INT, 4, point[0], lambda array, at: [array[at]])
+    return context.index(slot, context.group.slots) * slot_stride(node) + flatten(point[1:], node.shape[1:])
+
+
+def _runs(context: KernelContext, node: Node, points: Sequence[Point]) -> Iterator[tuple[int, int, Index]]:
     """(first lane, lane count, offset) of each run: aligned neighbours that fill whole words, or one lane."""
-    strides = node.strides
-    offsets = [dot(point, strides) if strides else flatten(point, node.shape) for point in points]
+    offsets = [_offset(context, node, point) for point in points]
     first = 0
     while first < len(offsets):
         start, count = offsets[first], WIDEST_ACCESS // node.dtype.size
@@ -70,20 +72,21 @@ def _runs(node: Node, points: Sequence[Point]) -> Iterator[tuple[int, int, Index
 
 def _access(
     context: KernelContext,
-    node: Node,
+    tensor: Buffer,
     element: Type,
     element_bytes: int,
     position: Index,
     action: Callable[[Array, Value], list[Value]],
 ) -> list[Value]:
     """Runs `action` on the binding that holds an element. A tensor beyond the binding range has several."""
-    builder, span, total = context.builder, context.target.binding_span, stored_bytes(node)
+    buffer = buffer_of(tensor, context.group.slots) if isinstance(tensor, Node) else tensor
+    builder, span, total = context.builder, context.target.binding_span, stored_bytes(buffer)
     last = divide_up(total, span) - 1
     which, within = divmod(position, span // element_bytes) if last else (Index(), position)
 
     def act(number: int) -> list[Value]:
-        binding = context.binding(Use(node, number * span, min(span, total - number * span)))
-        array = builder.buffer(binding, element, element_bytes, read_only=node not in context.group.results)
+        binding = context.binding(Use(buffer, number * span, min(span, total - number * span)))
+        array = builder.buffer(binding, element, element_bytes, read_only=buffer not in context.results)
         return action(array, context.value(within))
 
     return _switch(context, which, [partial(act, number) for number in range(last + 1)])

@@ -4,7 +4,7 @@ import functools
 import math
 
 from vgfserve.compiler.build import divide_up
-from vgfserve.compiler.fusion import Group
+from vgfserve.compiler.groups import Group
 from vgfserve.compiler.kernels.accumulate import add_product
 from vgfserve.compiler.kernels.context import EmittedKernel, KernelContext
 from vgfserve.compiler.kernels.contraction import Contraction

@@ -33,6 +33,8 @@ class Trait(Enum):
     ADJUSTS_SUMS = auto()  # it may stand between a sum and its narrowing, as a bias does
     READS_ONCE = auto()  # a view that uses no element twice
     KEEPS_NEIGHBOURS = auto()  # a view that moves nothing along the axes whose size it keeps
+    KEEPS_ORDER = auto()  # a view that leaves every element at its row-major offset
+    IN_SLOT = auto()  # a version of the state tensor `index`, which lies in each request's slot
     SLIDES = auto()  # a window that loops over the taps of its attribute `kernel`
     IDEMPOTENT = auto()  # a reduction that a repeated element does not change
 

@@ -6,6 +6,7 @@ A size may be `Unknown`. `require` passes over such conditions, but a branch on 
 import math
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 
 from vgfserve.compiler.build import with_size
 from vgfserve.compiler.element_types import INT8, INT32, INT48
@@ -293,6 +294,11 @@ def gather(node: Node) -> Shape:
 def scatter(node: Node) -> Shape:
     _require_equal(node.inputs[2].shape, gather(node), "the updates do not match the indices")
     return node.inputs[0].shape
+
+
+def scatter_state(node: Node) -> Shape:
+    """It sees the version that it overwrites with the attribute `shape`."""
+    return scatter(replace(node, inputs=(replace(node.inputs[0], shape=reshape(node)), *node.inputs[1:])))
 
 
 def resize_by_mode(node: Node) -> Shape:

@@ -11,6 +11,7 @@ _CONVOLUTION = (a.PAD, a.STRIDE, a.DILATION, a.ACC_TYPE, a.LOCAL_BOUND)
 _TAPS = (*_POOL, a.DILATION, a.FILL)
 _EXTREME = (a.AXIS, a.NAN_MODE)
 _MOVES = (Trait.READS_ONCE, Trait.KEEPS_NEIGHBOURS)
+_RELABELS = (Trait.READS_ONCE, Trait.KEEPS_ORDER)
 _REPEATS = (Trait.KEEPS_NEIGHBOURS,)
 
 # Name, TOSA instruction, family, element types, attributes, shape rule, and what else definition.py lists.
@@ -18,7 +19,8 @@ _REPEATS = (Trait.KEEPS_NEIGHBOURS,)
 _ROWS = (
     Operator("INPUT", None, Family.LEAF, frozenset((t,) for t in ALL), shape=rules.declared),
     Operator("CONSTANT", None, Family.LEAF, frozenset((t,) for t in ALL), shape=rules.declared),
-    Operator("STATE", None, Family.LEAF, frozenset((t,) for t in ALL), (a.INDEX,), rules.declared),
+    Operator("STATE", None, Family.LEAF, frozenset((t,) for t in ALL), (a.INDEX,), rules.declared,
+             [Trait.IN_SLOT]),
 
     Operator("IDENTITY", None, Family.COMPOSITE, unary(*ALL)),
     Operator("ARGMAX", 0, Family.COMPOSITE, types.POSITION, _EXTREME, rules.argmax),
@@ -99,12 +101,14 @@ _ROWS = (
     Operator("CONCAT", 54, Family.VIEW, unary(*ALL), (a.AXIS,), rules.concat, [*_MOVES, Trait.VARIADIC]),
     Operator("GATHER", 61, Family.VIEW, types.GATHER, (), rules.gather, _REPEATS),
     Operator("PAD", 55, Family.VIEW, binary(*ALL), (a.PADDING,), rules.pad, _MOVES, parameters=1),
-    Operator("RESHAPE", 56, Family.VIEW, unary(*ALL), (a.SHAPE,), rules.reshape, [Trait.READS_ONCE]),
+    Operator("READ_STATE", None, Family.VIEW, unary(*ALL), traits=_RELABELS),
+    Operator("RESHAPE", 56, Family.VIEW, unary(*ALL), (a.SHAPE,), rules.reshape, _RELABELS),
     Operator("RESIZE_NEAREST", None, Family.VIEW, unary(*ALL), a.SAMPLING, rules.resize, _REPEATS),
     Operator("REVERSE", 57, Family.VIEW, unary(*ALL), (a.AXIS,), rules.reverse, [Trait.READS_ONCE]),
     Operator("SLICE", 58, Family.VIEW, unary(*ALL), (a.START, a.SIZE), rules.slice_, _MOVES),
     Operator("TILE", 59, Family.VIEW, unary(*ALL), (a.MULTIPLES,), rules.tile, _REPEATS),
     Operator("TRANSPOSE", 60, Family.VIEW, unary(*ALL), (a.PERMS,), rules.transpose, [Trait.READS_ONCE]),
+    Operator("WRITE_STATE", None, Family.VIEW, unary(*ALL), (a.INDEX,), traits=[*_RELABELS, Trait.IN_SLOT]),
 
     Operator("DEPTHWISE", None, Family.WINDOW, types.SUM_OF_PRODUCTS, _TAPS, rules.depthwise, [Trait.SLIDES]),
     Operator("MAX_POOL2D", 7, Family.WINDOW, unary(*ALL_NUMBERS), (*_POOL, a.NAN_MODE), rules.pool,
@@ -124,6 +128,8 @@ _ROWS = (
 
     Operator("CONTRACT", None, Family.CONTRACTION, types.SUM_OF_PRODUCTS, (*_TAPS, a.LAYOUT), rules.contract),
     Operator("SCATTER", 62, Family.SCATTER, types.SCATTER, (), rules.scatter),
+    Operator("SCATTER_STATE", None, Family.SCATTER, types.SCATTER, (a.INDEX, a.SHAPE), rules.scatter_state,
+             [Trait.IN_SLOT]),
 )
 # fmt: on
 

@@ -13,6 +13,7 @@ from vgfserve.compiler.passes.pools import lower_pools
 from vgfserve.compiler.passes.settings import Settings
 from vgfserve.compiler.passes.simplify import merge_common_subexpressions, simplify_views
 from vgfserve.compiler.passes.splitting import split_concatenations, split_long_reductions
+from vgfserve.compiler.passes.state import place_state
 from vgfserve.compiler.verify import verify
 
 Pass = Callable[[Graph, Settings], Graph]
@@ -30,6 +31,7 @@ PASSES: tuple[Pass, ...] = (
     simplify_views,
     fold_constants,
     merge_common_subexpressions,
+    place_state,
     isolate_interface,
     add_request_axis,
 )

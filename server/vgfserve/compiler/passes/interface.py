@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import zip_longest
 
 from vgfserve.compiler import build
+from vgfserve.compiler.buffers import is_in_slot
 from vgfserve.compiler.errors import InvalidGraphError
 from vgfserve.compiler.ir import Graph, Node, Shape
 from vgfserve.compiler.operators import OPERATORS
@@ -20,7 +21,7 @@ def isolate_interface(graph: Graph, settings: Settings) -> Graph:
     graph = graph.rewrite(strided.get)
     outputs: dict[Node, None] = {}
     for node, strides in zip_longest(graph.outputs, settings.options.output_strides):
-        if strides or not node.inputs or node in outputs:
+        if strides or not node.inputs or node.operator == "READ_STATE" or node in outputs:
             copy = Node("RESHAPE", node.dtype, node.shape, (node,), {"shape": node.shape})
             node = replace(copy, strides=_strides(node, strides))
         outputs[node] = None
@@ -44,7 +45,8 @@ def add_request_axis(graph: Graph, settings: Settings) -> Graph:
     batch = settings.options.batch
 
     def extend(node: Node) -> Node:
-        requests = batch if node.operator == "INPUT" else max((x.shape[0] for x in node.inputs), default=1)
+        is_for_each = node.operator == "INPUT" or is_in_slot(node)
+        requests = batch if is_for_each else max((x.shape[0] for x in node.inputs), default=1)
         attributes = {
             name: attribute.batching.add(node[name], requests)
             for name, attribute in OPERATORS[node.operator].node_attributes.items()

@@ -2,9 +2,15 @@
 
 from typing import Any
 
-from vgfserve.compiler.fusion import Group
+from vgfserve.compiler.buffers import is_in_slot
+from vgfserve.compiler.groups import Group
 from vgfserve.compiler.operators import Family, family
-from vgfserve.compiler.schedule.maps import MapScheduler, ScatterScheduler, WindowScheduler
+from vgfserve.compiler.schedule.maps import (
+    MapScheduler,
+    OverwriteScheduler,
+    ScatterScheduler,
+    WindowScheduler,
+)
 from vgfserve.compiler.schedule.matrices import MatrixScheduler
 from vgfserve.compiler.schedule.rows import RowScheduler
 from vgfserve.compiler.schedule.scheduler import Scheduler
@@ -22,7 +28,7 @@ def scheduler_for(group: Group, target: Target) -> Scheduler[Any]:
     if family(anchor) is Family.WINDOW:
         return WindowScheduler(group, target)
     if family(anchor) is Family.SCATTER:
-        return ScatterScheduler(group, target)
+        return OverwriteScheduler(group, target) if is_in_slot(anchor) else ScatterScheduler(group, target)
     if anchor["layout"] == MatrixScheduler.path:
         return MatrixScheduler(group, target)
     return VectorScheduler(group, target)

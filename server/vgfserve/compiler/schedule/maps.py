@@ -6,12 +6,13 @@ from collections.abc import Iterator
 
 from vgfserve.compiler.build import round_up
 from vgfserve.compiler.element_types import ElementType
-from vgfserve.compiler.ir import Shape
+from vgfserve.compiler.ir import Node, Shape
 from vgfserve.compiler.operators import Trait, has_trait
 from vgfserve.compiler.schedule.scheduler import Scheduler
 from vgfserve.compiler.schedule.schedules import (
     MAX_WINDOW_LANES,
     MapSchedule,
+    OverwriteSchedule,
     ScatterSchedule,
     WindowSchedule,
 )
@@ -65,16 +66,30 @@ class WindowScheduler(Scheduler[WindowSchedule]):
         yield from self._workgroup_faults(schedule.threads)
 
 
+class OverwriteScheduler(Scheduler[OverwriteSchedule]):
+    kind = OverwriteSchedule
+    path = OverwriteSchedule.path
+
+    def choose(self) -> OverwriteSchedule:
+        spread = _over_updates(self.group.root, self.target)
+        return OverwriteSchedule(spread.lanes, spread.threads)
+
+    def _proposals(self) -> Iterator[OverwriteSchedule]:
+        return (OverwriteSchedule(spread.lanes, spread.threads) for spread in _PROPOSALS)
+
+    def _faults(self, schedule: OverwriteSchedule) -> Iterator[str]:
+        yield from _lane_faults(schedule, self.group.root.shape[-1], _MAX_LANES)  # a thread keeps to one row
+        yield from self._workgroup_faults(schedule.threads)
+
+
 class ScatterScheduler(Scheduler[ScatterSchedule]):
     kind = ScatterSchedule
     path = ScatterSchedule.path
 
     def choose(self) -> ScatterSchedule:
         root = self.group.root
-        updates = (root.shape[0], *root.inputs[2].shape[1:])
-        lanes = _lanes(updates, root.dtype, self.target, MAX_WINDOW_LANES)
         copy = _anchored(root.shape, root.dtype, self.target)
-        return ScatterSchedule(copy, _with_threads(lanes, math.prod(updates), self.target))
+        return ScatterSchedule(copy, _over_updates(root, self.target))
 
     def _proposals(self) -> Iterator[ScatterSchedule]:
         return itertools.starmap(ScatterSchedule, itertools.product(_PROPOSALS, repeat=2))
@@ -110,6 +125,11 @@ def _anchored(shape: Shape, dtype: ElementType, target: Target) -> MapSchedule:
     """For a kernel that does more for each element than a plain map does."""
     size, lanes = math.prod(shape), _lanes(shape, dtype, target, MAX_WINDOW_LANES)
     return _with_threads(_whole_words(lanes, size, dtype), size, target)
+
+
+def _over_updates(scatter: Node, target: Target) -> MapSchedule:
+    updates = (scatter.shape[0], *scatter.inputs[2].shape[1:])
+    return _with_threads(_lanes(updates, scatter.dtype, target, MAX_WINDOW_LANES), math.prod(updates), target)
 
 
 def _lane_faults(schedule: MapSchedule, size: int, most: int) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from vgfserve.compiler.build import divide_up
 from vgfserve.compiler.errors import UnsupportedGraphError
-from vgfserve.compiler.fusion import Group
+from vgfserve.compiler.groups import Group
 from vgfserve.compiler.schedule.product import Product
 from vgfserve.compiler.schedule.scheduler import Scheduler
 from vgfserve.compiler.schedule.schedules import EPILOGUE_LANES, MatrixSchedule, Triple

@@ -2,7 +2,7 @@
 
 import math
 
-from vgfserve.compiler.fusion import Group
+from vgfserve.compiler.groups import Group
 
 
 class Product:

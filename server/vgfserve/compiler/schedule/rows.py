@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 
 from vgfserve.compiler.build import divide_up
-from vgfserve.compiler.fusion import Group
+from vgfserve.compiler.groups import Group
 from vgfserve.compiler.schedule.scheduler import Scheduler, power_of_two_below
 from vgfserve.compiler.schedule.schedules import RowSchedule
 from vgfserve.compiler.target import Target

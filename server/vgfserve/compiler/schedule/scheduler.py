@@ -7,7 +7,7 @@ from dataclasses import astuple
 from typing import Generic, TypeVar
 
 from vgfserve.compiler.errors import IllegalScheduleError
-from vgfserve.compiler.fusion import Group
+from vgfserve.compiler.groups import Group
 from vgfserve.compiler.schedule.schedules import Schedule
 from vgfserve.compiler.target import Target
 

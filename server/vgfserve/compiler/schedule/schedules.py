@@ -27,6 +27,13 @@ class WindowSchedule(MapSchedule):
 
 
 @dataclass(frozen=True)
+class OverwriteSchedule(MapSchedule):
+    """For a scatter in place, whose threads cover only the updates."""
+
+    path: ClassVar[str] = "scatter"
+
+
+@dataclass(frozen=True)
 class ScatterSchedule:
     path: ClassVar[str] = "scatter"
 

@@ -32,6 +32,12 @@ def _moved(point: Point, axis: int, index: Index) -> Point:
     return (*point[:axis], index, *point[axis + 1 :])
 
 
+@remapped("READ_STATE")
+@remapped("WRITE_STATE")
+def _same(_: KernelContext, node: Node, point: Point) -> Point:
+    return point
+
+
 @remapped("RESHAPE")
 def _reshape(_: KernelContext, node: Node, point: Point) -> Point:
     return unflatten(flatten(point, node.shape), node.inputs[0].shape)
