@@ -109,7 +109,7 @@ class Tensor:
         return Tensor(build.window(self.node, axis, start, size, fill), shape)
 
     def to(self, dtype: ElementType) -> Tensor:
-        """The IR's CAST, which rounds floats to the nearest integer."""
+        """The IR's CAST, which rounds floats to the nearest integer. PyTorch's is `promotion.convert`."""
         return Tensor(build.cast(self.node, dtype), self.shape)
 
     def reduce(self, operator: str, dim: int) -> Tensor:
@@ -137,6 +137,19 @@ class Tensor:
     def __rmul__(self, other: Scalar) -> Tensor:
         return elementwise("MUL", self, other)
 
+    def __truediv__(self, other: Operand) -> Tensor:
+        """Of fp32, correctly rounded."""
+        return elementwise("DIVIDE", self, other)
+
+    def __rtruediv__(self, other: Scalar) -> Tensor:
+        return elementwise("DIVIDE", other, self)
+
+    def __neg__(self) -> Tensor:
+        return elementwise("NEGATE", self, 0, 0) if self.dtype.is_float else 0 - self
+
+    def __abs__(self) -> Tensor:
+        return elementwise("ABS", self)
+
     def __gt__(self, other: Operand) -> Tensor:
         return elementwise("GREATER", self, other, dtype=BOOLEAN)
 
@@ -158,6 +171,9 @@ class Tensor:
     def __or__(self, other: Operand) -> Tensor:
         return elementwise("LOGICAL_OR" if self.dtype is BOOLEAN else "BITWISE_OR", self, other)
 
+    def __xor__(self, other: Operand) -> Tensor:
+        return elementwise("LOGICAL_XOR" if self.dtype is BOOLEAN else "BITWISE_XOR", self, other)
+
     def __invert__(self) -> Tensor:
         return elementwise("LOGICAL_NOT" if self.dtype is BOOLEAN else "BITWISE_NOT", self)
 
@@ -174,7 +190,8 @@ def constant(values: ArrayLike, dtype: ElementType) -> Tensor:
 
 def full(shape: Sequence[int], value: Scalar, dtype: ElementType) -> Tensor:
     """It takes no memory, on the host or the device."""
-    return constant(np.broadcast_to(np.asarray(value).astype(dtype.numpy), shape), dtype)
+    with np.errstate(all="ignore"):  # as in PyTorch, a float that is too large becomes infinite
+        return constant(np.broadcast_to(np.asarray(value).astype(dtype.numpy), shape), dtype)
 
 
 def empty(dtype: ElementType, shape: Shape) -> Tensor:

@@ -9,12 +9,14 @@ import numpy as np
 from vgfserve import pte, vgf
 from vgfserve.compiler.aten import operators  # noqa: F401 (registers the lowerings)
 from vgfserve.compiler.aten.delegates import BACKEND, Delegates, Splicer, can_splice
+from vgfserve.compiler.aten.doubles import without_float64
+from vgfserve.compiler.aten.promotion import convert
 from vgfserve.compiler.aten.refusals import display_name
 from vgfserve.compiler.aten.registry import LOWERINGS, Call, Check
 from vgfserve.compiler.aten.signature import as_bits
 from vgfserve.compiler.aten.state import tensors_in, works_in_place
 from vgfserve.compiler.aten.tensor import Tensor
-from vgfserve.compiler.aten.types import FP64, Declared, memory_order
+from vgfserve.compiler.aten.types import Declared, memory_order
 from vgfserve.compiler.aten.values import Values
 from vgfserve.compiler.contents import Facts
 from vgfserve.compiler.errors import InvalidGraphError, UnsupportedGraphError
@@ -101,7 +103,7 @@ class Tracer:
 
     def _written_back(self, copy: pte.KernelCall) -> Tensor:
         type = self._values.declared(copy.arguments[0])
-        return self._values.read(copy.arguments[1]).to(type.dtype).expand(*type.shape)
+        return convert(self._values.read(copy.arguments[1]), type.dtype).expand(*type.shape)
 
     def _follow(self, instruction: pte.Instruction) -> None:
         match instruction:
@@ -187,11 +189,11 @@ class Tracer:
         named: dict[Node, Node] = {}
         for node in filter(self._is_new, in_dependency_order(roots, self._is_new)):
             if node.inputs:
-                if FP64 in (node.dtype, *(operand.dtype for operand in node.inputs)):
-                    raise UnsupportedGraphError("it computes in float64; convert its operands to float32")
                 is_shown = node in roots or family(node) not in (Family.ELEMENTWISE, Family.VIEW)
                 inputs = tuple(named.get(operand, operand) for operand in node.inputs)
-                named[node] = replace(node, inputs=inputs, origin=origin if is_shown else None)
+                named[node] = without_float64(
+                    replace(node, inputs=inputs, origin=origin if is_shown else None)
+                )
         self._count(list(named.values()))
         return {x: Tensor(named.get(x.node, x.node), x.shape) for x in tensors}
 
@@ -219,4 +221,4 @@ def _write_backs(instructions: Sequence[pte.Instruction]) -> list[pte.KernelCall
 def _as_declared(x: Tensor, type: Declared) -> Tensor:
     if x.shape != type.shape:
         raise InvalidGraphError(f"it gives {x}, but its result is declared as {type}")
-    return x.to(type.dtype)
+    return convert(x, type.dtype)

@@ -92,7 +92,7 @@ _ROWS = (
     Operator("LOG10", None, Family.ELEMENTWISE, unary(FP32)),
     Operator("LOG1P", None, Family.ELEMENTWISE, unary(FP32)),
     Operator("LOG2", None, Family.ELEMENTWISE, unary(FP32)),
-    Operator("POWER", None, Family.ELEMENTWISE, binary(FP32)),
+    Operator("POWER", None, Family.ELEMENTWISE, binary(FP32, *ALL_INTEGERS)),
     Operator("ROUND", None, Family.ELEMENTWISE, unary(*FLOATS)),  # ties go to even
     Operator("SINE", None, Family.ELEMENTWISE, unary(FP32)),
     Operator("SQRT", None, Family.ELEMENTWISE, unary(FP32)),

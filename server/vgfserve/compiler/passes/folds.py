@@ -19,6 +19,8 @@ def has_fold(node: Node) -> bool:
     source = node.inputs[0].dtype
     if node.operator == "CAST":  # through fp32, a wide integer would be rounded twice
         return not (source.is_integer and source.size >= 4 and node.dtype.is_float) or node.dtype is FP32
+    if node.operator == "POWER":
+        return source.is_integer
     if family(node) is Family.REDUCTION:  # a kernel's order decides a float's last bits, or a zero's sign
         return not source.is_float
     return node.operator != "MUL" or all(shift.uniform_value == 0 for shift in node.inputs[2:])
@@ -47,8 +49,8 @@ def _cast(node: Node, x: Any) -> Any:
 
 
 def _widened(x: Any) -> Any:
-    """Kernels compute every float in fp32."""
-    return x if x.dtype.kind in "biu" else x.astype(np.float32, copy=False)
+    """Kernels compute narrow floats in fp32."""
+    return x if x.dtype.kind in "biu" or x.itemsize >= 4 else x.astype(np.float32)
 
 
 def _plain(function: Callable[..., Any]) -> Fold:
@@ -56,14 +58,17 @@ def _plain(function: Callable[..., Any]) -> Fold:
 
 
 def _multiply(node: Node, a: Any, b: Any, *_: Any) -> Any:
-    return np.multiply(
-        _widened(a), _widened(b), dtype=np.float32 if node.dtype.is_float else node.dtype.numpy
-    )
+    return _widened(a) * _widened(b) if node.dtype.is_float else np.multiply(a, b, dtype=node.dtype.numpy)
 
 
 def _divide(a: Any, b: Any) -> Any:
     b = np.where(b == 0, 1, b)
     return (a - np.fmod(a, b)) // b
+
+
+def _whole_power(base: Any, exponent: Any) -> Any:
+    result = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
+    return np.where((exponent < 0) & (abs(base) != 1), 0, result)
 
 
 def _extreme(first_wins: Callable[[Any, Any], Any]) -> Fold:
@@ -142,6 +147,7 @@ FOLDS: dict[str, Fold] = {
     "MINIMUM": _extreme(np.less),
     "MUL": _multiply,
     "NEGATE": _negate,
+    "POWER": _plain(_whole_power),
     "ROUND": _plain(np.rint),
     "SELECT": lambda _, condition, a, b: np.where(condition, a, b),
     "SQRT": _plain(np.sqrt),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from vgfserve.compiler.aten.promotion import convert
 from vgfserve.compiler.aten.registry import Call, lowering
 from vgfserve.compiler.aten.tensor import Tensor
 
@@ -13,4 +14,4 @@ def _unplanned_view(call: Call, x: Tensor, sizes: Sequence[int]) -> Tensor:
 
 @lowering("aten::copy_.")
 def _write_back(call: Call, destination: Tensor, source: Tensor, non_blocking: bool) -> Tensor:
-    return source.to(destination.dtype).expand(*destination.shape)
+    return convert(source, destination.dtype).expand(*destination.shape)
