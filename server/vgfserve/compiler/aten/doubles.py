@@ -1,6 +1,8 @@
 """No kernel has float64, so it is computed only where all of its operands are constants."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from vgfserve.compiler.passes.folds import FOLDS, Fold, has_fold
 _LARGEST_BYTES = 1 << 26  # of a result that is larger than its operands
 
 # No kernel's last bits have to be matched in float64, so these fold too.
-_FUNCTIONS = {
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "ATAN2": np.arctan2,
     "COSINE": np.cos,
     "EXP": np.exp,

@@ -72,7 +72,8 @@ def tensors_in(method: pte.Method, indices: Sequence[int]) -> Iterator[int]:
 
 
 def works_in_place(operator: str) -> bool:
-    return operator.partition(".")[0].endswith("_")
+    name = operator.partition(".")[0]
+    return name.endswith("_") and not name.endswith("__")  # `a << b` is aten::__lshift__
 
 
 def _state_values(method: pte.Method, delegates: Delegates) -> list[int]:
