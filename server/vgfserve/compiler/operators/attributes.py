@@ -76,6 +76,9 @@ SCALING = (
     *map(Attribute, ("per_channel", "input_unsigned", "output_unsigned")),
 )
 INDEX = Attribute("index")  # of a state tensor, among all of its model's
+# A strided view of a vector: where it starts, and how far each of its axes moves.
+FIRST, STEPS = Attribute("first"), Attribute("steps", Kind.LIST)
+KEPT = Attribute("kept")  # how many elements of each pair of runs a merge gives
 FILL = Attribute("fill")  # what a tap outside the input reads
 # The path that a contraction's weights are arranged for; passes/layouts.py has the arrangements.
 LAYOUT = Attribute("layout", Kind.TEXT, choices=("plain", "cooperative-matrix", "dot-product", "vector"))

@@ -271,6 +271,14 @@ def slice_(node: Node) -> Shape:
     return tuple(sizes)
 
 
+def strided(node: Node) -> Shape:
+    (length,), sizes = _shape(node.inputs[0], 1), tuple(node["size"])
+    steps = _list(node, "steps", len(sizes), 0)
+    last = node["first"] + sum((size - 1) * step for size, step in zip(sizes, steps, strict=True))
+    require(node["first"] >= 0 and last < length, "the view leaves the tensor")
+    return sizes
+
+
 def tile(node: Node) -> Shape:
     shape = node.inputs[0].shape
     return tuple(
@@ -299,6 +307,13 @@ def scatter(node: Node) -> Shape:
 def scatter_state(node: Node) -> Shape:
     """It sees the version that it overwrites with the attribute `shape`."""
     return scatter(replace(node, inputs=(replace(node.inputs[0], shape=reshape(node)), *node.inputs[1:])))
+
+
+def merge(node: Node) -> Shape:
+    pairs, runs, length = _shape(node.inputs[0], 3)
+    require(runs == 2, "the runs are not in pairs")
+    require(node["kept"] <= 2 * length, "'kept' is more than a pair of runs holds")
+    return pairs, node["kept"]
 
 
 def resize_by_mode(node: Node) -> Shape:

@@ -1,6 +1,6 @@
 """Every operator of the IR. A row and a file in kernels/operators/ are all that a new one needs."""
 
-from vgfserve.compiler.element_types import BOOLEAN, FP32, INT32, INT48
+from vgfserve.compiler.element_types import BOOLEAN, FP32, INT32, INT48, INT64
 from vgfserve.compiler.operators import attributes as a
 from vgfserve.compiler.operators import rules, types
 from vgfserve.compiler.operators.definition import Family, Operator, Trait
@@ -71,6 +71,7 @@ _ROWS = (
     Operator("MUL", 27, Family.ELEMENTWISE, types.MUL, (), rules.multiply, [Trait.ADJUSTS_SUMS], parameters=2,
              lowered_types=binary(*ALL_NUMBERS)),
     Operator("NEGATE", 40, Family.ELEMENTWISE, types.WITH_ZERO_POINTS, (), rules.negate, parameters=1),
+    Operator("ORDINAL", None, Family.ELEMENTWISE, types.ORDINAL),
     Operator("POW", 28, Family.ELEMENTWISE, binary(*FLOATS)),
     Operator("RECIPROCAL", 41, Family.ELEMENTWISE, unary(*FLOATS)),
     Operator("RESCALE", 65, Family.ELEMENTWISE, types.RESCALE, a.SCALING, rules.rescale, [Trait.CONVERTS],
@@ -106,6 +107,7 @@ _ROWS = (
     Operator("RESIZE_NEAREST", None, Family.VIEW, unary(*ALL), a.SAMPLING, rules.resize, _REPEATS),
     Operator("REVERSE", 57, Family.VIEW, unary(*ALL), (a.AXIS,), rules.reverse, [Trait.READS_ONCE]),
     Operator("SLICE", 58, Family.VIEW, unary(*ALL), (a.START, a.SIZE), rules.slice_, _MOVES),
+    Operator("STRIDED", None, Family.VIEW, unary(*ALL), (a.SIZE, a.STEPS, a.FIRST), rules.strided),
     Operator("TILE", 59, Family.VIEW, unary(*ALL), (a.MULTIPLES,), rules.tile, _REPEATS),
     Operator("TRANSPOSE", 60, Family.VIEW, unary(*ALL), (a.PERMS,), rules.transpose, [Trait.READS_ONCE]),
     Operator("WRITE_STATE", None, Family.VIEW, unary(*ALL), (a.INDEX,), traits=[*_RELABELS, Trait.IN_SLOT]),
@@ -113,6 +115,7 @@ _ROWS = (
     Operator("DEPTHWISE", None, Family.WINDOW, types.SUM_OF_PRODUCTS, _TAPS, rules.depthwise, [Trait.SLIDES]),
     Operator("MAX_POOL2D", 7, Family.WINDOW, unary(*ALL_NUMBERS), (*_POOL, a.NAN_MODE), rules.pool,
              [Trait.SLIDES]),
+    Operator("MERGE", None, Family.WINDOW, unary(INT64), (a.KEPT,), rules.merge),
     Operator("RESIZE_BILINEAR", None, Family.WINDOW, types.BILINEAR, a.SAMPLING, rules.resize),
     Operator("SUM_POOL", None, Family.WINDOW, types.SUM, (*_POOL, a.FILL), rules.pool, [Trait.SLIDES]),
 

@@ -48,6 +48,7 @@ def signatures(rows: Iterable[tuple[ElementType, ...]]) -> Signatures:
 
 COMPARISON = signatures((t, t, BOOLEAN) for t in ALL_NUMBERS)
 POSITION = signatures((t, INT32) for t in ALL_NUMBERS)
+ORDINAL = signatures((t, INT32) for t in FLOATS)
 WITH_ZERO_POINTS = signatures((t, t, t, t) for t in NUMBERS)
 SELECT = signatures((BOOLEAN, t, t, t) for t in ALL)
 GATHER = signatures((t, INT32, t) for t in ALL)

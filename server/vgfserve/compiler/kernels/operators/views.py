@@ -8,7 +8,7 @@ from operator import and_
 from vgfserve.compiler.ir import Node
 from vgfserve.compiler.kernels.context import KernelContext
 from vgfserve.compiler.kernels.elements import Lanes
-from vgfserve.compiler.kernels.index import Index, Point, flatten, unflatten
+from vgfserve.compiler.kernels.index import Index, Point, dot, flatten, unflatten
 from vgfserve.compiler.kernels.meanings import Points, Read, at_points
 from vgfserve.spirv.values import Value
 
@@ -57,6 +57,11 @@ def _reverse(_: KernelContext, node: Node, point: Point) -> Point:
 @remapped("SLICE")
 def _slice(_: KernelContext, node: Node, point: Point) -> list[Index]:
     return [index + start for index, start in zip(point, node["start"], strict=True)]
+
+
+@remapped("STRIDED")
+def _strided(_: KernelContext, node: Node, point: Point) -> Point:
+    return point[0], dot(point[1:], node["steps"]) + node["first"]
 
 
 @remapped("TILE")
