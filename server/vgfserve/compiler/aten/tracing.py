@@ -152,7 +152,7 @@ class Tracer:
             for x, type in zip(results, call.results, strict=True)
         ]
         named = self._adopt([*filter(None, typed), *(check.is_bad for check in call.checks)], name)
-        self._trace.checks += [Check(named[is_bad], message) for is_bad, message in call.checks]
+        self._trace.checks += [Check(named[is_bad], f"{name}: {message}") for is_bad, message in call.checks]
         for position, (index, x) in enumerate(zip(written, typed, strict=True)):
             contents = named[x] if x else f"result {position} of {name} is not supported; leave it unused"
             if works_in_place(call.operator) and position == 0:

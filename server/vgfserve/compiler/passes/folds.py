@@ -40,6 +40,11 @@ def _gather(_: Node, values: Any, indices: Any) -> Any:
     return values[np.arange(len(values))[:, None], indices.clip(0, values.shape[1] - 1)]
 
 
+def _strided(node: Node, x: Any) -> Any:
+    strides = [step * x.strides[0] for step in node["steps"]]
+    return np.lib.stride_tricks.as_strided(x[node["first"] :], node.shape, strides, writeable=False)
+
+
 def _cast(node: Node, x: Any) -> Any:
     if node.inputs[0].dtype.is_float and node.dtype.is_integer:
         least, greatest = node.dtype.limits
@@ -118,6 +123,7 @@ FOLDS: dict[str, Fold] = {
     "RESHAPE": lambda node, x: x.reshape(node.shape),
     "REVERSE": lambda node, x: np.flip(x, node["axis"]),
     "SLICE": lambda node, x: x[_region(node["start"], node.shape)],
+    "STRIDED": _strided,
     "TILE": lambda node, x: np.tile(x, np.floor_divide(node.shape, x.shape).tolist()),
     "TRANSPOSE": lambda node, x: x.transpose(node["perms"]),
     "ABS": _plain(np.abs),
