@@ -131,10 +131,3 @@ def _gelu(call: Call, x: Tensor, approximate: str) -> Tensor:
     if approximate == "tanh":
         return x * 0.5 * (1 + elementwise("TANH", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)))
     raise InvalidGraphError(f"there is no approximation {approximate!r:.80}")
-
-
-@lowering("aten::glu.out")
-def _glu(call: Call, x: Tensor, dim: int) -> Tensor:
-    half = x.shape[dim] // 2
-    value, gate = working(call.result.dtype, x.window(dim, 0, half), x.window(dim, half, half))
-    return value * _sigmoid(gate)
