@@ -28,7 +28,7 @@ def edges(dtype):
 def applications(dtype, a, b):
     """Each foldable operator that takes the type, with each choice of attributes."""
     for row in (OPERATORS[name] for name in FOLDS if OPERATORS[name].family is not Family.VIEW):
-        for *operands, result in sorted(row.types, key=repr):
+        for *operands, result in sorted(row.types | row.lowered_types, key=repr):
             if set(operands) == {dtype} and len(operands) <= 2 and result in TYPES:
                 for values in itertools.product(*(CHOICES[name] for name in row.node_attributes)):
                     attributes = dict(zip(row.node_attributes, values, strict=True))

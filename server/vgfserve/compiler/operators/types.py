@@ -54,7 +54,7 @@ SELECT = signatures((BOOLEAN, t, t, t) for t in ALL)
 GATHER = signatures((t, INT32, t) for t in ALL)
 SCATTER = signatures((t, INT32, t, t) for t in ALL)
 TABLE = signatures([(INT8, INT8, INT8), (INT16, INT16, INT32)])
-MUL = signatures((t, t, INT8, t if t.is_float else INT32) for t in NUMBERS) | binary(INT64, UINT8)
+MUL = signatures((t, t, INT8, t if t.is_float else INT32) for t in NUMBERS)
 BILINEAR = unary(*FLOATS) | {(INT8, INT32), (INT16, INT48)}
 CAST = signatures((a, b) for a in (BOOLEAN, *ALL_NUMBERS) for b in (BOOLEAN, *ALL_NUMBERS)) | {
     pair for t in INTEGERS for pair in ((t, INT48), (INT48, t))

@@ -59,7 +59,7 @@ def _long_division(call: Call, x: Tensor, other: Operand) -> tuple[Tensor, Tenso
     a, b = working(call.result.dtype, x, other)
     if a.dtype.is_float:
         return a, b, elementwise("FMOD", a, b)
-    if b.array is None or not b.array.all():
+    if b.rank or not b.node.uniform_value:  # a number that is not zero needs no check
         call.check(b.equals(0), "integer division by zero")
     return a, b, a - elementwise("INTDIV", a, b) * b
 

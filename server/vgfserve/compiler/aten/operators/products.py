@@ -13,7 +13,7 @@ from vgfserve.compiler.errors import InvalidGraphError
 from vgfserve.compiler.ir import Node
 
 
-def _product(a: Tensor, b: Tensor) -> Tensor:
+def matrix_product(a: Tensor, b: Tensor) -> Tensor:
     """Of two matrices, or two stacks of them. The sums keep their wide type, for a bias to be added."""
     if a.rank not in (2, 3) or b.shape[:-1] != (*a.shape[:-2], a.shape[-1]) or a.dtype is not b.dtype:
         raise InvalidGraphError(f"{a} and {b} cannot be multiplied")
@@ -34,19 +34,21 @@ def _scaled(x: Tensor, factor: Scalar) -> Tensor:
 
 @lowering("aten::mm.out", "aten::bmm.out")
 def _mm(call: Call, a: Tensor, b: Tensor) -> Tensor:
-    return _product(a, b)
+    return matrix_product(a, b)
 
 
 @lowering("aten::addmm.out")
 def _addmm(call: Call, bias: Tensor, a: Tensor, b: Tensor, beta: Scalar, alpha: Scalar) -> Tensor:
-    product = _scaled(_product(a, b), alpha)
+    product = _scaled(matrix_product(a, b), alpha)
     return product + _scaled(widen(bias), beta) if beta else product  # beta = 0 ignores even NaN
 
 
 @lowering("aten::linear.out")
 def _linear(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-    product = _product(rows, weight.with_rank(2).permute(1, 0)).reshape(*x.shape[:-1], *weight.shape[:-1])
+    product = matrix_product(rows, weight.with_rank(2).permute(1, 0)).reshape(
+        *x.shape[:-1], *weight.shape[:-1]
+    )
     return product if bias is None else product + widen(bias)
 
 
