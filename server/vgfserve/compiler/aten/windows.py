@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from vgfserve.compiler.aten.rows import accumulator, gather_rows
 from vgfserve.compiler.aten.tensor import Tensor, constant, minimum, where
-from vgfserve.compiler.element_types import FP32, INT32, INT64
+from vgfserve.compiler.element_types import INT32
 from vgfserve.compiler.errors import InvalidGraphError, UnsupportedGraphError
-from vgfserve.compiler.ir import Node
 
 Table = NDArray[Any]
 
@@ -41,20 +41,12 @@ def per_axis(values: Sequence[int], count: int, least: int) -> tuple[int, ...]:
 
 
 def widen(x: Tensor) -> Tensor:
-    """In the type that its sums are kept in."""
-    return x.to(FP32 if x.dtype.is_float else INT64 if x.dtype is INT64 else INT32)
+    return x.to(accumulator(x.dtype))
 
 
 def reduce_taps(operator: str, taps: Tensor) -> Tensor:
     """Reduces the first dimension away."""
     return (taps.reduce(operator, 0) if taps.shape[0] > 1 else taps).reshape(*taps.shape[1:])
-
-
-def gather_rows(rows: Tensor, positions: Tensor) -> Tensor:
-    """[N, K, C] at the positions [N, W] gives [N, W, C]. A position outside reads the nearest row."""
-    return Tensor.of(
-        Node("GATHER", rows.dtype, (*positions.shape, rows.shape[2]), (rows.node, positions.node))
-    )
 
 
 def take(x: Tensor, dim: int, positions: Tensor) -> Tensor:

@@ -5,8 +5,8 @@ from enum import IntEnum
 import numpy as np
 
 from vgfserve.compiler.aten.registry import Call, lowering
+from vgfserve.compiler.aten.rows import gather_rows
 from vgfserve.compiler.aten.tensor import Tensor, constant, elementwise, full, maximum, minimum, where
-from vgfserve.compiler.aten.windows import gather_rows
 from vgfserve.compiler.element_types import BOOLEAN, FP32, INT32
 
 
