@@ -1,5 +1,8 @@
 """Ways to damage a file. Most of the damage is aimed, so that it gets past the first checks."""
 
+from dataclasses import replace
+
+from vgfserve import pte
 from vgfserve.spirv.module import Instruction, Module
 
 _EDGES = [
@@ -82,3 +85,64 @@ def damage_spirv(code, random):
                 operands[operand] = [random.randrange(module.bound)]
         instructions[at] = Instruction(opcode, tuple(operands))
     return module.serialize()
+
+
+def damage_program(data, random):
+    """Usually damages the tables, which few changes of bytes would leave readable, and returns those."""
+    if random.randrange(4) == 0:
+        return damage_bytes(data, random)
+    program = pte.read_pte(memoryview(data))
+    method = random.choice([each for each in program.methods if each.instructions] or program.methods)
+    values, instructions = list(method.values), list(method.instructions or [pte.ControlFlow()])
+    at, other = random.randrange(len(instructions)), random.randrange(len(instructions))
+    target = instructions[at]
+    arguments = list(getattr(target, "arguments", ()))
+    outputs = method.outputs
+    if not arguments or random.randrange(16) == 0:
+        instructions.insert(other, instructions.pop(at))
+    elif random.randrange(8) == 0:
+        position = random.randrange(len(arguments))
+        arguments[position : position + 1] = random.choices(range(len(values)), k=random.choice([0, 1, 1, 2]))
+        instructions[at] = replace(target, arguments=tuple(arguments))
+    else:
+        for index in random.choices(arguments, k=random.choice([1, 1, 2])):
+            values[index] = _damage_value(values[index], random)
+        # Compiling only what the damage reaches takes less time.
+        if isinstance(values[arguments[-1]], pte.Tensor):
+            instructions, outputs = instructions[: at + 1], (arguments[-1],)
+    method = replace(method, values=tuple(values), instructions=tuple(instructions), outputs=outputs)
+    return replace(program, methods=(method,))
+
+
+def _damage_value(value, random):
+    def number(old):
+        return random.choice([old + 1, old - 1, -old, random.choice(_EDGES), -random.choice(_EDGES), 2**62])
+
+    def numbers(old, limit=2**63):
+        new = list(old)
+        position = random.randrange(len(new) or 1)
+        changed = min(number(int(new[position]) if new else 1), limit - 1)
+        new[position : position + 1] = [changed] * random.choice([0, 1, 1, 1, 1, 2])
+        return tuple(new)
+
+    match value:
+        case bool():
+            return not value
+        case int():
+            return max(min(number(value), 2**63 - 1), -(2**63))
+        case float():
+            return random.choice([0.0, -value, 1e-300, 1e300, float("nan"), float("inf")])
+        case tuple():
+            return numbers(value)
+        case pte.TensorList(items):
+            return pte.TensorList(tuple(random.choices([*items, None], k=random.randrange(len(items) + 2))))
+        case pte.Tensor() if random.randrange(3):
+            return replace(value, sizes=numbers(value.sizes, 2**31), dim_order=())
+        case pte.Tensor():
+            changes = {
+                "scalar_type": random.randrange(16),
+                "dim_order": value.dim_order[::-1],
+                "address": (1, 0),
+            }
+            return replace(value, **dict([random.choice(list(changes.items()))]))
+    return random.choice([None, 1, "text"])

@@ -6,19 +6,29 @@ from pathlib import Path
 
 import numpy as np
 
+from tests.aten.archive import families, read_archive
 from tests.support.models import convolution_vgf, every_feature
 from tests.support.pte import Method, program, quantized_program
 from tests.support.tensor_shader import shifting_shader
-from vgfserve import cli
+from vgfserve import cli, pte
 from vgfserve.cli.inspect_file import file_as_json
-from vgfserve.compiler import Budget, CompileError, MatrixShape, Options, Target, compile_graph, read_graph
+from vgfserve.compiler import (
+    Budget,
+    CompileError,
+    MatrixShape,
+    Options,
+    Target,
+    aten,
+    compile_graph,
+    read_graph,
+)
 from vgfserve.spirv.glslang import can_compile, compile_shader
 from vgfserve.spirv.module import SpirvError
 from vgfserve.spirv.reflection import reflect
 from vgfserve.spirv.tensors import TensorLayout, rewrite_tensors
 from vgfserve.vgf import Language, ModuleKind, VgfBuilder, VgfFormatError, read_vgf
 
-from .mutations import damage_bytes, damage_spirv
+from .mutations import damage_bytes, damage_program, damage_spirv
 
 _SMALL = 4096  # bytes; in a larger seed, most damage would hit weights
 _DEVICE = Target(
@@ -49,6 +59,16 @@ def _read_graph(entry_point, constants, code):
     shapes = [tuple(2 if size < 0 else size for size in port.shape) for port in module.inputs]
     module.output_shapes(shapes)
     compile_graph(module, shapes, _DEVICE, Options(verify=True), budget)
+
+
+def _read_program(damaged):
+    tables = damaged if isinstance(damaged, pte.Program) else pte.read_pte(memoryview(damaged))
+    budget = Budget(max_operators=20_000, max_bytes=1 << 24, deadline=time.monotonic() + 1)
+    for method in aten.import_program(tables).methods.values():
+        for step in method.lower(budget).steps:
+            if isinstance(step, aten.GraphStep):
+                shapes = [port.shape for port in step.module.inputs]
+                compile_graph(step.module, shapes, _DEVICE, Options(verify=True), budget)
 
 
 def _segments(files, kind):
@@ -82,6 +102,10 @@ def pte_seeds(corpus):
     ]
 
 
+def program_seeds(_):
+    return [(case.program, _read_program) for family in families() for case in read_archive(family).values()]
+
+
 def shader_seeds(corpus):
     layout = TensorLayout((4,), np.dtype(np.uint32))
     read = partial(_read_shader, "main", {(0, 0): layout, (0, 1): layout})
@@ -113,6 +137,7 @@ def graph_seeds(corpus):
 TARGETS = {
     "vgf": (vgf_seeds, damage_bytes, VgfFormatError),
     "pte": (pte_seeds, damage_bytes, VgfFormatError),
+    "program": (program_seeds, damage_program, (pte.PteFormatError, CompileError)),
     "shader": (shader_seeds, damage_spirv, SpirvError),
     "graph": (graph_seeds, damage_spirv, CompileError),
 }

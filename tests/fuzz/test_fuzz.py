@@ -7,7 +7,7 @@ import pytest
 
 
 @pytest.mark.parametrize(
-    ("target", "inputs"), [("vgf", 2000), ("pte", 2000), ("shader", 3000), ("graph", 400)]
+    ("target", "inputs"), [("vgf", 2000), ("pte", 2000), ("program", 200), ("shader", 3000), ("graph", 400)]
 )
 def test_damaged_inputs_get_only_typed_errors(target, inputs):
     command = [sys.executable, "-m", "tests.fuzz", target, f"--inputs={inputs}"]

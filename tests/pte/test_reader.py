@@ -10,6 +10,7 @@ from vgfserve.pte import (
     KernelCall,
     PteFormatError,
     Tensor,
+    TensorList,
     is_pte,
     read_pte,
 )
@@ -48,6 +49,31 @@ def test_methods_have_their_values_instructions_and_delegates(inline):
     assert (empty.name, empty.values, empty.instructions) == ("empty", (), ())
 
 
+def test_lists_addresses_and_constants_are_read():
+    method = Method()
+    x, weight, number = method.planned([2], 64), method.tensor([3], dataIndex=1), method.number(7)
+    for kind, *items in (
+        ("Integers", number, number),
+        ("OptionalTensors", -1, x),
+        ("Reals", 0.5),
+        ("Booleans", 1),
+    ):
+        method.list_of(kind, *items)
+    values = read(method, constants=[b"abc"]).methods[0].values
+
+    assert (values[x].address, values[x].data) == ((1, 64), None)
+    assert (values[weight].address, bytes(values[weight].data)) == (None, b"abc")
+    assert values[3:] == ((7, 7), TensorList((None, x)), (0.5,), (True,))
+
+
+@pytest.mark.parametrize(("kind", "item"), [("Integers", 0), ("Tensors", 3)])
+def test_a_list_holds_values_of_its_own_kind(kind, item):
+    method = mixed_method()
+    method.list_of(kind, item)
+    with pytest.raises(PteFormatError, match=f"a list holds value {item}, which is of another kind"):
+        read(method)
+
+
 @pytest.mark.parametrize("inline", [False, True])
 def test_a_delegates_bytes_are_not_copied(inline):
     data = bytearray(program(PAYLOAD, mixed_method(), inline=inline))
@@ -65,6 +91,10 @@ def test_a_delegates_bytes_are_not_copied(inline):
         (lambda method: method.delegate(99), "value index 99"),
         (lambda method: method.instruction("KernelCall", target=7), "operator index 7"),
         (lambda method: method.instruction("DelegateCall", target=7), "delegate index 7"),
+        (lambda method: method.list_of("Integers", 99), "value index 99"),
+        (lambda method: method.list_of("OptionalTensors", -2), "value index -2"),
+        (lambda method: method.tensor([1], dataIndex=7), "constant index 7"),
+        (lambda method: method.planned([1], 0, dataIndex=1), "initial values index 0"),
     ],
 )
 def test_every_index_is_checked(change, message):

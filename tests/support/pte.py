@@ -24,8 +24,16 @@ class Method:
         self.name, self.inputs, self.outputs = name, [], []
         self._values, self._instructions, self._operators, self._backends = [], [], [], []
 
-    def tensor(self, shape, dim_order=None):
-        return self._value("Tensor", sizes=list(shape), dimOrder=dim_order)
+    def tensor(self, shape, dim_order=None, **fields):
+        return self._value("Tensor", sizes=list(shape), dimOrder=dim_order, **fields)
+
+    def planned(self, shape, offset, **fields):
+        """A float32 tensor at an address."""
+        allocation = _table("Allocation", arena=1, offsetLow=offset)
+        return self.tensor(shape, scalarType=6, allocation=allocation, **fields)
+
+    def list_of(self, kind, *items):
+        return self._value(kind, items=list(items))
 
     def number(self, value):
         return self._value("Real" if isinstance(value, float) else "Integer", value=value)
@@ -65,12 +73,16 @@ class Method:
         return len(self._values) - 1
 
 
-def program(vgf, *methods, inline=False):
+def program(vgf, *methods, inline=False, constants=()):
+    """`constants` are bytes, with the data indices 1 and up."""
     location = schema.Location.Inline if inline else schema.Location.Segment
     table = _table(
         "Program",
         methods=[method.table(location) for method in methods],
         inlineData=[_table("InlineData", data=np.frombuffer(vgf, np.uint8))] if inline else [],
+        inlineConstants=[
+            _table("InlineData", data=np.frombuffer(each, np.uint8)) for each in (b"", *constants)
+        ],
         segments=[] if inline else [_table("Segment", offset=16, size=len(vgf))],
     )
     builder = flatbuffers.Builder()

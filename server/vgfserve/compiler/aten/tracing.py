@@ -143,6 +143,8 @@ class Tracer:
         call = Call(instruction.operator, tuple(map(values.declared, written)))
         if not any(type.size for type in call.results):
             return
+        for type in map(values.declared, tensors_in(self._method, instruction.arguments)):
+            self._budget.check_bytes(type.size * type.dtype.size, f"the tensor {type}")
         results = lowering.apply(call, [values.argument(index) for index in instruction.arguments[:count]])
         if len(results) != len(written):
             raise InvalidGraphError(f"it has {len(results)} results, not {len(written)}")

@@ -1,0 +1,123 @@
+"""What the importer makes of whole programs, before anything is compiled."""
+
+import numpy as np
+import pytest
+
+from tests.support.programs import load_case
+from tests.support.pte import Method, program
+from vgfserve import pte
+from vgfserve.compiler import Budget, BudgetExceededError, InvalidGraphError, UnsupportedGraphError, aten
+from vgfserve.compiler.aten.program import MAX_METHODS
+from vgfserve.compiler.aten.types import TensorType
+
+
+def exported(name):
+    return aten.import_program(pte.read_pte(memoryview(load_case("programs", name).program)))
+
+
+def written(*methods, **options):
+    return aten.import_program(pte.read_pte(memoryview(program(b"no VGF", *methods, **options))))
+
+
+def doubling(name="forward", shape=(4,)):
+    method = Method(name)
+    x, y = method.planned(shape, 0), method.planned(shape, 16)
+    method.inputs, method.outputs = [x], [y]
+    method.kernel("aten::add.out", x, x, method.number(1), y, y)
+    return method
+
+
+def test_signatures_are_in_pytorchs_order_whatever_the_memory_order():
+    forward = exported("channels_last_convolution").methods["forward"]
+    assert forward.arguments == (TensorType(np.dtype(np.float32), (1, 3, 4, 5)),)
+    assert forward.results == (TensorType(np.dtype(np.float32), (1, 2, 4, 5)),)
+
+
+def test_delegates_and_operators_become_one_graph():
+    decoder = exported("decoder")
+    [step] = decoder.methods["forward"].lower().steps
+    assert {"MATMUL", "GATHER", "SCATTER"} <= {node.operator for node in step.module.graph.nodes()}
+    assert [(each.dtype, each.shape, each.initial) for each in decoder.state] == [
+        (np.float32, (1, 8, 8), None)
+    ]
+    assert decoder.metadata == {"get_max_seq_len": (8,), "get_eos_ids": (2, 9), "get_name": ("toy",)}
+    assert list(decoder.methods) == ["forward"]
+
+
+def test_only_a_shader_cuts_the_graph():
+    steps = exported("shader_between_operators").methods["forward"].lower().steps
+    assert [type(step) for step in steps] == [aten.GraphStep, aten.DelegateStep, aten.GraphStep]
+
+
+def test_methods_share_named_state():
+    shared = exported("prefill_and_decode")
+    assert ([each.name for each in shared.state], shared.warnings) == (["cache"], ())
+
+
+def test_state_that_methods_cannot_share_gets_a_warning():
+    unshared = exported("unshared_state")
+    [warning] = unshared.warnings
+    assert len(unshared.state) == 2
+    assert "'decode', 'prefill'" in warning
+    assert "emit_mutable_buffer_names" in warning
+
+
+def test_state_starts_from_the_files_values():
+    initial = [each.initial.tolist() for each in exported("swapped_state").state]
+    assert initial == [[[1, 2]], [[2**40, -5]]]
+
+
+def test_all_reasons_for_a_refusal_come_in_one_list():
+    with pytest.raises(aten.UnsupportedProgramError, match="method 'forward' cannot run") as refusal:
+        exported("several_refusals").methods["forward"].lower()
+    for word in "aten::linalg_matrix_exp.out", "aten::rand.out", "float64":
+        assert any(word in reason for reason in refusal.value.reasons), word
+
+
+@pytest.mark.parametrize(
+    ("shape", "fields", "reason"),
+    [
+        ([2], {"scalarType": 9}, "argument 1: tensors of type complex64"),
+        ([2], {"scalarType": 7}, "argument 1 is float64"),
+        ([0, 2], {}, "argument 1 has no elements"),
+        ([1] * 33, {}, "33 dimensions; the limit is 32"),
+        ([2**16, 2**16], {}, "the limit is 2147483647 elements"),
+    ],
+)
+def test_an_argument_that_cannot_run_is_named(shape, fields, reason):
+    method = doubling()
+    method.inputs.append(method.tensor(shape, **fields))
+    with pytest.raises(aten.UnsupportedProgramError, match=reason):
+        written(method).methods["forward"].lower()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda m: m.kernel("aten::add.out", 0, 1), "aten::add.out: it needs 3 arguments"),
+        (lambda m: m.kernel("aten::add.out", 0, 0, 0, 1, 1), "its argument 'alpha' cannot be"),
+        (lambda m: m.kernel("aten::add.out", 0, 0, 2, *[m.planned([5], 32)] * 2), r"declared as fp32\[5\]"),
+        (lambda m: m.outputs.append(m.planned([5], 16)), r"fp32\[4\] cannot take the shape \[5\]"),
+        (lambda m: m.outputs.append(m.tensor([4])), "value 3 is read before anything writes it"),
+        (lambda m: m.outputs.append(m.tensor([4], dataIndex=1)), r"uint8\[4\], is cut short"),
+        (lambda m: m.outputs.append(m.tensor([1, 3], [0, 0], dataIndex=1)), r"memory order \[0, 0\]"),
+        (lambda m: m.delegate(0, 1), "a delegate cannot be read: not a VGF"),
+    ],
+)
+def test_damage_is_named_with_its_method(change, message):
+    method = doubling()
+    change(method)
+    with pytest.raises(InvalidGraphError, match=f"method 'forward' .* is damaged: .*{message}"):
+        written(method, constants=[b"abc"]).methods["forward"].lower()
+
+
+def test_limits_refuse_before_the_cost_is_paid():
+    with pytest.raises(UnsupportedGraphError, match=f"the limit is {MAX_METHODS}"):
+        written(*(doubling(f"method_{i}") for i in range(MAX_METHODS + 1)))
+    with pytest.raises(BudgetExceededError, match="limit on device memory"):
+        written(doubling(shape=[2**30])).methods["forward"].lower(Budget(max_bytes=1 << 20))
+    # The limit covers the whole method, whose delegates are each below it.
+    forward = exported("decoder").methods["forward"]
+    operators = sum(bool(node.inputs) for node in forward.lower().steps[0].module.graph.nodes())
+    with pytest.raises(BudgetExceededError, match="limit on operators"):
+        forward.lower(Budget(max_operators=operators * 2 // 3))
