@@ -67,6 +67,16 @@ def test_state_starts_from_the_files_values():
     assert initial == [[[1, 2]], [[2**40, -5]]]
 
 
+def test_write_backs_all_see_the_old_state():
+    method = Method()
+    a, b, flag = method.planned([2], 0), method.planned([2], 16), method.boolean(False)
+    method.outputs = [a]
+    method.kernel("aten::copy_.", a, b, flag, a)
+    method.kernel("aten::copy_.", b, a, flag, b)
+    graph = written(method).methods["forward"].lower().steps[0].module.graph
+    assert (graph.outputs, graph.updates) == (graph.state[:1], graph.state[::-1])
+
+
 def test_all_reasons_for_a_refusal_come_in_one_list():
     with pytest.raises(aten.UnsupportedProgramError, match="method 'forward' cannot run") as refusal:
         exported("several_refusals").methods["forward"].lower()

@@ -32,6 +32,9 @@ class Method:
         allocation = _table("Allocation", arena=1, offsetLow=offset)
         return self.tensor(shape, scalarType=6, allocation=allocation, **fields)
 
+    def boolean(self, value):
+        return self._value("Boolean", value=value)
+
     def list_of(self, kind, *items):
         return self._value(kind, items=list(items))
 

@@ -60,7 +60,7 @@ class channels_last_constant(nn.Module):
 @case(
     calls=[
         call(integers(1, 4, low=0), floats(1, 4, 1)),
-        call(torch.tensor([[0, 10, 1, 2]]), floats(1, 4, 1), fails="out of range"),
+        call(torch.tensor([[0, 10, 1, 2]]), floats(1, 4, 1), fails="an index is outside [0, 9]"),
         call(integers(1, 4, low=0), floats(1, 4, 1)),
     ],
     delegate=True,
@@ -96,7 +96,7 @@ def changed_argument(x, y):
 
 @case(calls=[call(floats(3), 2, 0.1, True), call(floats(3), 3, 0.1, True, fails="argument 1 must be 2")])
 def numbers_as_arguments(x, count, scale, flag):
-    return x * count + scale if flag else x, 7
+    return x * count + scale if flag else x, 7, 0.3
 
 
 @case(floats(1, 2, 4, 4), floats(1, 3, 3, 2, low=-1, high=1), delegate=True, tolerance=2e-2)
@@ -133,7 +133,7 @@ class swapped_state(nn.Module):
 
     def forward(self, x):
         result, old = self.first.view(2) + x, self.first.clone()
-        self.first.copy_(self.second)
+        self.first.copy_(self.second.clone())
         self.second.copy_(old)
         return result, old
 
@@ -188,7 +188,7 @@ class prefill_and_decode(_Decoder):
     calls=[
         token(0, method="prefill"),
         token(1, method="prefill"),
-        token(8, method="decode", fails="out of range"),
+        token(8, method="decode", fails="an index is outside"),
     ],
     backend_options={"memory_planning_pass": MemoryPlanningPass(), "emit_mutable_buffer_names": False},
     delegate=True,
