@@ -82,7 +82,7 @@ def test_only_the_first_variant_touches_the_weights(work):
 def test_a_disk_cache_adds_one_hash_for_its_key_and_saves_all_packing(tmp_path, work):
     cold, warm = run_each_variant(tmp_path, work), run_each_variant(tmp_path, work)
 
-    assert (cold[0]["hashed"], cold[0]["read"], cold[1]) == (2, 0, {})
+    assert (cold[0]["hashed"], cold[0]["read"], cold[1]) == (2, 1, {})
     assert warm == ({"hashed": 1, "read": 1}, {})
 
 
@@ -115,6 +115,25 @@ def test_no_packed_copy_outlives_the_build(device):
             gc.enable()
 
     assert kept < weights.nbytes / 2 < weights.nbytes < peak
+
+
+@pytest.mark.parametrize("has_cache", [False, True])
+def test_only_one_packed_copy_at_a_time_is_in_memory(tmp_path, has_cache):
+    layers, graph = s.integers((16, 512, 1, 1, 512)), Graph()
+    x = graph.input((1, 1, 1, 512), "i8")
+    vgf = assemble(graph, *(s.convolution(graph, x, weights) for weights in layers))
+    with (
+        Context.create(backend="compute", cache_dir=tmp_path if has_cache else None) as context,
+        CompiledExecution(context, Workload.from_vgf(vgf)) as compiled,
+    ):
+        tracemalloc.start()
+        try:
+            plan = compiled.compile()
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+
+    assert peak < plan.constant_bytes / 2 == layers.nbytes / 2
 
 
 def test_a_later_program_can_still_pack_its_weights_and_tells_layouts_apart():

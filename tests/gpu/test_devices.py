@@ -1,6 +1,7 @@
 """Choosing a device, and the memory that is taken from it."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -51,7 +52,7 @@ def test_an_upload_larger_than_its_staging_memory_arrives_whole(context, monkeyp
     contents = [np.random.default_rng(size).bytes(size) for size in (3, 250, 100, 61, 61)]
     with temporary(context._device) as scope:
         spans = allocate_spans(scope, [Need(len(data)) for data in contents], host=True)
-        transfer.upload(context._device, list(zip(spans, contents, strict=True)))
+        transfer.upload(context._device, list(zip(spans, (partial(bytes, x) for x in contents), strict=True)))
         assert [span.mapped.tobytes() for span in spans] == contents
 
 

@@ -11,8 +11,8 @@ from vgfserve.compiler.errors import IllegalScheduleError
 from vgfserve.compiler.fusion import plan_fusion
 from vgfserve.compiler.groups import Group
 from vgfserve.compiler.ir import Graph, check_shape
-from vgfserve.compiler.kernels import emit_group
 from vgfserve.compiler.kernels.context import EmittedKernel
+from vgfserve.compiler.kernels.reuse import Emitter
 from vgfserve.compiler.link import link
 from vgfserve.compiler.module import GraphModule
 from vgfserve.compiler.operators.inference import infer_shapes
@@ -66,14 +66,11 @@ def _compile(module: GraphModule, input_shapes: Sequence[Sequence[int]], setting
     graph, groups = _lower_and_fuse(module, input_shapes, settings)
     if len(options.schedules) > len(groups):
         raise IllegalScheduleError(f"{len(options.schedules)} schedules are forced on {len(groups)} groups")
+    emitter = Emitter(target, verify=options.verify)
     kernels: list[EmittedKernel] = []
     for group, forced in zip_longest(groups, options.schedules):
         settings.budget.check_time()
-        scheduler = scheduler_for(group, target)
-        schedule = forced or scheduler.choose()
-        if forced or options.verify:
-            scheduler.check(schedule)
-        kernels += emit_group(group, schedule, target)
+        kernels += emitter.emit(group, forced)
     return link(graph, kernels, settings)
 
 

@@ -2,7 +2,7 @@
 
 Each compilation of a model derives its packed weights from the file's by the same steps. Those steps give a
 constant its key, and the model remembers a few facts under each key, such as the digest. So a later
-compilation need not touch the weights, and no packed copy of them outlives its upload.
+compilation need not touch the weights, and only one packed copy at a time is in memory.
 """
 
 from __future__ import annotations
@@ -76,7 +76,10 @@ class Contents:
         return self.fact("digest", lambda: hashlib.sha256(self.pack()).hexdigest())
 
     def pack(self) -> memoryview:
-        """The elements in row-major order, padded to whole words."""
+        """The elements in row-major order, padded to whole words.
+
+        A copy is not kept: making it again is quick, and keeping all of them would double a model's memory.
+        """
         data = np.ascontiguousarray(self.array).reshape(-1).view(np.uint8)
         return (np.pad(data, (0, -data.size % 4)) if data.size % 4 else data).data
 
@@ -98,11 +101,6 @@ class DerivedContents(Contents):
         if self._compute is not None:
             # Letting go of the operands frees the arrays of earlier steps.
             self._array, self._compute, self._operands = self._compute(), None, ()
-
-    def pack(self) -> memoryview:
-        # The digest and the upload share one copy, which lives no longer than this compilation's program.
-        self._array = np.ascontiguousarray(self.array)
-        return super().pack()
 
 
 def _uniform_value(array: NDArray[Any]) -> Any:

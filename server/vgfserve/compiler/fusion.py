@@ -14,7 +14,7 @@ from collections.abc import Hashable
 from enum import IntEnum, auto
 from typing import NamedTuple
 
-from vgfserve.compiler.buffers import StateBuffer, buffers_for, is_in_slot
+from vgfserve.compiler.buffers import Buffer, StateBuffer, buffers_for, is_in_slot
 from vgfserve.compiler.build import divide_up
 from vgfserve.compiler.groups import Group, Rows
 from vgfserve.compiler.hazards import order_writes
@@ -267,24 +267,27 @@ def _keeps_loads_wide(node: Node, stride: int = 1, depth: int = 0) -> bool:
 
 
 def _over_bindings(group: Group, target: Target) -> list[Node]:
-    """A member to make a root, if the group's kernel would bind too many buffers."""
+    """The members to make roots, if the group's kernel would bind too many buffers."""
 
-    def bindings(nodes: set[Node]) -> int:
-        buffers = {buffer for node in nodes for buffer in buffers_for(node, group.slots)}
+    def bindings(buffers: set[Buffer]) -> int:
         sizes = (each.size if isinstance(each, StateBuffer) else each.byte_size for each in buffers)
         return sum(divide_up(size, target.binding_span) for size in sizes)
 
     nodes = group.nodes()
+    reads = {node: buffers_for(node, group.slots) for node in nodes if node not in group.members}
+    written = {buffer for node in group.results for buffer in buffers_for(node, group.slots)}
+    if bindings(written.union(*reads.values())) <= target.max_bindings:
+        return []
     if len(group.results) > 1:
-        loaded = {node for node in nodes if node not in group.members}
-        return group.results[-1:] if bindings(loaded.union(group.results)) > target.max_bindings else []
-    reads: dict[Node, set[Node]] = {}
-    for node in nodes:
-        if node not in group.members:
-            reads[node] = {node}
-            continue
-        reads[node] = set().union(*(reads[operand] for operand in node.inputs))
-        inner = [operand for operand in node.inputs if operand in group.members]
-        if inner and bindings(reads[node] | {group.root}) > target.max_bindings:
-            return [max(inner, key=lambda operand: bindings(reads[operand]))]
-    return []
+        return group.results[-1:]
+    cuts: list[Node] = []
+    for node in filter(group.members.__contains__, nodes):
+        inner = [x for x in dict.fromkeys(node.inputs) if x in group.members and reads[x] != {x}]
+        while True:
+            reads[node] = set().union(*(reads[operand] for operand in node.inputs))
+            if not inner or bindings(reads[node] | written) <= target.max_bindings:
+                break
+            cuts.append(cut := max(inner, key=lambda operand: bindings(reads[operand])))
+            inner.remove(cut)
+            reads[cut] = {cut}
+    return cuts

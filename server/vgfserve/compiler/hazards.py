@@ -6,11 +6,14 @@ into the writer itself. Then the part that reads the old value has to be stored 
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from vgfserve.compiler.buffers import is_in_slot
 from vgfserve.compiler.groups import Group
 from vgfserve.compiler.ir import Node
 from vgfserve.compiler.operators import Family, Trait, family, has_trait
+
+_WRITERS_COMPARED = 16  # at each deadlock, so that thousands of states take linear time
 
 
 def order_writes(groups: Sequence[Group], state: Sequence[Node]) -> tuple[list[Group], set[Node]]:
@@ -70,10 +73,14 @@ class _Ordering:
 
     def _release_a_writer(self) -> Group:
         """Breaks a deadlock where that stores the fewest bytes."""
+        blocked = (each for each, readers in self._readers.items() if readers and not self._sources[each])
         costs = {
-            writer: {node for each in readers for node in self._early_parts(each, self._overwritten[writer])}
-            for writer, readers in self._readers.items()
-            if readers and not self._sources[writer]
+            writer: {
+                node
+                for reader in self._readers[writer]
+                for node in self._early_parts(reader, self._overwritten[writer])
+            }
+            for writer in islice(blocked, _WRITERS_COMPARED)
         }
         writer = min(costs, key=lambda each: sum(node.byte_size for node in costs[each]))
         self.to_store |= costs[writer]

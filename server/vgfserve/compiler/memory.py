@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from vgfserve.compiler.buffers import Buffer
-from vgfserve.compiler.build import round_up
 from vgfserve.compiler.target import Target
 
 
@@ -39,32 +41,30 @@ def assign_waves(accesses: Sequence[Access]) -> list[int]:
 
 def place_blocks(blocks: Sequence[Block], target: Target, *, reuse: bool) -> tuple[list[Place], list[int]]:
     """A place for each block, and the size of each buffer. Large blocks go first, into the lowest gap."""
-    places: dict[int, Place] = {}
-    buffers: list[list[tuple[int, Block]]] = []
+    alignment = max(target.binding_alignment, 256)  # whole cache lines also keep the widest loads aligned
+    # Each block is compared with all the others, so these are arrays.
+    sizes, first_waves, last_waves = np.array(blocks, np.int64).reshape(-1, 3).T.copy()
+    buffers, offsets = np.full(len(blocks), -1), np.zeros(len(blocks), np.int64)
+    buffer_sizes: list[int] = []
     for number in sorted(range(len(blocks)), key=lambda i: -blocks[i].size):
         block = blocks[number]
-        for index, residents in enumerate([*buffers, []]):
-            offset = _lowest_gap(block, residents, target.binding_alignment, reuse)
-            if not residents or offset + block.size <= target.max_buffer_bytes:
-                if not residents:
-                    buffers.append(residents)
-                residents.append((offset, block))
-                places[number] = Place(index, offset)
+        is_rival = (first_waves <= block.last_wave) & (last_waves >= block.first_wave) if reuse else True
+        for index in range(len(buffer_sizes)):
+            rivals = np.flatnonzero(is_rival & (buffers == index))
+            offset = _lowest_gap(block.size, offsets[rivals], sizes[rivals], alignment)
+            if offset + block.size <= target.max_buffer_bytes:
                 break
-    sizes = [max(offset + block.size for offset, block in residents) for residents in buffers]
-    return [places[number] for number in range(len(blocks))], sizes
+        else:
+            index, offset = len(buffer_sizes), 0
+            buffer_sizes.append(0)
+        buffers[number], offsets[number] = index, offset
+        buffer_sizes[index] = max(buffer_sizes[index], offset + block.size)
+    return list(map(Place, buffers.tolist(), offsets.tolist())), buffer_sizes
 
 
-def _lowest_gap(block: Block, residents: list[tuple[int, Block]], alignment: int, reuse: bool) -> int:
-    rivals = sorted(
-        (offset, other.size)
-        for offset, other in residents
-        if not reuse or (other.first_wave <= block.last_wave and block.first_wave <= other.last_wave)
-    )
-    start = 0
-    for offset, size in rivals:
-        if start + block.size <= offset:
-            break
-        # Whole cache lines also keep the widest loads aligned.
-        start = max(start, round_up(offset + size, max(alignment, 256)))
-    return start
+def _lowest_gap(size: int, offsets: NDArray[np.int64], sizes: NDArray[np.int64], alignment: int) -> int:
+    """The first aligned offset with room for `size` bytes among ranges that may overlap."""
+    order = np.argsort(offsets, kind="stable")
+    ends = (offsets + sizes + -(offsets + sizes) % alignment)[order]
+    starts = np.maximum.accumulate(np.append(0, ends))  # of the gap before each range, and after the last
+    return int(starts[np.append(starts[:-1] + size <= offsets[order], True).argmax()])

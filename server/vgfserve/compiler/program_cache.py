@@ -84,14 +84,14 @@ class _StoredConstants:
         self._cache = cache
         self._build = functools.cache(build)
         self._places: dict[str, tuple[str, int, int]] = {}  # by digest: the entry, an offset and a size
-        self._data: dict[str, bytes | memoryview] = {}  # by entry
+        self._bundles: dict[str, bytes | memoryview] = {}  # by entry; large constants are not kept
 
     def save(self, constants: Iterable[Constant]) -> None:
         for name, members in _entries(constants).items():
             if members[0].size <= _BUNDLED_BYTES:
-                self._load(name)
+                self._bundle(name)
             elif not self._cache.touch(name):  # it is not read just to check it; its next reader does that
-                self._data[name] = self._rebuild(name)
+                self._cache.put(name, _join(members))
 
     def constants(self, listed: Iterable[tuple[str, int]]) -> tuple[Constant, ...]:
         constants = tuple(
@@ -107,12 +107,16 @@ class _StoredConstants:
 
     def _read(self, digest: str) -> memoryview:
         name, offset, size = self._places[digest]
-        return memoryview(self._load(name))[offset : offset + size]
+        data = self._bundle(name) if size <= _BUNDLED_BYTES else self._load(name)
+        return memoryview(data)[offset : offset + size]
+
+    def _bundle(self, name: str) -> bytes | memoryview:
+        if name not in self._bundles:
+            self._bundles[name] = self._load(name)
+        return self._bundles[name]
 
     def _load(self, name: str) -> bytes | memoryview:
-        if name not in self._data:
-            self._data[name] = self._cache.get(name) or self._rebuild(name)
-        return self._data[name]
+        return self._cache.get(name) or self._rebuild(name)
 
     def _rebuild(self, name: str) -> bytes | memoryview:
         data = _join(_entries(self._build().constants)[name])

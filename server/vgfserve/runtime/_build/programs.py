@@ -61,9 +61,7 @@ class Weights:
             with temporary(holder.device) as block:
                 self._reserve(block, sum(each.size for each in missing.values()))
                 added = allocate_spans(block, [Need(each.size) for each in missing.values()])
-                upload(
-                    holder.device, list(zip(added, (each.read() for each in missing.values()), strict=True))
-                )
+                upload(holder.device, list(zip(added, (each.read for each in missing.values()), strict=True)))
                 holder.hold(block)
                 for digest, span in zip(missing, added, strict=True):
                     self._spans.add(digest, block, span)
