@@ -8,6 +8,7 @@ import numpy as np
 
 from vgfserve import pte, vgf
 from vgfserve.compiler.aten import operators  # noqa: F401 (registers the lowerings)
+from vgfserve.compiler.aten.complexes import is_complex, lower_complex
 from vgfserve.compiler.aten.delegates import BACKEND, Delegates, Splicer, can_splice
 from vgfserve.compiler.aten.doubles import without_float64
 from vgfserve.compiler.aten.promotion import convert
@@ -79,7 +80,7 @@ class Tracer:
         return trace
 
     def _leaf(self, operator: str, value: int, /, **attributes: int) -> Node:
-        type = self._values.declared(value)
+        type = self._values.declared(value, may_be_complex=True)
         node = Node(operator, type.dtype, type.shape or (1,), attributes=attributes)
         self._values.write(value, Tensor(node, type.shape))
         return node
@@ -140,12 +141,15 @@ class Tracer:
         count = len(lowering.parameters)
         if len(instruction.arguments) <= count or not written:
             raise InvalidGraphError(f"it needs {count} arguments and a result")
-        call = Call(instruction.operator, tuple(map(values.declared, written)))
+        call = Call(instruction.operator, tuple(values.declared(x, may_be_complex=True) for x in written))
         if not any(type.size for type in call.results):
             return
-        for type in map(values.declared, tensors_in(self._method, instruction.arguments)):
+        for index in tensors_in(self._method, instruction.arguments):
+            type = values.declared(index, may_be_complex=True)
             self._budget.check_bytes(type.size * type.dtype.size, f"the tensor {type}")
-        results = lowering.apply(call, [values.argument(index) for index in instruction.arguments[:count]])
+        arguments = [values.argument(index) for index in instruction.arguments[:count]]
+        lower = lower_complex if is_complex([arguments, call.results]) else lowering.apply
+        results = lower(call, arguments)
         if len(results) != len(written):
             raise InvalidGraphError(f"it has {len(results)} results, not {len(written)}")
         name = display_name(call.operator)
@@ -221,6 +225,6 @@ def _write_backs(instructions: Sequence[pte.Instruction]) -> list[pte.KernelCall
 
 
 def _as_declared(x: Tensor, type: Declared) -> Tensor:
-    if x.shape != type.shape:
+    if x.shape != type.shape or is_complex(x) != is_complex(type):
         raise InvalidGraphError(f"it gives {x}, but its result is declared as {type}")
     return convert(x, type.dtype)

@@ -15,6 +15,7 @@ from vgfserve.compiler.ir import MAX_ELEMENTS, Shape
 from vgfserve.vgf.rules import MAX_RANK
 
 FP64 = ElementType("fp64", np.float64, is_float=True)  # only constants have it; no kernel does
+COMPLEX64 = ElementType("complex64", np.complex64)  # only between operators; see complexes.py
 
 # By the number of PyTorch's ScalarType.
 _ELEMENT_TYPES = {
@@ -26,12 +27,13 @@ _ELEMENT_TYPES = {
     5: types.FP16,
     6: types.FP32,
     7: FP64,
+    9: COMPLEX64,
     11: types.BOOLEAN,
     15: types.BF16,
     23: types.FP8_E5M2,
     24: types.FP8_E4M3,
 }
-_OTHER_NAMES = {8: "complex32", 9: "complex64", 10: "complex128", 27: "uint16", 28: "uint32", 29: "uint64"}
+_OTHER_NAMES = {8: "complex32", 10: "complex128", 27: "uint16", 28: "uint32", 29: "uint64"}
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def element_type(scalar_type: int) -> ElementType:
     return _ELEMENT_TYPES[scalar_type]
 
 
-def declared(tensor: pte.Tensor) -> Declared:
+def declared(tensor: pte.Tensor, *, may_be_complex: bool = False) -> Declared:
     sizes = tensor.sizes
     if len(sizes) > MAX_RANK:
         raise UnsupportedGraphError(f"a tensor has {len(sizes)} dimensions; the limit is {MAX_RANK}")
@@ -75,7 +77,10 @@ def declared(tensor: pte.Tensor) -> Declared:
         raise UnsupportedGraphError(
             f"a tensor has the shape {list(sizes)}; the limit is {MAX_ELEMENTS} elements"
         )
-    return Declared(element_type(tensor.scalar_type), sizes)
+    dtype = element_type(tensor.scalar_type)
+    if dtype is COMPLEX64 and not may_be_complex:
+        raise UnsupportedGraphError("tensors of type complex64 cannot be passed; use torch.view_as_real")
+    return Declared(dtype, sizes)
 
 
 def memory_order(tensor: pte.Tensor) -> tuple[int, ...]:
@@ -91,7 +96,7 @@ def memory_order(tensor: pte.Tensor) -> tuple[int, ...]:
 def stored_array(tensor: pte.Tensor) -> NDArray[Any]:
     """A view of its bytes in the file, in PyTorch's order of dimensions."""
     assert tensor.data is not None
-    type, order = declared(tensor), memory_order(tensor)
+    type, order = declared(tensor, may_be_complex=True), memory_order(tensor)
     if len(tensor.data) < type.size * type.dtype.size:
         raise InvalidGraphError(f"the data of a constant, {type}, is cut short")
     array = np.frombuffer(tensor.data, type.dtype.numpy, type.size)

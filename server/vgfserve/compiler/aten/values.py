@@ -38,20 +38,20 @@ class Values:
             raise InvalidGraphError(f"value {index} should be a tensor")
         return value
 
-    def declared(self, index: int) -> Declared:
-        return declared(self.table_entry(index))
+    def declared(self, index: int, *, may_be_complex: bool = False) -> Declared:
+        return declared(self.table_entry(index), may_be_complex=may_be_complex)
 
     def argument(self, index: int) -> Any:
         """As a lowering takes it."""
         match value := self._values[index]:
             case pte.Tensor():
-                return self.read(index)
+                return self.read(index, may_be_complex=True)
             case pte.TensorList(items):
-                return tuple(None if item is None else self.read(item) for item in items)
+                return tuple(None if item is None else self.read(item, may_be_complex=True) for item in items)
         return value
 
-    def read(self, index: int) -> Tensor:
-        type = self.declared(index)
+    def read(self, index: int, *, may_be_complex: bool = False) -> Tensor:
+        type = self.declared(index, may_be_complex=may_be_complex)
         if not type.size:
             return empty(type.dtype, type.shape)
         contents = self._cell(index).contents
@@ -94,4 +94,5 @@ class Values:
     def _constant(self, index: int, entry: pte.Tensor) -> Tensor:
         array = np.atleast_1d(stored_array(entry))
         contents = Contents(array, self._facts, f"value {index}")
-        return Tensor(Node("CONSTANT", declared(entry).dtype, array.shape, contents=contents), entry.sizes)
+        dtype = declared(entry, may_be_complex=True).dtype
+        return Tensor(Node("CONSTANT", dtype, array.shape, contents=contents), entry.sizes)

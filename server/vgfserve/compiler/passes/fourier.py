@@ -36,7 +36,7 @@ def _transform_2d(node: Node, sign: int) -> Complex:
     zeros = constant(np.broadcast_to(np.float32(0), real.shape), FP32)
     x = (real, node.inputs[1] if node.operator == "FFT2D" else zeros)
     for kept in node.shape[2], node.shape[1]:
-        first, second = (build.window(part, 2, 0, kept) for part in _transform(x, sign))
+        first, second = (build.window(part, 2, 0, kept) for part in transform(x, sign))
         x = _swap((first, second))
     return x
 
@@ -61,20 +61,34 @@ def _matmul(a: Node, b: Node) -> Node:
     return Node("MATMUL", FP32, a.shape, (a, b, zero, zero))
 
 
-def _transform(x: Complex, sign: int) -> Complex:
-    """The discrete Fourier transform along the last axis."""
+def _radix(length: int) -> int:
+    """The length of the first stage's transforms: all of it, if it has no small factor."""
+    return next((radix for radix in range(_RADIX, 1, -1) if length % radix == 0), length)
+
+
+def count_roots(length: int) -> int:
+    """The size of the largest table that `transform` makes."""
+    rest = length
+    while rest > _radix(rest):
+        rest //= _radix(rest)
+    return max(length, rest * rest, _radix(length) ** 2)
+
+
+def transform(x: Complex, sign: int) -> Complex:
+    """The discrete Fourier transform along the last axis, of any length."""
     shape, length = x[0].shape, x[0].shape[-1]
     if length == 1:
         return x
-    if length <= _RADIX:
+    radix = _radix(length)
+    if radix == length:
         (a, b), (c, d) = _reshape(x, 1, -1, length), _roots(length, length, length, sign)
         product = build.subtract(_matmul(a, c), _matmul(b, d)), build.add(_matmul(a, d), _matmul(b, c))
         return _reshape(product, *shape)
-    rest = length // _RADIX
-    a, b = _transform(_swap(_reshape(x, -1, _RADIX, rest)), sign)
-    c, d = _roots(rest, _RADIX, length, sign)
+    rest = length // radix
+    a, b = transform(_swap(_reshape(x, -1, radix, rest)), sign)
+    c, d = _roots(rest, radix, length, sign)
     twiddled = (
         build.subtract(build.multiply(a, c), build.multiply(b, d)),
         build.add(build.multiply(a, d), build.multiply(b, c)),
     )
-    return _reshape(_swap(_transform(_swap(twiddled), sign)), *shape)
+    return _reshape(_swap(transform(_swap(twiddled), sign)), *shape)
