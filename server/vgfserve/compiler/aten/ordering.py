@@ -13,9 +13,10 @@ from vgfserve.compiler.ir import Node
 
 Combine = Callable[[Tensor, Tensor], Tensor]  # associative
 
-_FIRST_RUN = 32  # so many keys are sorted by comparing all their pairs
+_FIRST_RUN = 32  # up to so many keys are sorted by comparing all their pairs
+_MOST_PAIRS = 1 << 22  # up to this, comparing all pairs costs less than the kernels that it saves
+_LEAST_BLOCK = 16  # below this, choosing among blocks first saves too little
 _SCAN_RADIX = 8  # terms that one kernel of a scan combines
-_MOST_PAIRS = 1 << 22  # up to this, comparing all pairs of indices is cheaper than the kernels of a sort
 _WORD = 1 << 32
 _PADDING = INT64.limits[1]  # a key above all others
 
@@ -34,14 +35,31 @@ def argsort(lines: Tensor, count: int, *, descending: bool = False) -> Tensor:
             elementwise("ORDINAL", lines, dtype=INT32) if lines.dtype.is_float else lines.to(INT32), count
         )
     by_low_word = by((lines + _WORD // 2).to(INT32), length)
-    high_words = elementwise("ARITHMETIC_RIGHT_SHIFT", gather_lines(lines, by_low_word), 32, round=0)
+    high_words = _shifted_right(gather_lines(lines, by_low_word), 32)
     return gather_lines(by_low_word, by(high_words.to(INT32), count))
 
 
 def _least(keys: Tensor, count: int) -> Tensor:
-    """A merge sort of each line's int64 keys, whose runs keep only their first `count`."""
+    """A long line's least few all lie in the blocks with the least minima, so only those are sorted."""
     lines, length = keys.shape
-    run = min(length, _FIRST_RUN)
+    if count == 1:
+        return keys.reduce("REDUCE_MIN", 1)
+    bits = (length // count).bit_length() // 2
+    if 1 << bits >= _LEAST_BLOCK:
+        blocks = keys.window(1, 0, round_up(length, 1 << bits), _PADDING).reshape(lines, -1, 1 << bits)
+        positions = _merge_sort(blocks.reduce("REDUCE_MIN", 2).reshape(lines, -1), count).to(INT32)
+        keys = gather_rows(blocks, _shifted_right(positions, bits)).reshape(lines, -1)
+    return _merge_sort(keys, count)
+
+
+def _shifted_right(x: Tensor, bits: int) -> Tensor:
+    return elementwise("ARITHMETIC_RIGHT_SHIFT", x, bits, round=0)
+
+
+def _merge_sort(keys: Tensor, count: int) -> Tensor:
+    """Of each line's int64 keys. A run keeps only its first `count`."""
+    lines, length = keys.shape
+    run = min(length, _FIRST_RUN, 1 << max(1, (_MOST_PAIRS // keys.size).bit_length()))
     keys = keys.window(1, 0, round_up(length, run), _PADDING).reshape(-1, 1, run)
     ranks = (keys < keys.reshape(-1, run, 1)).to(INT32).reduce("REDUCE_SUM", 2).reshape(-1, 1, run)
     places = counting(min(run, count)).reshape(-1, 1)

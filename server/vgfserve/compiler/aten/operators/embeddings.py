@@ -44,7 +44,7 @@ class _Bags:
         return self.at(ends, scan(x, Tensor.__add__, segments=self.owners))
 
 
-@lowering("aten::_embedding_bag.out")
+@lowering("aten::_embedding_bag.out", "aten::_embedding_bag_forward_only.out")
 def _embedding_bag(
     call: Call,
     table: Tensor,

@@ -14,6 +14,7 @@ from vgfserve.compiler.aten.ordering import (
     true_before,
     write_rows,
 )
+from vgfserve.compiler.aten.promotion import convert
 from vgfserve.compiler.aten.registry import Call, lowering, refused
 from vgfserve.compiler.aten.rows import (
     NOWHERE,
@@ -137,7 +138,7 @@ def _index(call: Call, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
 def _index_put(
     call: Call, x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool
 ) -> Tensor:
-    covered, values = _by_axes(indices), values.to(x.dtype)
+    covered, values = _by_axes(indices), convert(values, x.dtype)
     selection = _Selection.of(x, [axis for axes in covered for axis in axes])
     rows, masks = selection.rows(x), [index for index in covered.values() if index.dtype is BOOLEAN]
     # A mask acts as a list of positions, whose length must broadcast with the other indices and the values.
@@ -221,7 +222,7 @@ class _Scatter:
     def __init__(self, call: Call, x: Tensor, dim: int, index: Tensor, source: Tensor) -> None:
         self._x, self._dim = x, dim
         self.rows = as_lines(x, dim).unsqueeze(-1)
-        index, source = checked_index(call, index, self.rows.shape[1]), source.to(x.dtype)
+        index, source = checked_index(call, index, self.rows.shape[1]), convert(source, x.dtype)
         shape = list(x.shape or (1,))
         shape[dim] = index.with_rank(1).shape[dim]
         index = index.with_rank(1)

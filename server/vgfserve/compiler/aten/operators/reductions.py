@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from vgfserve.compiler.aten.ordering import scan
+from vgfserve.compiler.aten.promotion import convert
 from vgfserve.compiler.aten.registry import Call, lowering
 from vgfserve.compiler.aten.rows import accumulator, as_rows
 from vgfserve.compiler.aten.tensor import Scalar, Tensor, elementwise, full
@@ -38,7 +39,7 @@ def _finished(call: Call, *results: Tensor) -> list[Tensor]:
 
 def _terms(call: Call, x: Tensor) -> Tensor:
     """PyTorch converts the elements to the result's type first."""
-    return x.to(call.result.dtype).to(accumulator(call.result.dtype))
+    return convert(x, call.result.dtype).to(accumulator(call.result.dtype))
 
 
 @lowering("aten::sum.IntList_out")
@@ -62,7 +63,7 @@ def _sum_over(rows: Tensor, divisor: float) -> Tensor:
 
 @lowering("aten::mean.out")
 def _mean(call: Call, x: Tensor, dims: Dims, keepdim: bool, dtype: int | None) -> list[Tensor]:
-    rows = _rows(x.to(FP32), dims)
+    rows = _rows(convert(x, FP32), dims)
     return _finished(call, _sum_over(rows, rows.shape[1]))
 
 
@@ -74,7 +75,7 @@ def _mean_of_all(call: Call, x: Tensor, dtype: int | None) -> list[Tensor]:
 @lowering("aten::var.correction_out", "aten::var.out", "aten::var_mean.correction_out")
 def _variance(call: Call, x: Tensor, dims: Dims, correction: Scalar | None, keepdim: bool) -> list[Tensor]:
     """`var.out` has `unbiased`, which is a correction of 1 or 0."""
-    rows = _rows(x.to(FP32), dims)
+    rows = _rows(convert(x, FP32), dims)
     mean = _sum_over(rows, rows.shape[1])
     deviations = rows - mean
     freedom = max(0, rows.shape[1] - (1 if correction is None else correction))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from vgfserve.compiler import build
+from vgfserve.compiler.aten.promotion import convert
 from vgfserve.compiler.aten.registry import Call, lowering
 from vgfserve.compiler.aten.rows import as_rows, counting, scatter_rows
 from vgfserve.compiler.aten.tensor import Tensor, concatenate, where
@@ -102,7 +103,7 @@ def _unbind(call: Call, x: Tensor, dim: int) -> list[Tensor]:
 
 @lowering("aten::cat.out")
 def _cat(call: Call, parts: Sequence[Tensor], dim: int) -> Tensor:
-    return concatenate([part.to(call.result.dtype) for part in parts], dim)
+    return concatenate([convert(part, call.result.dtype) for part in parts], dim)
 
 
 @lowering("aten::stack.out")
@@ -197,7 +198,7 @@ def _is_above(x: Tensor, diagonal: int) -> Tensor:
 def _slice_scatter(
     call: Call, x: Tensor, source: Tensor, dim: int, start: int | None, end: int | None, step: int
 ) -> Tensor:
-    axis, source = x.axis(dim), source.to(x.dtype)
+    axis, source = x.axis(dim), convert(source, x.dtype)
     chosen = range(x.shape[axis])[start:end:step]
     if not chosen:
         return x
