@@ -17,7 +17,11 @@ from vgfserve.runtime._context.context import device_of
 
 
 class RowError(Exception):
-    pass
+    """`messages` has one for each row, or None where the row's `results` are good."""
+
+    def __init__(self, messages, results):
+        super().__init__(next(filter(None, messages)))
+        self.messages, self.results = messages, results
 
 
 @contextmanager
@@ -75,13 +79,14 @@ def open_program(context, data):
 
         run_once(opened.device, record)
         outputs = [bytes(span.mapped) for span in spaces[Space.OUTPUT]]
-        if step.checks and (failed := np.frombuffer(outputs[-1], np.int32, math.prod(rows)).max()):
-            raise RowError(step.checks[failed - 1])
         written = dict(zip(step.writes, outputs, strict=False))
-        return [
+        results = [
             np.frombuffer(written.get(i, b""), x.dtype, math.prod(rows + x.shape)).reshape(rows + x.shape)
             for i, x in enumerate(tensors[len(arguments) :][: len(declared.results)], len(arguments))
         ]
+        if step.checks and (failed := np.frombuffer(outputs[-1], np.int32, math.prod(rows))).any():
+            raise RowError([(None, *step.checks)[number] for number in failed], results)
+        return results
 
     with temporary(opened.device) as scope:
         state = [

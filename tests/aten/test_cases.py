@@ -15,10 +15,6 @@ CASES = [
 ]
 
 
-def stacked(rows):
-    return [np.stack(each) for each in zip(*rows, strict=True)]
-
-
 @pytest.mark.parametrize(("family", "name"), CASES)
 def test_case(context, family, name):
     case = load_case(family, name)
@@ -27,15 +23,34 @@ def test_case(context, family, name):
             pass
         return
     with open_program(context, case.program) as run:
-        for call in case.calls:
-            if call.fails:
-                with pytest.raises(RowError, match=re.escape(call.fails)):
-                    run(*call.arguments, method=call.method)
-            else:
-                assert_results(run(*call.arguments, method=call.method), call.results, case.tolerance)
-        method = case.calls[0].method
-        calls = [call for call in case.calls if call.method == method and call.arguments and not call.fails]
-        if calls and not case.has_state:
-            rows = calls * 2 if len(calls) == 1 else calls
-            results = run(*stacked(call.arguments for call in rows), method=method)
-            assert_results(results, stacked(call.results for call in rows), case.tolerance)
+        # Compiling takes most of the time, so a method's calls run only together, where they can.
+        if case.has_state or not all(call.arguments for call in case.calls):
+            for call in case.calls:
+                check_alone(run, call, case.tolerance)
+        else:
+            for method in dict.fromkeys(call.method for call in case.calls):
+                calls = [call for call in case.calls if call.method == method]
+                check_batch(run, calls * 2 if len(calls) == 1 else calls, case.tolerance)
+
+
+def check_alone(run, call, tolerance):
+    if call.fails:
+        with pytest.raises(RowError, match=re.escape(call.fails)):
+            run(*call.arguments, method=call.method)
+    else:
+        assert_results(run(*call.arguments, method=call.method), call.results, tolerance)
+
+
+def check_batch(run, calls, tolerance):
+    """A call that fails must leave the others as they are."""
+    arguments = map(np.stack, zip(*(call.arguments for call in calls), strict=True))
+    try:
+        results, messages = run(*arguments, method=calls[0].method), [None] * len(calls)
+    except RowError as error:
+        results, messages = error.results, error.messages
+    for row, (call, message) in enumerate(zip(calls, messages, strict=True)):
+        if call.fails:
+            assert call.fails in (message or "")
+        else:
+            assert message is None
+            assert_results([result[row, ...] for result in results], call.results, tolerance)
