@@ -16,12 +16,13 @@ def filled(x, value):
     )
 
 
-@case(integers(), tolerance=1e-7)
+@case(integers(), tolerance=1e-7, keep=[aten.linspace.default, aten.eye.default, aten.eye.m])
 def ranges(start):
     return (
         torch.cat([torch.arange(5), torch.arange(9, -4, -3), torch.arange(3, 3)]) + start,
         torch.arange(2**60, 2**60 + 4, 2),
-        torch.arange(-1, 2, 0.3),
+        torch.cat([torch.arange(-1, 2, 0.3), torch.linspace(3, -1, 5)]),
+        torch.cat([torch.eye(3), torch.eye(2, 3)]),
         torch.arange(4, dtype=torch.float16),
     )
 

@@ -51,10 +51,18 @@ def comparisons(a, b):
     )
 
 
-@case(EDGES[:-3], tolerance=1e-6)
+@case(EDGES[:, None], EDGES, tolerance=1e-6)
+def without_portable_kernels(a, b):
+    return (
+        stack([a.hypot(b), a.fmax(b), a.fmin(b), a.copysign(b)]),
+        stack([b.exp2(), b.round(decimals=1), b.round(decimals=-1), 7 % b, b.signbit().float()]),
+    )
+
+
+@case(EDGES[:-3], tolerance=1e-6, keep=[aten.silu.default, aten.hardsigmoid.default, aten.hardswish.default])
 def activations(x):
     results = [x.relu(), F.leaky_relu(x, 0.2), F.hardtanh(x, -1, 6), F.elu(x, 0.7), F.selu(x), F.gelu(x)]
-    return stack([*results, F.gelu(x, approximate="tanh")]), F.glu(x.reshape(2, 7), 0)
+    return stack([*results, F.gelu(x, approximate="tanh"), F.silu(x), F.hardsigmoid(x), F.hardswish(x)])
 
 
 @case(

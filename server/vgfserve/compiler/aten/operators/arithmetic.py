@@ -6,6 +6,7 @@ from vgfserve.compiler.aten.promotion import working
 from vgfserve.compiler.aten.registry import Call, lowering
 from vgfserve.compiler.aten.tensor import Operand, Scalar, Tensor, elementwise, full, maximum, minimum, where
 from vgfserve.compiler.errors import InvalidGraphError
+from vgfserve.compiler.operators.attributes import IGNORE_NAN
 
 _ROUNDINGS = {
     "aten::ceil.out": "CEIL",
@@ -54,7 +55,7 @@ def _reciprocal(call: Call, x: Tensor) -> Tensor:
     return 1 / working(call.result.dtype, x)[0]
 
 
-def _long_division(call: Call, x: Tensor, other: Operand) -> tuple[Tensor, Tensor, Tensor]:
+def _long_division(call: Call, x: Operand, other: Operand) -> tuple[Tensor, Tensor, Tensor]:
     """The dividend, the divisor, and C's remainder, which has the dividend's sign."""
     a, b = working(call.result.dtype, x, other)
     if a.dtype.is_float:
@@ -74,8 +75,8 @@ def _fmod(call: Call, x: Tensor, other: Operand) -> Tensor:
     return _long_division(call, x, other)[2]
 
 
-@lowering("aten::remainder.Tensor_out", "aten::remainder.Scalar_out")
-def _remainder(call: Call, x: Tensor, other: Operand) -> Tensor:
+@lowering("aten::remainder.Tensor_out", "aten::remainder.Scalar_out", "aten::remainder.Scalar_Tensor_out")
+def _remainder(call: Call, x: Operand, other: Operand) -> Tensor:
     _, b, rest = _long_division(call, x, other)
     return where(_is_beyond_floor(rest, b), rest + b, rest)
 
@@ -133,6 +134,12 @@ def _minimum(call: Call, x: Tensor, other: Tensor) -> Tensor:
     return minimum(*working(call.result.dtype, x, other))
 
 
+@lowering("aten::fmax.out", "aten::fmin.out")
+def _extreme_of_numbers(call: Call, x: Tensor, other: Tensor) -> Tensor:
+    operator = "MAXIMUM" if call.operator == "aten::fmax.out" else "MINIMUM"
+    return elementwise(operator, *working(call.result.dtype, x, other), nan_mode=IGNORE_NAN)
+
+
 @lowering("aten::clamp.out", "aten::clamp.Tensor_out", "aten::hardtanh.out")
 def _clamp(call: Call, x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
     [x] = working(call.result.dtype, x)
@@ -156,6 +163,27 @@ def _absolute(call: Call, x: Tensor) -> Tensor:
 def _sign(call: Call, x: Tensor) -> Tensor:
     [x] = working(x.dtype, x)
     return (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
+
+
+@lowering("aten::signbit.out")
+def _is_negative(call: Call, x: Tensor) -> Tensor:
+    """-0 is, and NaN never is."""
+    [x] = working(x.dtype, x)
+    return (x < 0) | (1 / x < 0) if x.dtype.is_float else x < 0
+
+
+@lowering("aten::copysign.out", "aten::copysign.Scalar_out")
+def _copy_sign(call: Call, x: Tensor, other: Operand) -> Tensor:
+    x, sign = working(call.result.dtype, x, other)
+    return where(_is_negative(call, sign), -abs(x), abs(x))
+
+
+@lowering("aten::round.decimals_out")
+def _round_to_decimals(call: Call, x: Tensor, decimals: int) -> Tensor:
+    [x], scale = working(call.result.dtype, x), 10.0 ** abs(decimals)
+    return (
+        elementwise("ROUND", x / scale) * scale if decimals < 0 else elementwise("ROUND", x * scale) / scale
+    )
 
 
 @lowering(*_ROUNDINGS)

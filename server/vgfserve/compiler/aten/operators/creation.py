@@ -40,7 +40,7 @@ def _ones(call: Call, size: Sequence[int]) -> Tensor:
     return _filled(call, 1)
 
 
-@lowering("aten::empty.out", "dim_order_ops::_empty_dim_order.out")
+@lowering("aten::empty.out", "aten::empty_permuted.out", "dim_order_ops::_empty_dim_order.out")
 def _empty(call: Call, size: Sequence[int], order: int | Sequence[int] | None) -> Tensor:
     """Zeros, so that nothing of another request can show."""
     return _filled(call, 0)

@@ -74,6 +74,7 @@ _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "aten::cosh.out": _cosh,
     "aten::erf.out": partial(elementwise, "ERF"),
     "aten::exp.out": _exp,
+    "aten::exp2.out": partial(elementwise, "POWER", 2),
     "aten::expm1.out": _expm1,
     "aten::hardsigmoid.out": lambda x: _hard_step(x) / 6,
     "aten::hardswish.out": lambda x: x * _hard_step(x) / 6,
@@ -101,6 +102,14 @@ def _function(call: Call, x: Tensor) -> Tensor:
 @lowering("aten::atan2.out")
 def _atan2(call: Call, y: Tensor, x: Tensor) -> Tensor:
     return elementwise("ATAN2", *working(call.result.dtype, y, x))
+
+
+@lowering("aten::hypot.out")
+def _hypotenuse(call: Call, x: Tensor, y: Tensor) -> Tensor:
+    a, b = map(abs, working(call.result.dtype, x, y))
+    longer = maximum(a, b)
+    ratio = where(longer > 0, minimum(a, b) / longer, 0)  # the legs' own squares could overflow
+    return where(a.equals(math.inf) | b.equals(math.inf), math.inf, longer * _sqrt(1 + ratio * ratio))
 
 
 @lowering("aten::logit.out")
