@@ -33,3 +33,8 @@ def other_functions(pairs):
 @case(floats(3, 2), refused="result 0: tensors of type complex64")
 def complex_result(pairs):
     return torch.view_as_complex(pairs)
+
+
+@case(torch.zeros(1451), refused="a transform of length 1451")
+def large_prime_length(x):
+    return torch.fft.rfft(x).abs()

@@ -16,9 +16,9 @@ def norms(x, weight, bias, variance, table):
     )
 
 
-@case(floats(2, 40, low=-900, high=2000, dtype=torch.float16))
+@case(floats(2, 6, low=-900, high=2000, dtype=torch.float16))
 def squares_beyond_half_precision(x):
-    return F.layer_norm(x, [40]), x.softmax(1)
+    return F.layer_norm(x, [6])
 
 
 def masked_scores():

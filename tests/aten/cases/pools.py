@@ -36,3 +36,8 @@ def gradients(gradient, x):
     settings = [3, 3], [2, 2], [1, 1], [1, 1], False
     _, indices = torch.ops.aten.max_pool2d_with_indices(x, *settings)
     return torch.ops.aten.max_pool2d_with_indices_backward(gradient, x, *settings, indices)
+
+
+@case(floats(1, 1, 2, 2), refused="a window lies wholly in the padding")
+def window_without_elements(x):
+    return F.max_pool2d(x, 2, padding=1, dilation=3)

@@ -14,13 +14,13 @@ def resized(image, pixels, halves):
         F.interpolate(pixels, scale_factor=(2.1, 0.6)),
         F.interpolate(image, scale_factor=(1.5, 0.7), mode="bilinear"),
         F.interpolate(halves, (5, 9), mode="bilinear", align_corners=True),
-        F.interpolate(image, (7, 2), mode="bilinear", antialias=True),
-        F.interpolate(image, (2, 7), mode="bicubic", antialias=True),
+        F.interpolate(image, (7, 3), mode="bilinear", antialias=True),
+        F.interpolate(image, (3, 7), mode="bicubic", antialias=True),
         F.interpolate(pixels, (3, 9), mode="bilinear", antialias=True),
     )
 
 
-@case(floats(2, 2, 4, 5), floats(2, 3, 4, 2), floats(1, 2, 2, 3, 4), floats(1, 2, 2, 3, 3, low=-1, high=1))
+@case(floats(2, 3, 4, 5), floats(2, 3, 3, 2), floats(1, 1, 2, 3, 4), floats(1, 1, 3, 3, 3, low=-1, high=1))
 def sampled(image, grid, volume, points):
     return (
         F.grid_sample(image, grid, "bilinear", "zeros", align_corners=False),

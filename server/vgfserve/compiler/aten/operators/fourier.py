@@ -8,18 +8,24 @@ import numpy as np
 from vgfserve.compiler.aten.complexes import Parts, complex_lowering, join, split
 from vgfserve.compiler.aten.registry import Call, lowering
 from vgfserve.compiler.aten.tensor import Operand, Scalar, Tensor, concatenate, constant, elementwise
-from vgfserve.compiler.aten.windows import check_table, count_to, take
+from vgfserve.compiler.aten.windows import count_to, take
 from vgfserve.compiler.element_types import FP32, INT32
+from vgfserve.compiler.errors import UnsupportedGraphError
 from vgfserve.compiler.passes.fourier import count_roots, transform
 
 _FORWARD, _INVERSE = -1, 1  # the sign of the exponent
+_MAX_ROOTS = 1 << 21
 
 
 def _along(x: Parts, dim: int, sign: int, normalisation: int) -> Parts:
     """`normalisation` is 0, 1 or 2: how many times the result is divided by the root of the length."""
     real, imaginary = (part.move_axis(dim, -1) for part in x)
     length = real.shape[-1]
-    check_table(count_roots(length))
+    if count_roots(length) > _MAX_ROOTS:
+        raise UnsupportedGraphError(
+            f"a transform of length {length} is too long, or has too large a prime factor; "
+            f"pad it to a power of two, of at most {_MAX_ROOTS}"
+        )
     parts = (Tensor.of(part).move_axis(-1, dim) for part in transform((real.node, imaginary.node), sign))
     return Parts(*(part * math.sqrt(length) ** -normalisation if normalisation else part for part in parts))
 
