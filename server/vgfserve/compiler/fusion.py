@@ -87,6 +87,7 @@ class _Planner:
         self._sources: dict[Group, list[Group]] = defaultdict(list)  # the groups whose results each reads
         self._claims: dict[Group, Node] = {}  # anchors, including those that the walk has yet to reach
         self._consumers = Counter(operand for node in nodes for operand in set(node.inputs))
+        self._shows_state = _showing_state(nodes)
         self._sites: dict[Node, dict[_Site, _Reach]] = defaultdict(dict)
         for node in reversed(nodes):
             if family(node) is not Family.LEAF:
@@ -147,6 +148,8 @@ class _Planner:
         if len(sites) > _MAX_SITES or any(reach.depth > _MAX_DEPTH for reach in sites.values()):
             return False
         use = max(reach.use for reach in sites.values())
+        if use >= _Use.WIDE_VIEW and node in self._shows_state:
+            return True  # a call changes little of a cache, so copying all of it costs more than any load
         if family(node) is Family.VIEW:
             return use < _Use.OPERAND or _keeps_loads_wide(node)
         if use >= _Use.WIDE_VIEW:
@@ -188,6 +191,21 @@ class _Planner:
             # Something like a softmax lies behind a view. Storing its result lets it be one kernel.
             self.better_stored.add(reach.entry)
         return False
+
+
+def _showing_state(nodes: list[Node]) -> set[Node]:
+    """State, and all that only rearranges, converts or scales it."""
+    found: set[Node] = set()
+    for node in nodes:
+        if family(node) is Family.VIEW:
+            shown = node.inputs[: not has_trait(node, Trait.VARIADIC)]
+        elif has_trait(node, Trait.CONVERTS) or has_trait(node, Trait.ADJUSTS_SUMS):
+            shown = tuple(x for x in node.inputs if x.size == node.size and x.uniform_value is None)
+        else:
+            shown = ()
+        if is_in_slot(node) or (len(shown) == 1 and shown[0] in found):
+            found.add(node)
+    return found
 
 
 def _is_whole_state(node: Node) -> bool:

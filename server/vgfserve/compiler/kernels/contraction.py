@@ -4,7 +4,9 @@ import functools
 import operator
 from collections.abc import Sequence
 
+from vgfserve.compiler.buffers import is_in_slot
 from vgfserve.compiler.groups import Group
+from vgfserve.compiler.ir import in_dependency_order
 from vgfserve.compiler.kernels.context import KernelContext
 from vgfserve.compiler.kernels.elements import Lanes
 from vgfserve.compiler.kernels.evaluate import Evaluator
@@ -20,6 +22,8 @@ class Contraction(Product):
     def __init__(self, group: Group) -> None:
         super().__init__(group)
         self._transposes = group.transposes
+        sources = in_dependency_order([self.weight], group.members.__contains__)
+        self.has_weights_in_slot = any(map(is_in_slot, sources))
 
     def weight_prefix(self, group: Index) -> Point:
         """The first two coordinates of a group's weights."""

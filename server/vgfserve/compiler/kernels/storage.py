@@ -18,6 +18,20 @@ _NARROW_CAPABILITIES = {1: Capability.STORAGE_BUFFER_8BIT_ACCESS, 2: Capability.
 
 
 def load(context: KernelContext, node: Node, points: Sequence[Point]) -> Lanes:
+    if not is_in_slot(node):
+        return _load_runs(context, node, points)
+    # State is read through any views, so neighbours in memory need not be neighbouring lanes.
+    offsets = {point: flatten(point, node.shape) for point in points}
+    bases = list(dict.fromkeys(offset.terms for offset in offsets.values()))
+    ordered = sorted(offsets, key=lambda point: (bases.index(offsets[point].terms), offsets[point].constant))
+    lanes = _load_runs(context, node, ordered)
+    if ordered == list(points):
+        return lanes
+    values = dict(zip(ordered, lanes.values, strict=True))
+    return Lanes(node.dtype, [values[point] for point in points])
+
+
+def _load_runs(context: KernelContext, node: Node, points: Sequence[Point]) -> Lanes:
     dtype = node.dtype
     parts = []
     for _, count, offset in _runs(context, node, points):

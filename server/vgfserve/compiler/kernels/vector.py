@@ -1,6 +1,7 @@
 """Contractions without matrix hardware: each thread keeps a small tile of sums in registers."""
 
 import functools
+import itertools
 import math
 
 from vgfserve.compiler.build import divide_up
@@ -41,13 +42,17 @@ def emit_vector(group: Group, tiling: VectorSchedule, target: Target) -> list[Em
     def accumulate(total: Value, a: Value, b: Value) -> Value:
         return total + a.dot_bytes(b) if packing > 1 else add_product(dtype, total, a, b)
 
-    def weights_at(position: Index) -> list[Value]:
-        prefix = (*problem.weight_prefix(matrix), position)
+    def weights_from(first: Index, count: int) -> list[list[Value]]:
+        """For each of `count` positions along the depth, a weight for each of the thread's columns."""
+        if count > 1 and not problem.has_weights_in_slot:  # laid out so that each position is one run
+            return [row for i in range(count) for row in weights_from(first + i, 1)]
         points = [
-            (*prefix, first_column + c, Index(i)) for c in range(tiling.columns) for i in range(packing)
+            (*problem.weight_prefix(matrix), first + position, first_column + column, Index(i))
+            for position, column, i in itertools.product(*map(range, (count, tiling.columns, packing)))
         ]
         lanes = evaluator.read(problem.weight, points)
-        return lanes.words if packing > 1 else lanes.values
+        values = lanes.words if packing > 1 else lanes.values
+        return [values[i : i + tiling.columns] for i in range(0, len(values), tiling.columns)]
 
     sums = [[builder.variable(literal(builder, dtype, 0)) for _ in range(tiling.columns)] for _ in rows]
     steps = problem.depth // tiling.step
@@ -55,7 +60,7 @@ def emit_vector(group: Group, tiling: VectorSchedule, target: Target) -> list[Em
         step = turn * parts + part
         with builder.when(context.inside(step, steps)):
             start = context.clamp(step, steps) * tiling.step
-            weights = [weights_at(start // packing + i) for i in range(tiling.step // packing)]
+            weights = weights_from(start // packing, tiling.step // packing)
             for row, totals in zip(rows, sums, strict=True):
                 patch = problem.read_patch(evaluator, matrix, row, start, tiling.step)
                 values = [total.value for total in totals]
