@@ -33,7 +33,8 @@ class StateCase:
         for _ in range(self.pick(range(4, 10))):
             which = self.pick(range(len(self.states)))
             if self.random.random() < 0.35:
-                self.updates[which] = self.scatter(self.updates[which])
+                turn = self.pick([self.transpose, lambda x: x, lambda x: x])
+                self.updates[which] = turn(self.scatter(turn(self.updates[which])))
                 self.tensors.append(self.updates[which])
                 continue
             move = self.pick([self.add, self.add, self.scatter, self.transpose, self.centre, self.constant])

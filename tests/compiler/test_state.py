@@ -8,7 +8,7 @@ from tests.compiler.device import MINIMAL
 from tests.compiler.programs import compile_module
 from tests.compiler.shorthand import integers
 from vgfserve.compiler import DiskCache, Space, Target, UnsupportedGraphError, build, list_schedules
-from vgfserve.compiler.element_types import BOOLEAN, FP16, INT8, INT32
+from vgfserve.compiler.element_types import BOOLEAN, FP16, FP32, INT8, INT32
 from vgfserve.compiler.errors import VerificationError
 from vgfserve.compiler.ir import Node, constant
 from vgfserve.compiler.options import Options
@@ -56,6 +56,64 @@ def test_a_scatter_writes_one_row_of_its_own_state(device, dtype, channels, limi
 
     assert (paths(program), program.scratch_sizes) == ([["scatter"]], ())
     check(after, [with_row(old.reshape(3, 1, 7, -1), POSITIONS, rows).reshape(old.shape)])
+
+
+@pytest.mark.parametrize("perms", [(2, 0, 1, 3), (0, 1, 3, 2), (3, 2, 1, 0)])
+def test_a_scatter_between_transposes_that_cancel_is_in_place(device, perms):
+    cache = s.state(0, 2, 3, 6, 4)
+    moved = build.transpose(cache, *perms)
+    at, row = s.given(1, 1), s.given(1, 1, 24)
+    scattered = s.scatter(build.reshape(moved, 1, 6, 24), at, row)
+    new = build.transpose(build.reshape(scattered, *moved.shape), *np.argsort(perms).tolist())
+    old, rows = draw(cache, row)
+
+    module = s.module_of([at, row], [scattered], {cache: new})
+    program, got, after = s.run(device, module, [POSITIONS, rows], [old])
+
+    assert (paths(program), program.scratch_sizes) == ([["scatter"], ["map"]], ())
+    order = [0, *np.add(perms, 1)]
+    expected = with_row(old.transpose(order).reshape(3, 1, 6, 24), POSITIONS, rows)
+    check([*got, *after], [expected, expected.reshape(3, *moved.shape).transpose(np.argsort(order))])
+
+
+def test_transposes_that_do_not_cancel_move_the_state(device):
+    cache, at, row = s.state(0, 1, 6, 4), s.given(1, 1), s.given(1, 1, 4)
+    turned = build.reshape(build.transpose(cache, 0, 2, 1), 1, 6, 4)
+    new = build.reshape(build.transpose(s.scatter(turned, at, row), 0, 2, 1), 1, 6, 4)
+    old, rows = draw(cache, row)
+
+    _, _, after = s.run(device, s.module_of([at, row], [], {cache: new}), [POSITIONS, rows], [old])
+
+    expected = with_row(old.swapaxes(2, 3).reshape(old.shape), POSITIONS, rows)
+    check(after, [expected.swapaxes(2, 3).reshape(old.shape)])
+
+
+@pytest.mark.parametrize("limits", [{}, {"is_cpu": False}, MINIMAL], ids=["own", "gpu", "minimal"])
+@pytest.mark.parametrize("wide", [FP16, FP32])
+def test_attention_reads_its_caches_in_their_slots(device, wide, limits):
+    """The keys are repeated for each head, transposed, widened and scaled, all without a copy."""
+
+    def for_each_head(cache):
+        return build.reshape(build.tile(build.reshape(cache, 2, 1, 24, 8), (2, 3, 24, 8)), 6, 24, 8)
+
+    def product(a, b):
+        zero = constant([0], wide)
+        return Node("MATMUL", FP32, (*a.shape[:2], b.shape[2]), (a, b, zero, zero))
+
+    keys, values = (s.state(i, 2, 24, 8, dtype=FP16) for i in range(2))
+    query = s.given(6, 1, 8, dtype=wide)
+    turned = build.cast(build.transpose(for_each_head(keys), 0, 2, 1), wide)
+    scaled = Node("MUL", wide, turned.shape, (turned, build.scalar(0.5, wide, 3), constant([0], INT8)))
+    scores = build.cast(product(query, scaled), wide)
+    module = s.module_of(
+        [query], [product(scores, build.cast(for_each_head(values), wide))], {keys: keys, values: values}
+    )
+    q, k, v = (x % 7 - 3 for x in draw(query, keys, values))
+
+    program, got, _ = s.run(device, module, [q], [k, v], limits=limits)
+
+    assert len(program.dispatches) == 2
+    check(got, [np.float32(q) @ k.repeat(3, 1).swapaxes(2, 3) / 2 @ v.repeat(3, 1)])
 
 
 def test_scatters_run_between_the_readers_of_their_versions(device):

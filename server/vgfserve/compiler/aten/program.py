@@ -26,6 +26,7 @@ class ProgramMethod:
         self._method = method
         self._file = file
         self._delegates = delegates
+        self._state_table = state
         self._blockers = list(untraceable(method))  # after which no instruction can be followed
         self._arguments, self._results = argument_values(method), result_values(method)
         self.arguments = tuple(self._types(self._arguments, "argument"))
@@ -54,6 +55,10 @@ class ProgramMethod:
             trace = tracer.trace(self._arguments, self._results, self._state)
             if reasons or trace.refusals:
                 raise UnsupportedProgramError(self.name, reasons + trace.refusals)
+            if trace.results:  # without any, the method would be left with nothing to run
+                roots = [*trace.results, *(check.is_bad.node for check in trace.checks)]
+                roots += [node for cut in trace.cuts for node in cut.inputs]
+                trace.updates = self._state_table.needed_updates(trace.updates, roots)
             return make_steps(trace, self.arguments + self.results, (self._file, self.name.encode()))
         except InvalidGraphError as error:
             raise _damage(self.name, error) from error

@@ -1,5 +1,6 @@
 """Finds a program's state: tensors that a method reads, though it is not given them and has not made them."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +12,7 @@ from vgfserve import pte
 from vgfserve.compiler.aten.delegates import BACKEND, Delegates
 from vgfserve.compiler.aten.types import declared, stored_array
 from vgfserve.compiler.errors import InvalidGraphError
-from vgfserve.compiler.ir import Shape
+from vgfserve.compiler.ir import Node, Shape
 
 _SHARED_ARENA = 2  # where the exporter plans state when it is asked to share it between methods
 
@@ -32,6 +33,7 @@ class StateTable:
         self.methods_with_unshared: list[str] = []
         self._delegates = delegates
         self._positions: dict[Hashable, int] = {}
+        self._users: Counter[int] = Counter()  # how many methods have each tensor
 
     def add(self, method: pte.Method) -> dict[int, int]:
         """For each of the method's values that is state, its position in `tensors`."""
@@ -44,7 +46,18 @@ class StateTable:
             if not (tensor.name or is_shared or method.name in self.methods_with_unshared):
                 self.methods_with_unshared.append(method.name)
             found[index] = self._position(key, tensor)
+        self._users.update(set(found.values()))
         return found
+
+    def needed_updates(self, updates: dict[Node, Node], roots: Sequence[Node]) -> dict[Node, Node]:
+        """All but those of state that no method's results can show, such as a cache's count of tokens."""
+        shared = [leaf for leaf in updates if self._users[leaf["index"]] > 1]
+        needed, pending = set(), [*roots, *shared]
+        while pending:
+            if (node := pending.pop()) not in needed:
+                needed.add(node)
+                pending += [updates[node]] if node in updates else node.inputs
+        return {leaf: update for leaf, update in updates.items() if leaf in needed}
 
     def _position(self, key: Hashable, tensor: pte.Tensor) -> int:
         type, position = declared(tensor), self._positions.setdefault(key, len(self.tensors))

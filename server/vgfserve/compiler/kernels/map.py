@@ -2,12 +2,14 @@
 
 import math
 
-from vgfserve.compiler.build import divide_up
+from vgfserve.compiler.buffers import is_in_slot
+from vgfserve.compiler.build import divide_up, with_size
 from vgfserve.compiler.groups import Group
+from vgfserve.compiler.ir import Node
 from vgfserve.compiler.kernels import storage
 from vgfserve.compiler.kernels.context import EmittedKernel, KernelContext
 from vgfserve.compiler.kernels.evaluate import Evaluator
-from vgfserve.compiler.kernels.index import Index, unflatten
+from vgfserve.compiler.kernels.index import Index, Point, flatten, unflatten
 from vgfserve.compiler.schedule.schedules import MapSchedule, ScatterSchedule, WindowSchedule
 from vgfserve.compiler.target import Target
 
@@ -36,10 +38,20 @@ def emit_overwrite(group: Group, schedule: MapSchedule, target: Target) -> list[
     points = [unflatten(offset, shape) for offset in offsets]
     read = Evaluator(context).read
     [row] = read(indices, [points[0][:3]]).values
-    with context.builder.when(row.below(root.shape[2])):
-        rows = [(*point[:2], context.index(row, root.shape[2]), point[3]) for point in points]
+    count = root.size // math.prod(with_size(shape, 2, 1))
+    with context.builder.when(row.below(count)):
+        rows = [(*point[:2], context.index(row, count), point[3]) for point in points]
+        if is_in_slot(root):
+            rows = [_in_state(root, flatten(point, with_size(shape, 2, count))) for point in rows]
         storage.store(context, root, rows, read(updates, points))
     return [context.finish(ScatterSchedule.path)]
+
+
+def _in_state(scatter: Node, offset: Index) -> Point:
+    """Where an element is stored, given its offset in the transposed state that the scatter sees."""
+    perms = scatter["perms"]
+    point = unflatten(offset, [scatter.shape[axis] for axis in perms])
+    return tuple(point[perms.index(axis)] for axis in range(len(perms)))
 
 
 def _spread(

@@ -58,7 +58,7 @@ def _form(group: Group, nodes: list[Node], buffers: list[Buffer]) -> str:
     for node, buffer in zip(nodes, buffers, strict=True):
         parts.append((node.dtype, node.shape, node.strides, is_in_slot(node), homes[buffer]))
         if node in group.members:
-            attributes = () if is_in_slot(node) else node.attributes
+            attributes = {**node.attributes, "index": None} if is_in_slot(node) else node.attributes
             inputs = [numbers[operand] for operand in node.inputs]
             parts.append((node.operator, node.origin, attributes, inputs, _ranges_of_parameters(node)))
         elif node.contents is not None and node.uniform_value is not None:

@@ -6,7 +6,6 @@ A size may be `Unknown`. `require` passes over such conditions, but a branch on 
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import replace
 
 from vgfserve.compiler.build import with_size
 from vgfserve.compiler.element_types import INT8, INT32, INT48
@@ -305,8 +304,13 @@ def scatter(node: Node) -> Shape:
 
 
 def scatter_state(node: Node) -> Shape:
-    """It sees the version that it overwrites with the attribute `shape`."""
-    return scatter(replace(node, inputs=(replace(node.inputs[0], shape=reshape(node)), *node.inputs[1:])))
+    """Its values are the version that it overwrites: given `shape`, transposed, and then cut into rows."""
+    version, indices, updates = node.inputs
+    batch, count, channels = _shape(updates, 3)
+    _require_equal(indices.shape, (batch, count), "the updates do not match the indices")
+    require(version.size % (batch * channels) == 0, "the state is not a whole number of rows")
+    require(sorted(node["perms"]) == list(range(len(node["shape"]))), "'perms' does not fit 'shape'")
+    return reshape(node)
 
 
 def merge(node: Node) -> Shape:

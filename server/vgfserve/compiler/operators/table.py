@@ -131,8 +131,8 @@ _ROWS = (
 
     Operator("CONTRACT", None, Family.CONTRACTION, types.SUM_OF_PRODUCTS, (*_TAPS, a.LAYOUT), rules.contract),
     Operator("SCATTER", 62, Family.SCATTER, types.SCATTER, (), rules.scatter),
-    Operator("SCATTER_STATE", None, Family.SCATTER, types.SCATTER, (a.INDEX, a.SHAPE), rules.scatter_state,
-             [Trait.IN_SLOT]),
+    Operator("SCATTER_STATE", None, Family.SCATTER, types.SCATTER, (a.INDEX, a.SHAPE, a.PERMS),
+             rules.scatter_state, [Trait.IN_SLOT]),
 )
 # fmt: on
 

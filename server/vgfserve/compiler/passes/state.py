@@ -6,6 +6,8 @@ a chain of SCATTER_STATEs. Every other operator sees a version through that vers
 
 from dataclasses import replace
 
+from vgfserve.compiler import build
+from vgfserve.compiler.arrangement import Arrangement
 from vgfserve.compiler.ir import Graph, Node
 from vgfserve.compiler.operators import Family, family
 from vgfserve.compiler.passes.settings import Settings
@@ -15,7 +17,9 @@ def place_state(graph: Graph, _: Settings) -> Graph:
     if not graph.state:
         return graph
     values = {leaf: _unshaped(update) for leaf, update in zip(graph.state, graph.updates, strict=True)}
-    scattered = {scatter: leaf for leaf, value in values.items() for scatter in _scatters_of(leaf, value)}
+    chains = {leaf: chain for leaf, value in values.items() if (chain := _scatters(leaf, value)) is not None}
+    scattered = {scatter: leaf for leaf, chain in chains.items() for scatter in chain}
+    values = {leaf: value for leaf, value in values.items() if leaf not in chains}
     # These are computed straight into the slot, where their other readers then find them.
     computed = {
         value: leaf for leaf, value in values.items() if family(value) not in (Family.LEAF, Family.VIEW)
@@ -28,16 +32,14 @@ def place_state(graph: Graph, _: Settings) -> Graph:
         if old in latest:
             node = _read(old)
         elif leaf := scattered.get(old):
-            inputs, attributes = (latest[leaf], *node.inputs[1:]), {"shape": node.shape, **leaf.attributes}
-            latest[leaf] = replace(node, operator="SCATTER_STATE", inputs=inputs, attributes=attributes)
-            node = _read(latest[leaf])
+            latest[leaf], node = _overwrite(latest[leaf], node, chains[leaf][old])
         elif leaf := computed.get(old):
             latest[leaf] = _write(leaf, node)
             node = _read(latest[leaf])
         result[old] = node
 
     for leaf, value in values.items():
-        if latest[leaf] is leaf and value is not leaf:
+        if latest[leaf] is leaf:
             latest[leaf] = _write(leaf, result[value])
     return replace(graph, outputs=tuple(result[x] for x in graph.outputs), updates=tuple(latest.values()))
 
@@ -48,13 +50,34 @@ def _unshaped(node: Node) -> Node:
     return node
 
 
-def _scatters_of(leaf: Node, value: Node) -> list[Node]:
-    """The scatters that lead from the state to its new value, if nothing else does."""
-    scatters = []
-    while value.operator == "SCATTER":
-        scatters.append(value)
-        value = _unshaped(value.inputs[0])
-    return scatters if value is leaf else []
+def _scatters(leaf: Node, value: Node) -> dict[Node, Arrangement] | None:
+    """The scatters from a state to its new value, and how each sees it. None if more than they change it."""
+    steps = []
+    while value.operator in ("SCATTER", "RESHAPE", "TRANSPOSE"):
+        steps.append(value)
+        value = value.inputs[0]
+    if value is not leaf:
+        return None
+    scatters, arrangement = {}, Arrangement.original(leaf.size)
+    for step in reversed(steps):
+        if step.operator == "SCATTER":
+            scatters[step] = arrangement
+        elif step.operator == "TRANSPOSE":
+            if (moved := arrangement.transposed(step.inputs[0].shape, step["perms"])) is None:
+                return None
+            arrangement = moved
+    return scatters if arrangement == Arrangement.original(leaf.size) else None
+
+
+def _overwrite(version: Node, scatter: Node, arrangement: Arrangement) -> tuple[Node, Node]:
+    """The next version, and a view of it that stands for the scatter."""
+    is_transposed = arrangement != Arrangement.original(version.size)
+    shape, perms = arrangement.as_transpose() if is_transposed else (scatter.shape, (0, 1, 2))
+    attributes = {"index": version["index"], "shape": shape, "perms": perms}
+    inputs = (version, *scatter.inputs[1:])
+    new = replace(scatter, operator="SCATTER_STATE", shape=shape, inputs=inputs, attributes=attributes)
+    view = build.transpose(_read(new), *perms) if is_transposed else _read(new)
+    return new, build.reshape(view, *scatter.shape)
 
 
 def _read(version: Node) -> Node:

@@ -78,7 +78,8 @@ class OverwriteScheduler(Scheduler[OverwriteSchedule]):
         return (OverwriteSchedule(spread.lanes, spread.threads) for spread in _PROPOSALS)
 
     def _faults(self, schedule: OverwriteSchedule) -> Iterator[str]:
-        yield from _lane_faults(schedule, self.group.root.shape[-1], _MAX_LANES)  # a thread keeps to one row
+        updates = self.group.root.inputs[2]
+        yield from _lane_faults(schedule, updates.shape[-1], _MAX_LANES)  # a thread keeps to one row
         yield from self._workgroup_faults(schedule.threads)
 
 
