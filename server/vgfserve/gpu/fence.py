@@ -23,7 +23,7 @@ class Fence:
         self.pending = False
         self._device = scope.device
         self._handles = vk.ffi.new("VkFence[]", [self.handle])
-        scope.defer(self._drain)
+        scope.defer(self.drain)
 
     def reset(self) -> None:
         if result := vk.vkResetFences(self._device.handle, 1, self._handles):
@@ -51,6 +51,7 @@ class Fence:
         if not self.finished(math.inf if timeout is None else timeout):
             raise DeviceTimeoutError(f"the device did not finish within {timeout:g} s")
 
-    def _drain(self) -> None:
+    def drain(self) -> None:
+        """Wait before freeing what the job uses. A lost device uses nothing any more."""
         with suppress(DeviceError):
             self.wait()

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -15,7 +15,7 @@ from vgfserve.gpu.memory import Need, allocate_spans
 
 Part = tuple[Queue, Callable[[Recorder], None]]
 
-_KEPT_RECORDINGS = 4
+KEPT_RECORDINGS = 4
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,27 @@ class _Recorded:
     fence: Handle
 
 
+class CommandPool:
+    """For one thread at a time. Its command buffers last until they are freed, or its scope ends."""
+
+    def __init__(self, scope: Scope, family: int) -> None:
+        self._device = scope.device
+        self._handle = scope.create("CommandPool", struct("VkCommandPoolCreateInfo", queueFamilyIndex=family))
+
+    def record(self, write: Callable[[Recorder], None]) -> Handle:
+        created = vk.ffi.new("VkCommandBuffer*")
+        request = struct("VkCommandBufferAllocateInfo", commandPool=self._handle, commandBufferCount=1)
+        self._device.call("vkAllocateCommandBuffers", request, created)
+        begin = struct("VkCommandBufferBeginInfo")
+        self._device.check(vk.vkBeginCommandBuffer(created[0], begin), "vkBeginCommandBuffer")
+        write(Recorder(self._device, created[0]))
+        self._device.check(vk.vkEndCommandBuffer(created[0]), "vkEndCommandBuffer")
+        return created[0]
+
+    def free(self, commands: Handle) -> None:
+        self._device.call("vkFreeCommandBuffers", self._handle, 1, [commands])
+
+
 class Submitter:
     """Runs one job at a time. A job is a list of parts, each on its own queue and after the one before.
 
@@ -33,11 +54,10 @@ class Submitter:
     """
 
     def __init__(self, scope: Scope) -> None:
+        self.capacity = KEPT_RECORDINGS
         self._device = scope.device
-        self._pools = {
-            family: scope.create("CommandPool", struct("VkCommandPoolCreateInfo", queueFamilyIndex=family))
-            for family in {queue.family for queue in self._device.queues}
-        }
+        families = {queue.family for queue in self._device.queues}
+        self._pools = {family: CommandPool(scope, family) for family in families}
         self._links = [
             scope.create("Semaphore", struct("VkSemaphoreCreateInfo")) for _ in self._device.queues[1:]
         ]
@@ -48,14 +68,13 @@ class Submitter:
         return key in self._recordings
 
     def record(self, key: Hashable, parts: Sequence[Part]) -> None:
-        """Record a job under a key. Only the few most recently submitted are kept."""
-        if len(self._recordings) == _KEPT_RECORDINGS:
-            for old in self._recordings.popitem(last=False)[1]:
-                self._device.call("vkFreeCommandBuffers", self._pools[old.queue.family], 1, [old.commands])
+        """Record a job under a key. Only the `capacity` most recently submitted are kept."""
+        while len(self._recordings) >= self.capacity:
+            self.forget(next(iter(self._recordings)))
         recorded = []
         for position, (queue, write) in enumerate(parts):
             last = position == len(parts) - 1
-            commands = self._record_part(queue, write)
+            commands = self._pools[queue.family].record(write)
             waits = [self._links[position - 1]] if position else []
             submit = struct(
                 "VkSubmitInfo",
@@ -67,12 +86,21 @@ class Submitter:
             recorded.append(_Recorded(queue, commands, submit, self.fence.handle if last else vk.NULL))
         self._recordings[key] = recorded
 
-    def submit(self, key: Hashable) -> None:
+    def forget(self, key: Hashable) -> None:
+        for old in self._recordings.pop(key, ()):
+            self._pools[old.queue.family].free(old.commands)
+
+    def submit(self, key: Hashable, first: Sequence[Handle] = ()) -> None:
+        """Other command buffers may go `first`, in the same submission, if the job has only one part."""
         device = self._device
         device.check_alive()
         self._recordings.move_to_end(key)
+        parts = self._recordings[key]
+        if first:
+            [only] = parts
+            parts = [replace(only, submit=struct("VkSubmitInfo", pCommandBuffers=[*first, only.commands]))]
         self.fence.reset()
-        for position, part in enumerate(self._recordings[key]):
+        for position, part in enumerate(parts):
             with part.queue.lock:
                 result = vk.vkQueueSubmit(part.queue.handle, 1, part.submit, part.fence)
             if result:
@@ -81,18 +109,6 @@ class Submitter:
                     device.check_alive()
                 device.check(result, "vkQueueSubmit")
         self.fence.pending = True
-
-    def _record_part(self, queue: Queue, write: Callable[[Recorder], None]) -> Handle:
-        created = vk.ffi.new("VkCommandBuffer*")
-        request = struct(
-            "VkCommandBufferAllocateInfo", commandPool=self._pools[queue.family], commandBufferCount=1
-        )
-        self._device.call("vkAllocateCommandBuffers", request, created)
-        begin = struct("VkCommandBufferBeginInfo")
-        self._device.check(vk.vkBeginCommandBuffer(created[0], begin), "vkBeginCommandBuffer")
-        write(Recorder(self._device, created[0]))
-        self._device.check(vk.vkEndCommandBuffer(created[0]), "vkEndCommandBuffer")
-        return created[0]
 
 
 def run_once(device: Device, write: Callable[[Recorder], None]) -> None:

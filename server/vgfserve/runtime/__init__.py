@@ -1,4 +1,4 @@
-"""Runs VGF workloads, compute shaders and data graphs on a Vulkan device."""
+"""Runs VGF workloads, ExecuTorch programs, compute shaders and data graphs on a Vulkan device."""
 
 from vgfserve.gpu.errors import (
     DeviceError,
@@ -32,6 +32,7 @@ from vgfserve.runtime._errors import (
 )
 from vgfserve.runtime._execute.bindings import BindingSet, BufferBinding, ImageBinding, TensorBinding
 from vgfserve.runtime._execute.prepared import PreparedExecution
+from vgfserve.runtime._execute.sequence import Sequence
 from vgfserve.runtime._execute.session import Session
 from vgfserve.runtime._execute.staged import StagedExecution
 from vgfserve.runtime._workload.descriptions import GraphConstant, Requirements, ResourceDescription
@@ -44,6 +45,7 @@ from vgfserve.runtime._workload.executables import (
     ModuleImplementation,
     supports,
 )
+from vgfserve.runtime._workload.model import Signature, StateTensor
 from vgfserve.runtime._workload.resources import Access, Resource, ResourceKind, Tiling
 from vgfserve.runtime._workload.workload import Workload
 
@@ -83,9 +85,12 @@ __all__ = [
     "ResourceKind",
     "RobustAccess",
     "Robustness",
+    "Sequence",
     "Session",
     "SessionOptions",
+    "Signature",
     "StagedExecution",
+    "StateTensor",
     "StatisticsMode",
     "Step",
     "TensorBinding",

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from types import UnionType
 
 from vgfserve.compiler.errors import BudgetExceededError, InvalidGraphError, UnsupportedGraphError
+from vgfserve.pte import PteFormatError
 from vgfserve.spirv.glslang import MissingCompilerError
 from vgfserve.spirv.module import SpirvError
 from vgfserve.vgf import VgfFormatError
@@ -60,6 +61,7 @@ _TRANSLATIONS: tuple[tuple[type[Exception], type[WorkloadError]], ...] = (
     (InvalidGraphError, InvalidWorkloadError),
     (SpirvError, InvalidWorkloadError),
     (VgfFormatError, InvalidWorkloadError),
+    (PteFormatError, InvalidWorkloadError),
 )
 
 

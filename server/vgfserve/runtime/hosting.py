@@ -1,38 +1,175 @@
-"""What the server and the commands need of the runtime beyond its public names. Internal to this project."""
+"""What the server and the commands need of the runtime beyond its public names. Internal to this project.
 
+As elsewhere, a `method` of None or "" is what `Session.run` runs.
+"""
+
+from collections.abc import Hashable
 from dataclasses import replace
+from typing import NamedTuple
 
+from vgfserve.compiler import Budget, aten
 from vgfserve.runtime._build.compiled import CompiledExecution, variants_of
+from vgfserve.runtime._build.options import Limits
 from vgfserve.runtime._build.plan import programs_of
-from vgfserve.runtime._context.closable import check_open
+from vgfserve.runtime._build.variants import NEEDS_COMPUTE, budget_of
+from vgfserve.runtime._context.closable import check_open, keep_alive
 from vgfserve.runtime._context.context import device_of
+from vgfserve.runtime._errors import InvalidWorkloadError, UnsupportedError, UsageError
+from vgfserve.runtime._execute.slots import StateSlot
+from vgfserve.runtime._execute.staged import StagedExecution, has_bound
 from vgfserve.runtime._execute.wiring import check_stageable
 from vgfserve.runtime._workload.executables import ExecutableKind
-from vgfserve.runtime._workload.model import Method
-from vgfserve.runtime._workload.workload import Workload, method_of, model_of
+from vgfserve.runtime._workload.model import Definition, Interface, Method, ProgramMethod, Signature
+from vgfserve.runtime._workload.workload import Workload, definition_of, model_of
 
-__all__ = ["check_without_shapes", "free_variants", "is_batchable", "programs_of", "trial_workload"]
+__all__ = [
+    "Refusal",
+    "StateSlot",
+    "StepOutline",
+    "Traits",
+    "check_methods",
+    "check_without_shapes",
+    "free_variants",
+    "is_batchable",
+    "is_whole_program",
+    "open_slot",
+    "outline",
+    "programs_of",
+    "refusals",
+    "signature",
+    "submits_quickly",
+    "traits",
+    "trial_workload",
+    "warnings",
+]
+
+
+class Refusal(NamedTuple):
+    method: str  # empty if it is about all of them
+    reason: str
+
+    def __str__(self) -> str:
+        return f"method {self.method!r}: {self.reason}" if self.method else self.reason
+
+
+class StepOutline(NamedTuple):
+    name: str
+    is_graph: bool
+    push_constant_bytes: int
+
+
+class Traits(NamedTuple):
+    uses_state: bool
+    has_checks: bool  # whether a row can have `failures`
+    largest_batch: int | None  # None if only memory limits it
+
+
+def is_whole_program(workload: Workload) -> bool:
+    """Whether it is an ExecuTorch program that is more than one VGF, so that `run` too needs lowering."""
+    return not isinstance(model_of(workload).default, Method)
+
+
+def signature(workload: Workload, method: str | None = None) -> Signature:
+    """Two names of one method give the same object. Raises InvalidInputError if there is no such method."""
+    return definition_of(workload, method)
+
+
+def outline(workload: Workload, method: str | None = None) -> list[StepOutline]:
+    """A method's steps, without lowering it: for a program's, one graph and then any shaders."""
+    definition = definition_of(workload, method)
+    if isinstance(definition, ProgramMethod):
+        shaders = (StepOutline(name, False, 0) for name in definition.shaders)
+        return [StepOutline(definition.name, True, 0), *shaders]
+    return [
+        StepOutline(step.name, step.kind is ExecutableKind.GRAPH, step.push_constant_size)
+        for step in definition.lower(Budget()).steps
+    ]
+
+
+def warnings(workload: Workload) -> tuple[str, ...]:
+    """What a user would not expect, such as `run`'s names contradicting an ExecuTorch program's own."""
+    interface = model_of(workload).interface
+    return (f"`call` cannot run it: {interface.unreadable}",) if interface.unreadable else interface.warnings
+
+
+def refusals(workload: Workload, backend: str = "compute", limits: Limits | None = None) -> list[Refusal]:
+    """All that keeps `call` from running any method of an ExecuTorch program, whatever the device.
+
+    It lowers the methods, which later builds then need not do. A whole program that is malformed, or over
+    the limits, raises instead.
+    """
+    interface = model_of(workload).interface
+    if interface.unreadable:
+        return [Refusal("", interface.unreadable)]
+    methods = [each for each in interface.methods.values() if isinstance(each, ProgramMethod)]
+    found = [Refusal("", NEEDS_COMPUTE)] if methods and backend != "compute" else []
+    for method in methods:
+        try:
+            method.lower(budget_of(limits or Limits()))
+        except (UnsupportedError, InvalidWorkloadError) as error:
+            if isinstance(error, InvalidWorkloadError) and is_whole_program(workload):
+                raise
+            cause = error.__cause__ or error
+            reasons = cause.reasons if isinstance(cause, aten.UnsupportedProgramError) else [str(cause)]
+            found += [Refusal(method.name, reason) for reason in reasons]
+    return found
+
+
+def check_methods(workload: Workload, backend: str, limits: Limits | None = None) -> None:
+    """Raise one error that lists all the `refusals`."""
+    if found := refusals(workload, backend, limits):
+        raise UnsupportedError("".join(["the program cannot run:", *(f"\n- {each}" for each in found)]))
 
 
 def trial_workload(workload: Workload) -> Workload:
     """With one workgroup for each shader, so that a run is brief even if zeros make no sense to it."""
-    if workload.graph_only:
-        return workload
     model = model_of(workload)
-    return Workload(replace(model, methods={name: _brief(each) for name, each in model.methods.items()}))
+    if isinstance(model.default, Method) and model.default.graph_only:
+        return workload
+
+    def read_interface() -> Interface:
+        methods = model.interface.methods.items()
+        brief = {
+            name: default if default and each is model.default else _brief(each) for name, each in methods
+        }
+        return model.interface._replace(methods=brief)
+
+    default = model.default and _brief(model.default)
+    return Workload(replace(model, default=default, read_interface=read_interface))
 
 
-def is_batchable(workload: Workload, backend: str) -> bool:
+def is_batchable(workload: Workload, backend: str, method: str | None = None) -> bool:
     """What `CompiledExecution.batchable` will say on this back end. It needs no device."""
-    return method_of(workload).is_batchable(backend)
+    return definition_of(workload, method).is_batchable(backend)
+
+
+def traits(compiled: CompiledExecution, method: str | None = None) -> Traits:
+    """It lowers the method, unless a build has."""
+    variants, definition = variants_of(compiled), definition_of(compiled.workload, method)
+    lowered = variants.builder.lower(definition)
+    return Traits(lowered.uses_state, bool(lowered.checks), variants.largest_batch(definition))
+
+
+def open_slot(compiled: CompiledExecution) -> StateSlot:
+    """A sequence with no session, for `StagedExecution.submit`. It may have to allocate a slab."""
+    with device_of(compiled.context).building() as scope:
+        if not keep_alive(compiled, scope):
+            raise UsageError("the CompiledExecution is closed; create another")
+        return StateSlot(scope, variants_of(compiled).builder.state_pool())
+
+
+def submits_quickly(execution: StagedExecution, slab: Hashable) -> bool:
+    """Whether it has run sequences of this slab before, and so has its descriptors and commands."""
+    return has_bound(execution, slab)
 
 
 def check_without_shapes(compiled: CompiledExecution) -> None:
     """Raise the error that staging would raise whatever the input shapes. It builds and fixes nothing."""
     check_open(compiled)
     variants = variants_of(compiled)
-    steps = variants.builder.check_without_shapes(variants.method, variants.choices())
-    check_stageable(device_of(compiled.context).device, variants.method, steps)
+    method = variants.builder.lower(definition_of(compiled.workload, None))
+    steps = variants.builder.check_without_shapes(method, variants.choices())
+    check_stageable(device_of(compiled.context).device, method, steps)
 
 
 def free_variants(compiled: CompiledExecution) -> None:
@@ -40,7 +177,13 @@ def free_variants(compiled: CompiledExecution) -> None:
     variants_of(compiled).clear()
 
 
-def _brief(method: Method) -> Method:
+def _brief(definition: Definition) -> Definition:
+    if isinstance(definition, ProgramMethod):
+        return replace(definition, make_steps=lambda budget: _with_brief_steps(definition.lower(budget)))
+    return _with_brief_steps(definition.lower(Budget()))
+
+
+def _with_brief_steps(method: Method) -> Method:
     steps = tuple(
         replace(step, dispatch=(1, 1, 1)) if step.kind is ExecutableKind.COMPUTE else step
         for step in method.steps

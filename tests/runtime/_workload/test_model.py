@@ -15,7 +15,7 @@ from vgfserve.runtime import (
     Session,
     Workload,
 )
-from vgfserve.runtime._workload.workload import method_of, model_of
+from vgfserve.runtime._workload.workload import model_of
 from vgfserve.runtime.hosting import is_batchable
 from vgfserve.vgf import PushConstantRange, SamplerConfig, VgfBuilder, write_vgf
 
@@ -25,7 +25,7 @@ FOUR = Requirements.tensor(np.int32, [4])
 
 def outline(workload):
     model = model_of(workload)
-    [(name, method)] = model.methods.items()
+    [(name, method)] = model.interface.methods.items()
     return {
         "method": (name, [each.name for each in method.arguments], [each.name for each in method.results]),
         "steps": [(str(step), [each.resource.name for each in step.bindings]) for step in method.steps],
@@ -35,7 +35,7 @@ def outline(workload):
             for constants in method.graph_constants.values()
         ],
         "storages": [([each.name for each in group.members], group.in_graph) for group in method.storages],
-        "state": model.state,
+        "state": model.interface.state,
     }
 
 
@@ -76,7 +76,7 @@ def test_a_second_name_for_a_result_is_no_alias(context):
     names = (*file.outputs, replace(file.outputs[0], name="again"))
     workload = Workload.from_vgf(write_vgf(replace(file, outputs=names)))
 
-    assert method_of(workload).synonyms == {workload.resource("again"): workload.resource("y")}
+    assert model_of(workload).default.synonyms == {workload.resource("again"): workload.resource("y")}
     assert is_batchable(workload, "compute")
     with Session(context, workload) as session:
         outputs = session.run({"x": np.int32([[1, 2, 3], [4, 5, 6]])})

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from vgfserve import pte
-from vgfserve.compiler.aten.delegates import Delegates
+from vgfserve import pte, vgf
+from vgfserve.compiler.aten.delegates import BACKEND, Delegates, can_splice
 from vgfserve.compiler.aten.refusals import UnsupportedProgramError, missing_parts, untraceable
 from vgfserve.compiler.aten.signature import argument_values, result_values, tensor_type
 from vgfserve.compiler.aten.state import StateTable, StateTensor
@@ -42,6 +42,12 @@ class ProgramMethod:
     @property
     def uses_state(self) -> bool:
         return bool(self._state)
+
+    def cutting_delegates(self) -> list[vgf.VgfFile]:
+        """Those that will be steps of their own. It reads their tables, but not their graphs."""
+        calls = (each for each in self._method.instructions if isinstance(each, pte.DelegateCall))
+        files = (self._delegates.use(call).file for call in calls if call.delegate.backend == BACKEND)
+        return [file for file in files if not can_splice(file)]
 
     def lower(self, budget: Budget = UNLIMITED) -> LoweredMethod:
         """Raises an UnsupportedProgramError with all the reasons why it cannot run, if there are any."""

@@ -8,7 +8,7 @@ from vgfserve.compiler import Options
 from vgfserve.runtime._build.options import DataGraphBinary
 from vgfserve.runtime._errors import InvalidWorkloadError, MissingModuleError, UsageError, expect
 from vgfserve.runtime._workload.executables import Executable, ExecutableKind, Module, ModuleImplementation
-from vgfserve.runtime._workload.model import Method, Storage
+from vgfserve.runtime._workload.model import Definition, Method, Storage
 from vgfserve.runtime._workload.resources import Tiling
 from vgfserve.vgf import Language
 
@@ -55,13 +55,17 @@ class Choices:
     compiler_options: Options
 
     @classmethod
-    def freeze(cls, method: Method, shared: Draft, own: Draft, compiler_options: Options) -> "Choices":
+    def freeze(
+        cls, default: Definition | None, shared: Draft, own: Draft, compiler_options: Options
+    ) -> "Choices":
         """A copy of both drafts, in which a session's `own` choices override the `shared` ones."""
         selected = shared.tilings | own.tilings
+        # Only a driver's graphs depend on tiling, and an ExecuTorch program's methods have none.
+        storages = default.storages if isinstance(default, Method) else ()
         return cls(
             MappingProxyType(shared.modules | own.modules),
             MappingProxyType(shared.binaries | own.binaries),
-            MappingProxyType({each: tiling_of(each, selected) for each in method.storages if each.in_graph}),
+            MappingProxyType({each: tiling_of(each, selected) for each in storages if each.in_graph}),
             compiler_options,
         )
 

@@ -6,7 +6,7 @@ from vgfserve.compiler import Budget, read_graph
 from vgfserve.runtime._build.choices import Choices
 from vgfserve.runtime._build.shapes import Graph
 from vgfserve.runtime._errors import translating
-from vgfserve.runtime._workload.executables import Executable, ModuleImplementation, spirv_of
+from vgfserve.runtime._workload.executables import Executable, LoweredModule, ModuleImplementation, spirv_of
 from vgfserve.runtime._workload.model import Method
 
 
@@ -20,6 +20,8 @@ class CodeReader:
         self._graph_lock = threading.Lock()
 
     def graph(self, method: Method, step: Executable, choices: Choices, budget: Budget) -> Graph:
+        if isinstance(step.module, LoweredModule):
+            return Graph.connect(step, step.module.graph)
         source = choices.implementation(step)
         with self._graph_lock:
             known = self._graphs.get(step)

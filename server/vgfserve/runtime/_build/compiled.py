@@ -13,15 +13,17 @@ from vgfserve.runtime._context.closable import Closable
 from vgfserve.runtime._context.context import Context, device_of
 from vgfserve.runtime._errors import UnsupportedError, UsageError, expect
 from vgfserve.runtime._workload.executables import ModuleImplementation
+from vgfserve.runtime._workload.model import Method
 from vgfserve.runtime._workload.resources import Shape
-from vgfserve.runtime._workload.workload import Workload, method_of, model_of
+from vgfserve.runtime._workload.workload import Workload, definition_of, model_of
 
 
 class CompiledExecution(Closable):
     """The pipelines and weights of one workload on one context. Thread-safe.
 
-    It holds a plan for each batch size and set of input shapes, up to `max_shapes` sets; the least recently
-    used set is then dropped. `modules` implements placeholder modules by name.
+    It holds a plan for each method, batch size and set of input shapes, up to `max_shapes` sets; the least
+    recently used set is then dropped. `modules` implements placeholder modules by name. Where no `method` is
+    named, it is the one that `Session.run` runs.
     """
 
     def __init__(
@@ -43,37 +45,45 @@ class CompiledExecution(Closable):
             raise UsageError(f"max_shapes must be at least 1, not {max_shapes}")
         self.context = context
         self.workload = workload
-        method, opened = method_of(workload), device_of(context)
-        self.batchable = method.is_batchable(context.backend)
+        model, opened = model_of(workload), device_of(context)
+        self.batchable = model.default is not None and model.default.is_batchable(context.backend)
         draft = Draft()
         for name, implementation in (modules or {}).items():
             draft.bind_module(workload.placeholder_module(name), implementation)
-        builder = VariantBuilder(opened, model_of(workload), limits or Limits(), options)
+        builder = VariantBuilder(opened, model, limits or Limits(), options)
         with opened.building() as scope:
             self._variants = VariantCache(
-                scope, opened, method, builder, draft, batchable=self.batchable, max_shapes=max_shapes
+                scope, opened, model.default, builder, draft, backend=context.backend, max_shapes=max_shapes
             )
             super().__init__(scope)
 
     @property
     def device_bytes(self) -> int:
-        """The memory of its weights, and of the open executions of all its sessions."""
+        """The memory of its weights and state, and of the open executions of all its sessions."""
         return self._variants.builder.ledger.used
 
-    def compile(self, batch: int = 1, input_shapes: InputShapes = None) -> Plan:
+    def compile(self, batch: int = 1, input_shapes: InputShapes = None, *, method: str | None = None) -> Plan:
         """Build a plan, unless it is cached. Other threads may go on running those that are."""
         self._check_open()
+        definition = definition_of(self.workload, method)
         with temporary(self._scope.device) as holder:
-            return self._variants.get(holder, None, batch, input_shapes).plan
+            return self._variants.get(holder, None, definition, batch, input_shapes).plan
 
-    def is_compiled(self, batch: int = 1, input_shapes: InputShapes = None) -> bool:
-        return self._variants.has(batch, input_shapes)
+    def is_compiled(
+        self, batch: int = 1, input_shapes: InputShapes = None, *, method: str | None = None
+    ) -> bool:
+        return self._variants.has(definition_of(self.workload, method), batch, input_shapes)
 
-    def output_shapes(self, input_shapes: InputShapes = None) -> dict[str, Shape]:
+    def output_shapes(
+        self, input_shapes: InputShapes = None, *, method: str | None = None
+    ) -> dict[str, Shape]:
         """Infer and check shapes, without building anything."""
-        variants, method = self._variants, self._variants.method
-        shapes = variants.builder.shapes(method, variants.choices(), input_shapes_of(method, input_shapes))
-        return {resource.name: shapes[resource] for resource in method.results}
+        variants, definition = self._variants, definition_of(self.workload, method)
+        given = input_shapes_of(definition, input_shapes)
+        if not isinstance(definition, Method):
+            return {resource.name: resource.shape for resource in definition.results}
+        shapes = variants.builder.shapes(definition, variants.choices(), given)
+        return {resource.name: shapes[resource] for resource in definition.results}
 
 
 def variants_of(compiled: CompiledExecution) -> VariantCache:

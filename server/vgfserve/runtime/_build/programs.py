@@ -123,6 +123,8 @@ class ProgramStage:
             Space.OUTPUT: [memory.places[resource] for resource in self.writes],
             Space.CONSTANT: self._constants,
             Space.SCRATCH: memory.scratch,
+            Space.STATE: memory.state,
+            Space.SLOTS: memory.slots,
         }
 
         def span_of(binding: Binding) -> Span:

@@ -12,8 +12,8 @@ from vgfserve.runtime._errors import (
     integers,
     translating,
 )
-from vgfserve.runtime._workload.executables import Executable
-from vgfserve.runtime._workload.model import Method
+from vgfserve.runtime._workload.executables import Executable, LoweredModule
+from vgfserve.runtime._workload.model import Method, Signature
 from vgfserve.runtime._workload.resources import (
     Resource,
     ResourceKind,
@@ -44,8 +44,18 @@ class Graph:
             )
         return cls(executable, module, inputs, outputs)
 
+    @property
+    def is_lowered(self) -> bool:
+        """If so, its ports have fixed shapes, which hold the same elements as its resources'."""
+        return isinstance(self.executable.module, LoweredModule)
 
-def input_shapes_of(method: Method, given: InputShapes) -> tuple[Shape, ...]:
+    def input_shapes(self, shapes: Shapes) -> list[Shape]:
+        if self.is_lowered:
+            return [port.shape for port in self.module.inputs]
+        return [shapes[resource] or (1,) for resource in self.reads]
+
+
+def input_shapes_of(method: Signature, given: InputShapes) -> tuple[Shape, ...]:
     """The shape of each input. Only dynamic ones need be given."""
     given = given or {}
     check_names(given, method.arguments, "input", complete=False)
@@ -77,7 +87,8 @@ def smallest_shapes(method: Method, graphs: Iterable[Graph]) -> Shapes:
     """A lower bound on every shape, whatever the inputs. Refuses a method that no input shapes could fit."""
     known = _KnownShapes(method, [resource.shape for resource in method.arguments])
     for graph in graphs:
-        _check_ports(graph)
+        if not graph.is_lowered:
+            _check_ports(graph)
         known.follow(graph)
     return {each: tuple(max(size, 1) for size in known.shape_of(each)) for each in method.storage_of}
 
@@ -101,6 +112,8 @@ class _KnownShapes:
         )
 
     def follow(self, graph: Graph) -> None:
+        if graph.is_lowered:
+            return
         given = [self.shape_of(resource) or (1,) for resource in graph.reads]
         with translating(str(graph.executable)):
             if any(-1 in shape for shape in given):

@@ -36,6 +36,8 @@ class ExecutionMemory:
     scope: Scope
     places: Mapping[Resource, Bindable]
     scratch: Sequence[Span]
+    state: Sequence[Span] = ()  # one slab's, for each of the model's state tensors
+    slots: Sequence[Span] = ()  # with state, one span of each row's slot number
     statistics: dict[int, list[Memory]] = field(default_factory=dict)
 
 

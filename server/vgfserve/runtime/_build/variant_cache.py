@@ -3,6 +3,7 @@
 import os
 import threading
 from collections import OrderedDict
+from collections.abc import Iterable, Mapping
 
 from vgfserve.compiler import Options
 from vgfserve.gpu.device import Scope, temporary
@@ -11,10 +12,12 @@ from vgfserve.runtime._build.shapes import InputShapes, input_shapes_of
 from vgfserve.runtime._build.variants import Variant, VariantBuilder
 from vgfserve.runtime._context.open_device import OpenDevice
 from vgfserve.runtime._errors import UsageError, integers
-from vgfserve.runtime._workload.model import Method
+from vgfserve.runtime._workload.model import Definition, Method
 from vgfserve.runtime._workload.resources import Shape
 
 VERIFY_VARIABLE = "VGF_TEST_VERIFY_IR"  # a variable, so that it reaches servers and their compile workers
+
+_Key = tuple[Definition, tuple[Shape, ...]]  # a method, and the shapes of its arguments
 
 
 class VariantCache:
@@ -28,23 +31,23 @@ class VariantCache:
         self,
         scope: Scope,
         opened: OpenDevice,
-        method: Method,
+        default: Definition | None,
         builder: VariantBuilder,
         draft: Draft,
         *,
-        batchable: bool,
+        backend: str,
         max_shapes: int,
     ) -> None:
-        self.method = method
         self.builder = builder
         self.compiler_options = Options(verify=os.environ.get(VERIFY_VARIABLE) == "1")
         self.fixed: Choices | None = None
         self._scope = scope
         self._opened = opened
+        self._default = default
         self._draft = draft
-        self._batchable = batchable
+        self._backend = backend
         self._max_shapes = max_shapes
-        self._variants: OrderedDict[tuple[Shape, ...], dict[int, Variant]] = OrderedDict()
+        self._variants: OrderedDict[_Key, dict[int, Variant]] = OrderedDict()
         self._lock = threading.Lock()
         self._build_lock = threading.Lock()
         scope.defer(self.clear)
@@ -53,64 +56,74 @@ class VariantCache:
         """What a build for this session would use. With no session, nothing can contradict them."""
         fixed = self.fixed
         if fixed is None:
-            return Choices.freeze(self.method, self._draft, session or Draft(), self.compiler_options)
+            return Choices.freeze(self._default, self._draft, session or Draft(), self.compiler_options)
         if session is not None:
             fixed.check_serves(session)
         return fixed
 
-    def has(self, batch: int, input_shapes: InputShapes) -> bool:
-        return batch in self._variants.get(input_shapes_of(self.method, input_shapes), ())
+    def has(self, method: Definition, batch: int, input_shapes: InputShapes) -> bool:
+        return batch in self._variants.get((method, input_shapes_of(method, input_shapes)), ())
 
-    def get(self, holder: Scope, session: Draft | None, batch: int, input_shapes: InputShapes) -> Variant:
+    def get(
+        self, holder: Scope, session: Draft | None, method: Definition, batch: int, input_shapes: InputShapes
+    ) -> Variant:
         """A variant, built unless it is cached, that lives at least as long as `holder`."""
-        batch, shapes = self._checked_batch(batch), input_shapes_of(self.method, input_shapes)
-        if variant := self._cached(holder, session, batch, shapes):
+        batch, key = self._checked_batch(method, batch), (method, input_shapes_of(method, input_shapes))
+        if variant := self._cached(holder, session, batch, key):
             return variant
         with self._build_lock:
-            return self._cached(holder, session, batch, shapes) or self._build(holder, session, batch, shapes)
+            return self._cached(holder, session, batch, key) or self._build(holder, session, batch, key)
+
+    def largest_batch(self, method: Definition) -> int | None:
+        """None if only memory limits it. In a model with state, the method is lowered to find out."""
+        if not method.is_batchable(self._backend):
+            return 1
+        pool = None if isinstance(method, Method) else self.builder.state_pool()
+        return pool.layout.capacity if pool and self.builder.lower(method).uses_state else None
 
     def clear(self) -> None:
-        self._trim(0)
+        with self._lock:
+            dropped, self._variants = list(self._variants.values()), OrderedDict()
+        _release(dropped)
+        self.builder.free_empty_slabs()
 
-    def _checked_batch(self, batch: int) -> int:
+    def _checked_batch(self, method: Definition, batch: int) -> int:
         [batch] = integers([batch], "the batch size")
-        if batch < 1 or (batch > 1 and not self._batchable):
-            allowed = (
-                "at least 1" if self._batchable else "1 for this workload and back end; run its rows in turn"
-            )
+        batchable = method.is_batchable(self._backend)
+        if batch < 1 or (batch > 1 and not batchable):
+            allowed = "at least 1" if batchable else "1 for this workload and back end; run its rows in turn"
             raise UsageError(f"the batch size is {batch}, but must be {allowed}")
         return batch
 
-    def _cached(
-        self, holder: Scope, session: Draft | None, batch: int, shapes: tuple[Shape, ...]
-    ) -> Variant | None:
+    def _cached(self, holder: Scope, session: Draft | None, batch: int, key: _Key) -> Variant | None:
         with self._lock:
-            variant = self._variants.get(shapes, {}).get(batch)
+            variant = self._variants.get(key, {}).get(batch)
             if variant:
                 if session is not None:
                     variant.choices.check_serves(session)
-                self._variants.move_to_end(shapes)
+                self._variants.move_to_end(key)
                 holder.hold(variant.scope)
             return variant
 
-    def _build(self, holder: Scope, session: Draft | None, batch: int, shapes: tuple[Shape, ...]) -> Variant:
+    def _build(self, holder: Scope, session: Draft | None, batch: int, key: _Key) -> Variant:
         with temporary(holder.device) as while_building:
             if not while_building.hold(self._scope):
                 raise UsageError("this CompiledExecution is closed; create another")
-            choices = self.choices(session)
+            choices, (method, shapes) = self.choices(session), key
             with self._opened.building() as scope:
-                variant = self.builder.build(scope, self.method, choices, batch, shapes)
+                variant = self.builder.build(scope, method, choices, batch, shapes)
                 holder.hold(scope)
                 with self._lock:
                     self.fixed = choices
-                    self._variants.setdefault(shapes, {})[batch] = variant
-                    self._variants.move_to_end(shapes)
-                self._trim(self._max_shapes)
+                    self._variants.setdefault(key, {})[batch] = variant
+                    self._variants.move_to_end(key)
+                    excess = [each for each in self._variants if each[0] is method][: -self._max_shapes]
+                    dropped = [self._variants.pop(each) for each in excess]
+                _release(dropped)
         return variant
 
-    def _trim(self, keep: int) -> None:
-        with self._lock:
-            dropped = [self._variants.popitem(last=False)[1] for _ in range(len(self._variants) - keep)]
-        for variants in dropped:
-            for variant in variants.values():
-                variant.scope.release()
+
+def _release(dropped: Iterable[Mapping[int, Variant]]) -> None:
+    for variants in dropped:
+        for variant in variants.values():
+            variant.scope.release()

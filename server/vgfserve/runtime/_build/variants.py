@@ -1,6 +1,7 @@
 """Building a method for one batch size and set of shapes."""
 
 import hashlib
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,11 +21,17 @@ from vgfserve.runtime._build.programs import Kernels, ProgramStage, Weights
 from vgfserve.runtime._build.shaders import ShaderStage
 from vgfserve.runtime._build.shapes import Graph, infer_shapes, smallest_shapes
 from vgfserve.runtime._build.stages import BuildContext, Shapes, Stage, StepAccess
+from vgfserve.runtime._build.state import StatePool
 from vgfserve.runtime._context.open_device import OpenDevice
-from vgfserve.runtime._errors import InvalidWorkloadError, UnsupportedError, translating
+from vgfserve.runtime._errors import InvalidWorkloadError, UnsupportedError, UsageError, translating
 from vgfserve.runtime._workload.executables import Executable, ExecutableKind
-from vgfserve.runtime._workload.model import Method, Model, Storage
+from vgfserve.runtime._workload.model import Definition, Method, Model, ProgramMethod, Storage
 from vgfserve.runtime._workload.resources import ResourceKind, Shape, buffer_size, padded_strides
+
+NEEDS_COMPUTE = (
+    "an ExecuTorch program's methods need the compute back end, since a driver's data graphs cannot run "
+    'its own operators; choose it with --backend compute, or Context.create(backend="compute")'
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,7 @@ class VariantBuilder:
     def __init__(self, opened: OpenDevice, model: Model, limits: Limits, options: SessionOptions) -> None:
         self.ledger = MemoryLedger(limits.max_device_bytes)
         self._opened = opened
+        self._model = model
         self._native = opened.native_tensors
         self._limits = limits
         self._options = options
@@ -58,6 +66,27 @@ class VariantBuilder:
         self._weights = Weights(self.ledger.reserve)
         self._kernels = Kernels()
         self._digests: dict[Storage, str] = {}
+        self._pool: StatePool | None = None
+        self._pool_lock = threading.Lock()
+
+    def state_pool(self) -> StatePool | None:
+        """None if the model has no state."""
+        state = self._model.interface.state
+        if state and self._native:
+            raise UnsupportedError(NEEDS_COMPUTE)
+        with self._pool_lock:
+            if state and self._pool is None:
+                self._pool = StatePool(self._opened, state, self.ledger, self._limits.max_device_bytes)
+            return self._pool
+
+    def free_empty_slabs(self) -> None:
+        if self._pool:
+            self._pool.free_empty()
+
+    def lower(self, definition: Definition) -> Method:
+        if self._native and isinstance(definition, ProgramMethod):
+            raise UnsupportedError(NEEDS_COMPUTE)
+        return definition.lower(self._budget())
 
     def shapes(self, method: Method, choices: Choices, input_shapes: Sequence[Shape]) -> Shapes:
         graphs = self._graphs(method, choices, self._budget())
@@ -78,9 +107,18 @@ class VariantBuilder:
         return steps
 
     def build(
-        self, scope: Scope, method: Method, choices: Choices, batch: int, input_shapes: Sequence[Shape]
+        self,
+        scope: Scope,
+        definition: Definition,
+        choices: Choices,
+        batch: int,
+        input_shapes: Sequence[Shape],
     ) -> Variant:
-        started, budget = time.monotonic(), self._budget()
+        started = time.monotonic()
+        method, budget = self.lower(definition), self._budget()
+        pool = self.state_pool() if method.uses_state else None
+        if pool:
+            choices = _with_slots(choices, pool, batch)
         graphs = self._graphs(method, choices, budget)
         shapes = infer_shapes(method, graphs.values(), input_shapes)
         sizes = _storage_sizes(method, shapes, batch)
@@ -105,7 +143,7 @@ class VariantBuilder:
         }
         packed = {each.digest: each.size for stage in programs for each in stage.program.constants}
         constant_bytes = sum(packed.values()) + sum(each.size for each in bound.values()) + self._driver_bytes
-        self.ledger.check(constant_bytes + io_bytes + sum(scratch))
+        self.ledger.check(constant_bytes + io_bytes + sum(scratch) + (pool.layout.byte_size if pool else 0))
 
         self.ledger.reserve(scope, self._driver_bytes)
         spans = self._weights.load(scope, bound.values())
@@ -139,9 +177,7 @@ class VariantBuilder:
         return Constant(self._digests[storage], len(data), lambda: data)
 
     def _budget(self) -> Budget:
-        seconds = self._limits.max_compile_seconds
-        deadline = None if seconds is None else time.monotonic() + seconds
-        return Budget(self._limits.max_operators, self._limits.max_device_bytes, deadline)
+        return budget_of(self._limits)
 
     def _graphs(self, method: Method, choices: Choices, budget: Budget) -> dict[Executable, Graph]:
         """The graphs that our own compiler takes. Only from those can dynamic shapes be inferred."""
@@ -155,7 +191,7 @@ class VariantBuilder:
     def _io_bytes(self, method: Method, sizes: Mapping[Storage, int], shapes: Shapes, batch: int) -> int:
         """What one staged execution takes besides scratch, if both the limit and the device allow it."""
         images = [resource for resource in method.storage_of if resource.kind is ResourceKind.IMAGE]
-        copies = (*method.arguments, *method.results, *images)
+        copies = (*method.arguments, *method.results, *method.checks, *images)
         total = sum(sizes.values()) + sum(
             buffer_size(resource, shapes[resource], batch) for resource in copies
         )
@@ -186,10 +222,26 @@ class VariantBuilder:
             input_strides=tuple(padded_strides(resource, shapes[resource]) for resource in graph.reads),
             output_strides=tuple(padded_strides(resource, shapes[resource]) for resource in graph.writes),
         )
-        input_shapes = [shapes[resource] or (1,) for resource in graph.reads]
         target, cache = self._opened.target, self._opened.cache
-        program = compile_graph(graph.module, input_shapes, target, options, budget, cache)
+        program = compile_graph(graph.module, graph.input_shapes(shapes), target, options, budget, cache)
         return ProgramStage(graph, program, self._weights, self._kernels)
+
+
+def budget_of(limits: Limits) -> Budget:
+    """Its time starts now."""
+    seconds = limits.max_compile_seconds
+    deadline = None if seconds is None else time.monotonic() + seconds
+    return Budget(limits.max_operators, limits.max_device_bytes, deadline)
+
+
+def _with_slots(choices: Choices, pool: StatePool, batch: int) -> Choices:
+    pool.check_fits()
+    if batch > pool.layout.capacity:
+        raise UsageError(
+            f"the batch size is {batch}, but must be at most {pool.layout.capacity}: "
+            "a slab holds that many copies of this workload's state"
+        )
+    return replace(choices, compiler_options=replace(choices.compiler_options, slots=pool.layout.slots))
 
 
 def _storage_sizes(method: Method, shapes: Shapes, batch: int) -> dict[Storage, int]:

@@ -69,9 +69,10 @@ class PreparedExecution(Execution):
         self._submitter.submit(first)
 
     def run(self, timeout: float | None = None) -> None:
-        """`submit`, then `wait`."""
+        """`submit`, then `wait`, then raise any of the `failures`."""
         self.submit()
         self.wait(timeout)
+        self._raise_failure()
 
     def record(
         self,
@@ -100,6 +101,8 @@ class PreparedExecution(Execution):
             recorder.make_general(image, layout or 0)
         self._wiring.record(recorder, self._push_constants, before=before, after=after)
         recorder.finish_earlier()
+        for source, destination in self._flag_copies:
+            recorder.copy(source, destination)
         recorder.show_to_host()
         self._old_layouts = {}  # only now, since a hook that raises makes the caller discard the commands
 

@@ -1,8 +1,9 @@
 """One user's way to run a workload."""
 
-from collections import OrderedDict
-from collections.abc import Mapping
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,21 +18,30 @@ from vgfserve.runtime._build.shapes import InputShapes
 from vgfserve.runtime._build.variants import Variant
 from vgfserve.runtime._context.closable import Closable, keep_alive
 from vgfserve.runtime._context.context import Context, device_of
-from vgfserve.runtime._errors import UnsupportedError, UsageError, expect
+from vgfserve.runtime._errors import InvalidInputError, UnsupportedError, UsageError, expect
 from vgfserve.runtime._execute.bindings import BindingSet, take_snapshot
-from vgfserve.runtime._execute.execution import Execution
 from vgfserve.runtime._execute.prepared import PreparedExecution
+from vgfserve.runtime._execute.sequence import Results, Sequence
+from vgfserve.runtime._execute.slots import StateSlot
 from vgfserve.runtime._execute.staged import StagedExecution
 from vgfserve.runtime._execute.wiring import Wiring
 from vgfserve.runtime._workload.executables import Executable, ExecutableKind, Module, ModuleImplementation
-from vgfserve.runtime._workload.model import Storage
+from vgfserve.runtime._workload.model import FORWARD, Definition, Storage
 from vgfserve.runtime._workload.resources import Resource, ResourceKind, Shape, Tiling
-from vgfserve.runtime._workload.workload import PushConstants, Workload
+from vgfserve.runtime._workload.workload import (
+    PushConstants,
+    Workload,
+    checked_push_constants,
+    definition_of,
+    model_of,
+)
+from vgfserve.signatures import check_inputs, describe
 
-Made = TypeVar("Made", bound=Execution)
+Made = TypeVar("Made", bound=Closable)
+_Executions = OrderedDict[tuple[int, tuple[Shape, ...]], StagedExecution]  # by batch size and shapes
 
 _LARGEST_RUN_BATCH = 32
-_KEPT_RUN_EXECUTIONS = 4
+_KEPT_RUN_EXECUTIONS = 4  # for each method
 
 
 class Session(Closable):
@@ -62,13 +72,12 @@ class Session(Closable):
             super().__init__(scope)
         self.context = context
         self.workload: Workload = compiled.workload
-        self._batchable = compiled.batchable
         self._variants = variants_of(compiled)
         self._draft = Draft(tilings=dict(self._shared_tilings()))
         self._configured = False
-        self._executions: set[Execution] = set()
-        self._for_run: OrderedDict[tuple[int, tuple[Shape, ...]], StagedExecution] = OrderedDict()
-        scope.defer(self._close_executions)
+        self._children: set[Closable] = set()  # its executions and sequences
+        self._for_run: defaultdict[Definition, _Executions] = defaultdict(OrderedDict)
+        scope.defer(self._close_children)
 
     def bind_module(self, module: Module | str | int, implementation: ModuleImplementation) -> None:
         """Implement a placeholder module, given by name or position among the placeholders."""
@@ -123,8 +132,10 @@ class Session(Closable):
             self._variants.choices(self._draft).check_complete(self.workload.executables)
             self._configured = True
             return
-        with temporary(self._scope.device) as holder:
-            self._variant(holder, 1, input_shapes)
+        default = model_of(self.workload).default
+        for definition in [default] if default else model_of(self.workload).interface.methods.values():
+            with temporary(self._scope.device) as holder:
+                self._variant(holder, definition, 1, input_shapes)
 
     def create_binding_set(self) -> BindingSet:
         self._check_open()
@@ -136,8 +147,13 @@ class Session(Closable):
         expect(bindings, BindingSet, "give the result of `create_binding_set`")
         snapshot = take_snapshot(bindings, self)
         shapes = {**snapshot.input_shapes(self.workload.inputs), **(input_shapes or {})}
+        definition = definition_of(self.workload, None)
+        if self._variants.builder.lower(definition).uses_state:
+            raise UnsupportedError(
+                "a prepared execution cannot run a method that has state; use `call`, `sequence` or `stage`"
+            )
         with self._opened.building() as scope:
-            variant = self._variant(scope, 1, shapes)
+            variant = self._variant(scope, definition, 1, shapes)
             internal = sum(size for storage, size in variant.storage_sizes.items() if not storage.is_public)
             self._variants.builder.ledger.reserve(scope, internal + variant.plan.scratch_bytes)
             pushed = self.workload.check_push_constants(snapshot.push_constants)
@@ -145,17 +161,18 @@ class Session(Closable):
             return self._adopt(scope, execution)
 
     def stage(
-        self, batch: int = 1, input_shapes: InputShapes = None, profile: bool = False
+        self,
+        batch: int = 1,
+        input_shapes: InputShapes = None,
+        profile: bool = False,
+        *,
+        method: str | None = None,
     ) -> StagedExecution:
-        """An execution that owns all its memory and takes NumPy arrays. `profile` times each step."""
-        self._check_open()
-        with self._opened.building() as scope:
-            variant = self._variant(scope, batch, input_shapes)
-            self._variants.builder.ledger.reserve(scope, variant.plan.execution_bytes)
-            wiring = Wiring(scope, variant, self._draft.tilings, {})
-            clears = not self._batchable
-            execution = StagedExecution(scope, self.workload, wiring, clears=clears, profile=profile)
-            return self._adopt(scope, execution)
+        """An execution that owns all its memory and takes NumPy arrays. `profile` times each step.
+
+        Unless a `method` is named, it runs what `run` does.
+        """
+        return self._stage(definition_of(self.workload, method), batch, input_shapes, profile)
 
     def run(
         self,
@@ -165,54 +182,114 @@ class Session(Closable):
     ) -> dict[str, NDArray[Any]]:
         """Run on arrays. One extra leading axis on every input is a batch, and the outputs gain it."""
         expect(inputs, Mapping, "give the inputs as a dict of arrays by name")
+        return self._prepare_run(definition_of(self.workload, None), inputs, push_constants, timeout)()
+
+    def call(
+        self,
+        *arguments: ArrayLike,
+        method: str = FORWARD,
+        push_constants: PushConstants | None = None,
+        timeout: float | None = None,
+    ) -> Results:
+        """Call a method as it was exported. One extra leading axis on every argument is a batch.
+
+        Every row starts from the initial state.
+        """
+        return self._prepare_call(arguments, method, timeout, None, push_constants)()
+
+    def sequence(self) -> Sequence:
+        """State of its own, from the initial values. Any session of the same CompiledExecution can run it."""
+        self._check_open()
+        with self._opened.building() as scope:
+            sequence = Sequence(scope, self._variants.builder.state_pool(), self._prepare_call)
+            return self._adopt(scope, sequence)
+
+    def _prepare_call(
+        self,
+        arguments: tuple[ArrayLike, ...],
+        method: str,
+        timeout: float | None,
+        slot: StateSlot | None,
+        push_constants: PushConstants | None = None,
+    ) -> Callable[[], Results]:
+        definition = definition_of(self.workload, method)
+        wanted = definition.arguments
+        if len(arguments) != len(wanted):
+            listed = ", ".join(describe(each.dtype, each.shape) for each in wanted)
+            raise InvalidInputError(
+                f"method {definition.name!r} takes {len(wanted)} argument{'s' * (len(wanted) != 1)} "
+                f"({listed}), but was given {len(arguments)}"
+            )
+        inputs = {each.name: value for each, value in zip(wanted, arguments, strict=True)}
+        run = self._prepare_run(definition, inputs, push_constants, timeout, slot)
+        return lambda: tuple(run().values())
+
+    def _prepare_run(
+        self,
+        definition: Definition,
+        inputs: Mapping[str, ArrayLike],
+        push_constants: PushConstants | None,
+        timeout: float | None,
+        slot: StateSlot | None = None,
+    ) -> Callable[[], dict[str, NDArray[Any]]]:
+        """Do all that can fail without touching any state, and return the rest."""
         arrays = {name: np.asarray(value) for name, value in inputs.items()}
-        rows, shapes = self.workload.check_inputs(arrays)
-        pushed = self.workload.check_push_constants(push_constants)
-        total = rows or 1
+        rows, shapes = check_inputs(arrays, definition.arguments, InvalidInputError)
+        pushed = checked_push_constants(definition, push_constants)
+        if slot and rows not in (None, 1):
+            raise InvalidInputError(f"a sequence takes one row at a time, not a batch of {rows}")
         # Powers of two, so that few batch sizes are ever compiled.
-        batch = min(1 << (total - 1).bit_length(), _LARGEST_RUN_BATCH) if self._batchable else 1
-        execution = self._staged_for_run(batch, shapes)
+        largest = self._variants.largest_batch(definition) or _LARGEST_RUN_BATCH
+        batch = min(1 << ((rows or 1) - 1).bit_length(), largest, _LARGEST_RUN_BATCH)
+        execution = self._staged_for_run(definition, batch, shapes)
         execution.wait(timeout)  # for a run that timed out earlier
-        results = {
-            name: np.empty((total, *out.shape[1:]), out.dtype) for name, out in execution.outputs.items()
-        }
-        for start in range(0, total, batch):
-            count = min(batch, total - start)
-            for name, array in arrays.items():
-                execution.inputs[name][:count] = array if rows is None else array[start : start + count]
-            execution.run(pushed, timeout=timeout)
-            for name, result in results.items():
-                result[start : start + count] = execution.outputs[name][:count]
-        return {name: result[0, ...] for name, result in results.items()} if rows is None else results
+        return partial(_run_rows, execution, arrays, rows, pushed, timeout, slot)
 
-    def _staged_for_run(self, batch: int, shapes: Mapping[str, Shape]) -> StagedExecution:
-        key = (batch, tuple(shapes.values()))
-        if key not in self._for_run:
-            if len(self._for_run) == _KEPT_RUN_EXECUTIONS:
-                self._for_run.popitem(last=False)[1].close()
-            self._for_run[key] = self.stage(batch, shapes)
-        self._for_run.move_to_end(key)
-        return self._for_run[key]
+    def _stage(
+        self, definition: Definition, batch: int, input_shapes: InputShapes, profile: bool
+    ) -> StagedExecution:
+        self._check_open()
+        builder = self._variants.builder
+        with self._opened.building() as scope:
+            variant = self._variant(scope, definition, batch, input_shapes)
+            builder.ledger.reserve(scope, variant.plan.execution_bytes)
+            wiring = Wiring(scope, variant, self._draft.tilings, {})
+            state = builder.state_pool() if variant.method.uses_state else None
+            clears = not definition.is_batchable(self.context.backend)
+            return self._adopt(scope, StagedExecution(scope, wiring, state, clears=clears, profile=profile))
 
-    def _variant(self, holder: Scope, batch: int, input_shapes: InputShapes) -> Variant:
-        variant = self._variants.get(holder, self._draft, batch, input_shapes)
+    def _staged_for_run(
+        self, definition: Definition, batch: int, shapes: Mapping[str, Shape]
+    ) -> StagedExecution:
+        kept, key = self._for_run[definition], (batch, tuple(shapes.values()))
+        if key not in kept:
+            if len(kept) == _KEPT_RUN_EXECUTIONS:
+                kept.popitem(last=False)[1].close()
+            kept[key] = self._stage(definition, batch, shapes, profile=False)
+        kept.move_to_end(key)
+        return kept[key]
+
+    def _variant(
+        self, holder: Scope, definition: Definition, batch: int, input_shapes: InputShapes
+    ) -> Variant:
+        variant = self._variants.get(holder, self._draft, definition, batch, input_shapes)
         self._configured = True
         return variant
 
-    def _adopt(self, scope: Scope, execution: Made) -> Made:
-        self._executions.add(execution)
-        scope.defer(lambda: self._executions.discard(execution))
-        return execution
+    def _adopt(self, scope: Scope, child: Made) -> Made:
+        self._children.add(child)
+        scope.defer(lambda: self._children.discard(child))
+        return child
 
-    def _close_executions(self) -> None:
-        for execution in list(self._executions):
-            execution.close()
+    def _close_children(self) -> None:
+        for child in list(self._children):
+            child.close()
 
     def _storage(self, key: Resource | str | int, kind: ResourceKind) -> Storage:
         resource = self.workload.resource(key)
         if resource.kind is not kind:
             raise UsageError(f"{resource.name!r} is a {resource.kind}, so it has no {kind} tiling")
-        return self._variants.method.storage_of[resource]
+        return self._variants.builder.lower(definition_of(self.workload, None)).storage_of[resource]
 
     def _shared_tilings(self) -> Tilings:
         """Those that the shared pipelines were built with, once there are any."""
@@ -235,3 +312,30 @@ class Session(Closable):
         self._check_open()
         if self._configured:
             raise UsageError(f"the session is already configured; {action} before that, or use a new session")
+
+
+def _run_rows(
+    execution: StagedExecution,
+    arrays: Mapping[str, NDArray[Any]],
+    rows: int | None,
+    pushed: Mapping[int, bytes],
+    timeout: float | None,
+    slot: StateSlot | None,
+) -> dict[str, NDArray[Any]]:
+    total, batch = rows or 1, execution.batch
+    results = {name: np.empty((total, *out.shape[1:]), out.dtype) for name, out in execution.outputs.items()}
+    for start in range(0, total, batch):
+        count = min(batch, total - start)
+        for name, array in arrays.items():
+            execution.inputs[name][:count] = array if rows is None else array[start : start + count]
+        if slot:
+            execution.submit(pushed, sequences=[slot])
+        else:
+            execution.submit(pushed, rows=count)
+        execution.wait(timeout)
+        if failures := execution.failures():
+            row = min(failures)
+            raise failures[row] if rows is None else InvalidInputError(f"row {start + row}: {failures[row]}")
+        for name, result in results.items():
+            result[start : start + count] = execution.outputs[name][:count]
+    return {name: result[0, ...] for name, result in results.items()} if rows is None else results

@@ -1,6 +1,6 @@
 """The hot path: write into mapped memory, submit, wait, read from mapped memory."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
@@ -11,11 +11,13 @@ from vgfserve.gpu.commands import Recorder
 from vgfserve.gpu.device import Queue, Scope
 from vgfserve.gpu.memory import Need, Span, allocate_spans
 from vgfserve.gpu.submission import Part, Stopwatch
+from vgfserve.runtime._build.state import StatePool
 from vgfserve.runtime._errors import InvalidInputError, UnsupportedError, UsageError
 from vgfserve.runtime._execute.execution import Execution
-from vgfserve.runtime._execute.wiring import Wiring, input_storages
+from vgfserve.runtime._execute.slots import SlotRunner, StateSlot
+from vgfserve.runtime._execute.wiring import Launches, Wiring, input_storages
 from vgfserve.runtime._workload.resources import Resource, as_array, padded_strides
-from vgfserve.runtime._workload.workload import PushConstants, Workload, check_names
+from vgfserve.runtime._workload.workload import PushConstants, check_names, checked_push_constants
 from vgfserve.signatures import describe
 
 Copies = Sequence[tuple[Span, Span]]
@@ -42,32 +44,33 @@ class StagedExecution(Execution):
     """
 
     def __init__(
-        self, scope: Scope, workload: Workload, wiring: Wiring, *, clears: bool, profile: bool
+        self, scope: Scope, wiring: Wiring, state: StatePool | None, *, clears: bool, profile: bool
     ) -> None:
         """Use `Session.stage`."""
-        self._input_storages = input_storages(wiring.variant.method)
+        method = self._method = wiring.variant.method
+        self._input_storages = input_storages(method)
         plan = wiring.variant.plan
         self.batch: int = plan.batch
         self.device_bytes: int = plan.execution_bytes
-        sides = (*workload.inputs, *workload.outputs)
+        sides = (*method.arguments, *method.results)
         spans = allocate_spans(scope, [Need(wiring.size_of(resource)) for resource in sides], host=True)
         for span in spans:
             span.mapped[:] = 0
-        self._uploads = dict(zip(workload.inputs, spans, strict=False))
-        self._downloads = dict(zip(workload.outputs, spans[len(workload.inputs) :], strict=True))
+        self._uploads = dict(zip(method.arguments, spans, strict=False))
+        self._downloads = dict(zip(method.results, spans[len(method.arguments) :], strict=True))
         self.inputs, self.outputs = _arrays(wiring, self._uploads), _arrays(wiring, self._downloads)
         scope.defer(self.inputs.clear)
         scope.defer(self.outputs.clear)
-        self._workload = workload
+        self._slots = SlotRunner(scope, state, wiring) if state else None
         self._clears = clears
         self._profile = profile
-        self._pushes = any(executable.push_constant_size for executable in workload.executables)
+        self._pushes = any(executable.push_constant_size for executable in method.steps)
         self._every_output = frozenset(self.outputs)
         self._input_count = len(self.inputs)
         self._has_run = False
         self._stopwatch = Stopwatch(scope, len(plan.steps) + 2 if profile else 2)
         super().__init__(scope, wiring)
-        if not self._pushes:
+        if not self._pushes and not state:
             self._record(_Job(self._every_output, self._input_count > 0, _NONE, _NONE))
 
     @property
@@ -90,15 +93,22 @@ class StagedExecution(Execution):
         feedback: Mapping[str, str] | None = None,
         outputs: Collection[str] | None = None,
         upload: bool = True,
+        *,
+        sequences: Sequence[StateSlot] | None = None,
+        rows: int | None = None,
     ) -> None:
         """Start a run. Commands are recorded for each combination of arguments, and the last four replayed.
 
         `feedback` maps inputs to the outputs of the previous run that they take, on the device. `outputs`
         names those to download; the default is all. With `upload` off, inputs stay as they are on the device.
+
+        The first rows run on the state of `sequences`, one each. Without them, the first `rows` rows, by
+        default all, start from the initial state. Any others are padding, which has no `failures`.
         """
         self._check_idle()
+        used = self.batch if sequences is None and rows is None else self._used_rows(sequences, rows)
         pushed = (
-            self._workload.check_push_constants(push_constants) if self._pushes or push_constants else None
+            checked_push_constants(self._method, push_constants) if self._pushes or push_constants else None
         )
         fed = frozenset(feedback.items()) if feedback else _NONE
         job = _Job(
@@ -107,11 +117,16 @@ class StagedExecution(Execution):
             frozenset(pushed.items()) if pushed else _NONE,
             fed,
         )
-        if not self._submitter.has(job):
+        if not self._slots and not self._submitter.has(job):
             self._record(job)
         if feedback and not self._has_run:
             raise UsageError("there is no earlier run to take feedback from; give every input the first time")
-        self._submitter.submit(job)
+        if self._slots:
+            record = partial(self._record_with_state, job, self._slots.upload)
+            self._flight = self._slots.submit(self._submitter, job, record, sequences, used)
+        else:
+            self._submitter.submit(job)
+        self._rows = used
         self._has_run = True
 
     def run(
@@ -121,14 +136,49 @@ class StagedExecution(Execution):
         outputs: Collection[str] | None = None,
         upload: bool = True,
         timeout: float | None = None,
+        *,
+        sequences: Sequence[StateSlot] | None = None,
+        rows: int | None = None,
     ) -> None:
-        """`submit`, then `wait`."""
-        self.submit(push_constants, feedback, outputs, upload)
+        """`submit`, then `wait`, then raise the first of any `failures`."""
+        self.submit(push_constants, feedback, outputs, upload, sequences=sequences, rows=rows)
         self.wait(timeout)
+        self._raise_failure()
+
+    def _used_rows(self, sequences: Sequence[StateSlot] | None, rows: int | None) -> int:
+        if sequences is not None and rows is not None:
+            raise UsageError("give either `sequences` or `rows`, not both")
+        used = len(sequences or ()) if rows is None else rows
+        if not 0 <= used <= self.batch:
+            raise UsageError(f"{used} rows do not fit a batch of {self.batch}")
+        return used
 
     def _record(self, job: _Job) -> None:
-        device, on_device = self._scope.device, self._wiring.bytes_of
-        check_names(job.outputs, self._workload.outputs, "output", complete=False)
+        device = self._scope.device
+        carried, uploads, downloads = self._copies(job)
+        # Large copies go to the copy engines, where they overlap other executions' kernels.
+        before, after = _on_engine(device.upload_queue, uploads), _on_engine(device.download_queue, downloads)
+        main = partial(
+            self._write,
+            job,
+            None,
+            carried if before else [*carried, *uploads],
+            [] if after else downloads,
+        )
+        self._submitter.record(job, [*before, (device.queue, main), *after])
+
+    def _record_with_state(
+        self, job: _Job, slot_numbers: tuple[Span, Span], key: Hashable, launches: Launches
+    ) -> None:
+        """On the main queue alone: a sequence's next call waits for this one, so copies overlap nothing."""
+        carried, uploads, downloads = self._copies(job)
+        write = partial(self._write, job, launches, [slot_numbers, *carried, *uploads], downloads)
+        self._submitter.record(key, [(self._scope.device.queue, write)])
+
+    def _copies(self, job: _Job) -> tuple[Copies, Copies, Copies]:
+        """The feedback, the uploads and the downloads."""
+        on_device = self._wiring.bytes_of
+        check_names(job.outputs, self._method.results, "output", complete=False)
         fed = dict(job.feedback)
         carried = self._feedback_copies(fed)
         uploads = [
@@ -141,20 +191,13 @@ class StagedExecution(Execution):
             for resource, span in self._downloads.items()
             if resource.name in job.outputs
         ]
-        # Large copies go to the copy engines, where they overlap other executions' kernels.
-        before, after = _on_engine(device.upload_queue, uploads), _on_engine(device.download_queue, downloads)
-        main = partial(
-            self._write,
-            dict(job.push_constants),
-            carried if before else [*carried, *uploads],
-            [] if after else downloads,
-        )
-        self._submitter.record(job, [*before, (device.queue, main), *after])
+        return carried, uploads, [*downloads, *self._flag_copies]
 
     def _write(
-        self, push_constants: Mapping[int, bytes], uploads: Copies, downloads: Copies, recorder: Recorder
+        self, job: _Job, launches: Launches | None, uploads: Copies, downloads: Copies, recorder: Recorder
     ) -> None:
-        # No barrier comes first: the host has waited for this execution's last run, and others share nothing.
+        # No barrier comes first: the host has waited for this execution's last run. Others share only state,
+        # and the barrier after the uploads, which then include the slot numbers, waits for their runs too.
         for source, destination in uploads:
             recorder.copy(source, destination)
         recorder.finish_earlier()
@@ -166,7 +209,8 @@ class StagedExecution(Execution):
             self._stopwatch.mark(recorder, next(marks))
 
         self._stopwatch.start(recorder)
-        self._wiring.record(recorder, push_constants, after_step=mark if self._profile else None)
+        after_step = mark if self._profile else None
+        self._wiring.record(recorder, dict(job.push_constants), launches=launches, after_step=after_step)
         mark()
         if downloads:
             recorder.finish_earlier()
@@ -183,12 +227,12 @@ class StagedExecution(Execution):
                 recorder.zero(hub.part(kept, size))
 
     def _feedback_copies(self, feedback: Mapping[str, str]) -> list[tuple[Span, Span]]:
-        workload, shapes = self._workload, self._wiring.variant.shapes
-        check_names(feedback, workload.inputs, "input", complete=False)
-        check_names(list(feedback.values()), workload.outputs, "output", complete=False)
-        outputs = {resource.name: resource for resource in workload.outputs}
+        method, shapes = self._method, self._wiring.variant.shapes
+        check_names(feedback, method.arguments, "input", complete=False)
+        check_names(list(feedback.values()), method.results, "output", complete=False)
+        outputs = {resource.name: resource for resource in method.results}
         copies = []
-        for target in workload.inputs:
+        for target in method.arguments:
             if target.name in feedback:
                 source = outputs[feedback[target.name]]
                 given, wanted = (describe(each.dtype, shapes[each]) for each in (source, target))
@@ -199,7 +243,7 @@ class StagedExecution(Execution):
                         f"output {source.name!r} is {given} and cannot be fed to input {target.name!r}, "
                         f"which is {wanted}: their types, shapes and strides must be equal"
                     )
-                sharer = self._input_storages.get(self._wiring.variant.method.storage_of[source])
+                sharer = self._input_storages.get(method.storage_of[source])
                 if sharer is None:
                     copies.append((self._wiring.bytes_of(source), self._wiring.bytes_of(target)))
                 elif sharer is not target:
@@ -208,6 +252,10 @@ class StagedExecution(Execution):
                         "and can feed no other"
                     )
         return copies
+
+
+def has_bound(execution: StagedExecution, slab: Hashable) -> bool:
+    return execution._slots is None or execution._slots.has_bound(slab)
 
 
 def _arrays(wiring: Wiring, spans: Mapping[Resource, Span]) -> dict[str, NDArray[Any]]:

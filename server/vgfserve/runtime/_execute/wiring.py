@@ -6,9 +6,10 @@ So aliases work on any driver, whatever its memory layouts. A lone resource that
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from vgfserve.gpu.api import vk
-from vgfserve.gpu.commands import Recorder
+from vgfserve.gpu.commands import Launch, Recorder
 from vgfserve.gpu.device import Device, Scope
 from vgfserve.gpu.images import Image
 from vgfserve.gpu.memory import Need, Span, allocate_spans
@@ -34,6 +35,7 @@ from vgfserve.runtime._workload.model import Method, Storage
 from vgfserve.runtime._workload.resources import Resource, ResourceKind, Tiling, buffer_size
 
 Hook = Callable[[Executable], object]
+Launches = Sequence[Sequence[Launch]]  # of each stage
 
 
 class Wiring:
@@ -58,16 +60,18 @@ class Wiring:
             if places[first] != places[second] and {first, second} & self._mirrors.keys():
                 raise _two_writers(step, first, second)
         # Scratch has buffers of its own, out of reach of a shader's robust but stray accesses.
-        memory = ExecutionMemory(
+        self._memory = ExecutionMemory(
             scope, places, allocate_spans(scope, [Need(size) for size in variant.scratch_sizes])
         )
-        self._launches = [stage.launches(memory) for stage in variant.stages]
-        self._statistics = memory.statistics
+        self._launches = [] if variant.method.uses_state else self._launches_on(self._memory)
+
+    def launches_with_state(self, scope: Scope, state: Sequence[Span], slots: Span) -> Launches:
+        """For `record`, if the method uses state. Their descriptors belong to `scope`."""
+        return self._launches_on(replace(self._memory, scope=scope, state=state, slots=[slots]))
 
     def statistics(self) -> dict[int, tuple[bytes, ...]]:
-        return {
-            index: tuple(each.mapped.tobytes() for each in held) for index, held in self._statistics.items()
-        }
+        statistics = self._memory.statistics
+        return {index: tuple(each.mapped.tobytes() for each in held) for index, held in statistics.items()}
 
     def size_of(self, resource: Resource) -> int:
         return buffer_size(resource, self.variant.shapes[resource], self.variant.plan.batch)
@@ -81,6 +85,7 @@ class Wiring:
         recorder: Recorder,
         push_constants: Mapping[int, bytes],
         *,
+        launches: Launches | None = None,
         before: Hook | None = None,
         after: Hook | None = None,
         after_step: Callable[[], None] | None = None,
@@ -95,12 +100,12 @@ class Wiring:
         tracker.filled.update(self.variant.constants if self._bound else self.hubs)
         if self._bound:
             tracker.note_written(method.arguments)
-        for stage, launches in zip(self.variant.stages, self._launches, strict=True):
+        for stage, own in zip(self.variant.stages, launches or self._launches, strict=True):
             tracker.refresh((*stage.reads, *stage.writes))
             recorder.finish_earlier()
             if before:
                 before(stage.executable)
-            for launch in launches:
+            for launch in own:
                 recorder.launch(launch, push_constants.get(stage.executable.index, b""))
                 if after_step:
                     after_step()
@@ -108,6 +113,9 @@ class Wiring:
                 after(stage.executable)
             tracker.note_written(stage.writes)
         (tracker.refresh if self._bound else tracker.flush)(method.results)
+
+    def _launches_on(self, memory: ExecutionMemory) -> Launches:
+        return [stage.launches(memory) for stage in self.variant.stages]
 
     def _create_hubs(self) -> tuple[dict[Storage, Span], dict[Resource, Tensor]]:
         variant = self.variant

@@ -7,7 +7,13 @@ from dataclasses import dataclass
 
 from vgfserve.runtime._errors import InvalidWorkloadError, UnsupportedError
 from vgfserve.runtime._workload.descriptions import Requirements
-from vgfserve.runtime._workload.executables import DescriptorBinding, Executable, ExecutableKind, Module
+from vgfserve.runtime._workload.executables import (
+    DescriptorBinding,
+    Executable,
+    ExecutableKind,
+    LoweredModule,
+    Module,
+)
 from vgfserve.runtime._workload.model import Constant, Method, Storage
 from vgfserve.runtime._workload.resources import (
     Access,
@@ -40,6 +46,7 @@ class DeclaredResource:
     quantization: Quantization | None = None
     contents: Constant | None = None
     same_as: "DeclaredResource | None" = None  # if this is only a further name for that one
+    described: Resource | None = None  # what callers already know it as
 
     @property
     def original(self) -> "DeclaredResource":
@@ -73,6 +80,7 @@ def assemble_method(
     arguments: Sequence[DeclaredResource],
     results: Sequence[DeclaredResource],
     steps: Sequence[DeclaredStep],
+    checks: Mapping[DeclaredResource, tuple[str, ...]] | None = None,
 ) -> Method:
     """`public` numbers the arguments and results. Whatever else a step binds is an intermediate."""
     indices = {declared: index for index, declared in enumerate(public)}
@@ -111,6 +119,10 @@ def assemble_method(
         },
         storages=storages,
         synonyms={resources[each]: resources[each.same_as] for each in everything if each.same_as},
+        checks={resources[each]: messages for each, messages in (checks or {}).items()},
+        uses_state=any(
+            isinstance(step.module, LoweredModule) and step.module.graph.graph.state for step in steps
+        ),
     )
 
 
@@ -133,7 +145,7 @@ def _executable(index: int, step: DeclaredStep, resources: Mapping[DeclaredResou
 def _resource(declared: DeclaredResource, index: int | None, in_graph: bool, beside_image: bool) -> Resource:
     needs = declared.requirements
     shape, strides = _array_layout(needs, declared.kind)
-    resource = Resource(
+    resource = declared.described or Resource(
         index=index,
         name=declared.name,
         kind=declared.kind,

@@ -8,6 +8,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Self
 
+from vgfserve.compiler import GraphModule
 from vgfserve.runtime._errors import InvalidWorkloadError, UsageError, expect
 from vgfserve.runtime._workload.resources import Access, Resource
 from vgfserve.spirv.glslang import can_compile, compile_shader
@@ -76,6 +77,17 @@ class Module:
     @property
     def is_placeholder(self) -> bool:
         return self.implementation is None
+
+
+@dataclass(frozen=True, eq=False)
+class LoweredModule(Module):
+    """A graph that was made from an ExecuTorch program's operators and delegates. It has no SPIR-V."""
+
+    graph: GraphModule = field(repr=False)
+
+    @property
+    def is_placeholder(self) -> bool:
+        return False
 
 
 @dataclass(frozen=True)

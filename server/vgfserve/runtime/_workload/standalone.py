@@ -71,7 +71,7 @@ def _model(
         results=[each for each in public if each.access is not Access.READ],
         steps=[DeclaredStep(module.name, module, bindings, constants, dispatch, push_constant_ranges)],
     )
-    return Model((module,), tuple(constants.values()), state=(), methods={FORWARD: method})
+    return Model((module,), tuple(constants.values()), method)
 
 
 def _declare(resource: ResourceDescription) -> DeclaredResource:

@@ -1,5 +1,6 @@
 """Imports a VGF's tables, as a model with one method and no state."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from vgfserve import vgf
@@ -12,6 +13,12 @@ from vgfserve.runtime._workload.resources import Access
 
 def import_vgf(file: vgf.VgfFile) -> Model:
     return _Importer(file).model()
+
+
+def import_delegate(file: vgf.VgfFile, alias_groups: Mapping[int, int]) -> list[DeclaredStep]:
+    """Its steps, for a larger method. `alias_groups`, by row of the resource table, replace the file's."""
+    rows = tuple(replace(row, alias_group=alias_groups.get(at)) for at, row in enumerate(file.resources))
+    return _Importer(replace(file, resources=rows)).steps()
 
 
 class _Importer:
@@ -36,9 +43,12 @@ class _Importer:
             public=list(public.values()),
             arguments=[public[key] for key in inputs],
             results=[public[key] for key in outputs],
-            steps=[self._step(segment) for segment in self._file.segments],
+            steps=self.steps(),
         )
-        return Model(self._modules, self._constants, state=(), methods={FORWARD: method})
+        return Model(self._modules, self._constants, method)
+
+    def steps(self) -> list[DeclaredStep]:
+        return [self._step(segment) for segment in self._file.segments]
 
     def _endpoint(self, endpoint: vgf.Endpoint, access: Access) -> DeclaredResource:
         """Several endpoints may name one row. Steps bind the first."""

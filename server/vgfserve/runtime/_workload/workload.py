@@ -3,15 +3,26 @@
 import mmap
 import os
 from collections.abc import Collection, Mapping, Sequence
-from typing import Self, TypeVar
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from vgfserve import signatures, vgf
-from vgfserve.runtime._errors import InvalidInputError, UsageError, WorkloadError, expect, translating
+from vgfserve import pte, signatures, vgf
+from vgfserve.compiler import Budget
+from vgfserve.runtime._errors import (
+    InvalidInputError,
+    UnsupportedError,
+    UsageError,
+    WorkloadError,
+    expect,
+    translating,
+)
 from vgfserve.runtime._workload.descriptions import GraphConstant, ResourceDescription
 from vgfserve.runtime._workload.executables import Executable, Module, ModuleImplementation
-from vgfserve.runtime._workload.model import FORWARD, Method, Model
+from vgfserve.runtime._workload.model import FORWARD, Definition, Method, Model, Signature, StateTensor
+from vgfserve.runtime._workload.program_importer import import_program
 from vgfserve.runtime._workload.resources import Resource, Shape
 from vgfserve.runtime._workload.standalone import import_graph, import_shader
 from vgfserve.runtime._workload.vgf_importer import import_vgf
@@ -27,21 +38,43 @@ class Workload:
     def __init__(self, model: Model) -> None:
         """Use one of the `from_` methods."""
         self._model = model
-        method = model.methods[FORWARD]
-        self.resources: tuple[Resource, ...] = method.public
-        self.inputs: tuple[Resource, ...] = method.arguments
-        self.outputs: tuple[Resource, ...] = method.results
-        self.executables: tuple[Executable, ...] = method.steps
+        default = model.default
+        self.resources: tuple[Resource, ...] = default.public if default else ()
+        self.inputs: tuple[Resource, ...] = default.arguments if default else ()
+        self.outputs: tuple[Resource, ...] = default.results if default else ()
         self.modules: tuple[Module, ...] = model.modules
         self.placeholder_modules = tuple(module for module in self.modules if module.is_placeholder)
-        self.graph_only = method.graph_only
-        self.dynamic = method.dynamic
+        self.graph_only = default is None or default.graph_only
+        self.dynamic = default is not None and default.dynamic
+
+    @property
+    def executables(self) -> tuple[Executable, ...]:
+        """The steps of `run`. A whole program's `forward` is lowered to find them, which may fail."""
+        default = self._model.default
+        return default.lower(Budget()).steps if default else ()
+
+    @property
+    def methods(self) -> Mapping[str, Signature]:
+        """What `Session.call` can call. Anything but an ExecuTorch program has only "forward"."""
+        return MappingProxyType(self._model.interface.methods)
+
+    @property
+    def state(self) -> tuple[StateTensor, ...]:
+        return self._model.interface.state
+
+    @property
+    def metadata(self) -> Mapping[str, tuple[Any, ...]]:
+        """The results of an ExecuTorch program's methods that only return constants."""
+        return MappingProxyType(self._model.interface.metadata)
 
     @classmethod
     def from_vgf(cls, source: str | os.PathLike[str] | Payload | mmap.mmap) -> Self:
-        """From a VGF, or an ExecuTorch program that is one VGF. Memory is borrowed, and must not change."""
+        """From a VGF or an ExecuTorch program. Memory is borrowed, and must not change."""
+        if isinstance(source, str | os.PathLike):
+            source = Path(source).read_bytes()
+        data = memoryview(source).cast("B").toreadonly()
         with translating():
-            return cls(import_vgf(vgf.read_vgf(source)))
+            return cls(import_program(data) if pte.is_pte(data) else import_vgf(vgf.read_vgf(data)))
 
     @classmethod
     def from_compute_shader(
@@ -83,30 +116,50 @@ class Workload:
 
     def check_inputs(self, inputs: Mapping[str, signatures.Typed]) -> tuple[int | None, dict[str, Shape]]:
         """The length of the extra leading axis, if there is one, and each input's shape without it."""
-        return signatures.check_inputs(inputs, self.inputs, InvalidInputError)
+        return signatures.check_inputs(inputs, definition_of(self, None).arguments, InvalidInputError)
 
     def check_push_constants(self, payloads: PushConstants | None) -> dict[int, bytes]:
         """The payloads by executable index, once every executable has one of the size that it needs."""
-        expect(payloads, Mapping | None, "give the push constants as a dict of bytes by executable")
-        found: dict[int, bytes] = {}
-        for key, payload in (payloads or {}).items():
-            executable = _find(self.executables, key, "executable", InvalidInputError)
-            if executable.index in found:
-                raise InvalidInputError(f"push constants for {executable} are given twice")
-            found[executable.index] = checked_payload(executable, payload)
-        for executable in self.executables:
-            if executable.index not in found:
-                checked_payload(executable, b"")
-        return {index: payload for index, payload in found.items() if payload}
+        return checked_push_constants(definition_of(self, None), payloads)
 
 
 def model_of(workload: Workload) -> Model:
     return workload._model
 
 
-def method_of(workload: Workload) -> Method:
-    """The method that a workload's attributes describe, and that its sessions run."""
-    return workload._model.methods[FORWARD]
+def definition_of(workload: Workload, method: str | None) -> Definition:
+    """With no name, what `run` runs, which the workload's `inputs` and `outputs` describe."""
+    model = workload._model
+    if not method and model.default:
+        return model.default
+    expect(method, str | None, "give a method by its name")
+    interface = model.interface
+    if method and method in interface.methods:
+        return interface.methods[method]
+    if interface.unreadable:
+        raise UnsupportedError(f"only `run` can run this file, since {interface.unreadable}")
+    known = ", ".join(map(repr, interface.methods)) or "none"
+    if not method:
+        raise InvalidInputError(f"the workload has no {FORWARD!r} to run; name one of its methods: {known}")
+    raise InvalidInputError(f"the workload has no method {method[:80]!r}; it has {known}")
+
+
+def checked_push_constants(definition: Definition, payloads: PushConstants | None) -> dict[int, bytes]:
+    expect(payloads, Mapping | None, "give the push constants as a dict of bytes by executable")
+    if not isinstance(definition, Method):
+        if payloads:
+            raise InvalidInputError("the methods of an ExecuTorch program take no push constants")
+        return {}
+    found: dict[int, bytes] = {}
+    for key, payload in (payloads or {}).items():
+        executable = _find(definition.steps, key, "executable", InvalidInputError)
+        if executable.index in found:
+            raise InvalidInputError(f"push constants for {executable} are given twice")
+        found[executable.index] = checked_payload(executable, payload)
+    for executable in definition.steps:
+        if executable.index not in found:
+            checked_payload(executable, b"")
+    return {index: payload for index, payload in found.items() if payload}
 
 
 def checked_payload(executable: Executable, payload: Payload) -> bytes:
