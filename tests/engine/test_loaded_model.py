@@ -22,7 +22,7 @@ def follow(harness):
     files, model = ModelFiles(harness.store, digest), LoadedModel(digest, None, lambda free: free())
     moves = {
         "open": lambda: model.set_files(files),
-        "queue": lambda: model.add_queue(BatchQueue(model, ())),
+        "queue": lambda: model.add_queue(BatchQueue(model, "", ())),
         "evict": model.evict,
         "drain": model.drain,
         "close": model.close,

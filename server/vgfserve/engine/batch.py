@@ -8,9 +8,12 @@ import numpy as np
 
 from vgfserve.engine.batch_queue import BatchQueue, Feedback, Part
 from vgfserve.engine.device_queue import POLL_SECONDS, Work
+from vgfserve.engine.job import Job
 from vgfserve.engine.slot import LARGE_COPY_BYTES, Slot
+from vgfserve.errors import InvalidRequestError, SequenceEndedError, ServiceError
 from vgfserve.protocol.requests import Layout
 from vgfserve.protocol.tensors import Tensor
+from vgfserve.runtime import hosting
 
 
 class Batch(Work):
@@ -26,6 +29,11 @@ class Batch(Work):
         for job, _, _ in parts:
             if job.request.layout.input_bytes + job.request.layout.output_bytes >= LARGE_COPY_BYTES:
                 self.ends_quickly = False
+        self.failures: dict[Job, ServiceError] = {}  # of the jobs that have a row which failed a check
+        self.borrows_state = queue.uses_state and parts[0][0].slab is None
+        # Borrowing may allocate a slab, and the first run on a slab records commands.
+        if queue.uses_state and not hosting.submits_quickly(slot.execution, parts[0][0].slab):
+            self.starts_quickly = self.ends_quickly = False
 
     def start(self) -> None:
         write = self.slot.write
@@ -36,13 +44,20 @@ class Batch(Work):
             for (name, size), data in zip(request.layout.inputs, request.data, strict=True):
                 write(name, row, size, data if whole else data.part(first * size, (first + count) * size))
             row += count
-        # Sequences, and models that take push constants, have one request in a batch.
+        # Streams with feedback, and models that take push constants, have one request in a batch.
         feedback = self._fed_inputs(self.queue.feedback, request.layout) if self.queue.feedback else None
         outputs = request.layout.outputs if len(self.parts) == 1 else None
         self.submitted = time.monotonic()
-        self.slot.execution.submit(push_constants=request.push_constants, feedback=feedback, outputs=outputs)
+        execution, pushed = self.slot.execution, request.push_constants
+        if self.queue.uses_state and not self.borrows_state:
+            states = [job.sequence.state for job, _, _ in self.parts if job.sequence and job.sequence.state]
+            execution.submit(pushed, feedback, outputs, sequences=states)
+        else:
+            execution.submit(pushed, feedback, outputs, rows=self.rows)
 
     def collect(self) -> None:
+        if self.slot.traits.has_checks:
+            self._collect_failures()
         results = self.slot.execution.outputs
         row = 0
         for job, first, count in self.parts:
@@ -76,10 +91,22 @@ class Batch(Work):
     def finished(self) -> None:
         self._finished(self)
 
+    def _collect_failures(self) -> None:
+        if failures := self.slot.execution.failures():
+            owners = [(job, first + offset) for job, first, count in self.parts for offset in range(count)]
+            for row, error in sorted(failures.items()):
+                job, own_row = owners[row]
+                where = f"row {own_row}: " if job.request.layout.has_batch_axis else ""
+                self.failures.setdefault(job, InvalidRequestError(f"{where}{error}"))
+
     def _fed_inputs(self, feedback: Feedback, layout: Layout) -> dict[str, str] | None:
         """The inputs to take from the run before. At first there was none, and they are zeros."""
         given = dict(layout.inputs)
         fed = {name: output for name, output in feedback.outputs.items() if name not in given}
+        if fed and feedback.is_spoiled:
+            raise SequenceEndedError(
+                "the request before failed, and left nothing to feed back; give every input"
+            )
         if feedback.has_run:
             return fed
         for name in fed:

@@ -5,6 +5,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING, TypeAlias
 
 from vgfserve.engine.job import Job
@@ -21,22 +22,26 @@ Part: TypeAlias = tuple[Job, int, int]
 
 @dataclass
 class Feedback:
-    """A sequence's state: the outputs that stay in its one slot, and become the next request's inputs."""
+    """A stream's state: the outputs that stay in its one slot, and become the next request's inputs."""
 
     outputs: Mapping[str, str]  # by input
     has_run: bool = False
+    is_spoiled: bool = False  # the last run failed a check, so its outputs mean nothing
 
 
 class BatchQueue:
-    """One model at one set of input shapes, or one sequence. Belongs to the event loop."""
+    """One method at one set of input shapes, or one stream with feedback. Belongs to the event loop."""
 
     built: "asyncio.Task[ServiceError | None]"  # ends, with any error, once one row can run
 
-    def __init__(self, model: "LoadedModel", shapes: Shapes, feedback: Feedback | None = None) -> None:
+    def __init__(
+        self, model: "LoadedModel", method: str, shapes: Shapes, feedback: Feedback | None = None
+    ) -> None:
         self.model = model
+        self.method = method
         self.shapes = shapes
         self.feedback = feedback
-        self.holds = 0  # builds, and a sequence, that need it to stay
+        self.holds = 0  # builds, and a stream, that need it to stay
         self.last_used = time.monotonic()
 
         self.jobs: OrderedDict[Job, None] = OrderedDict()
@@ -45,6 +50,7 @@ class BatchQueue:
 
         self.slots: list[Slot] = []
         self.largest = 1
+        self.uses_state = False
         self._free: dict[int, list[Slot]] = {}  # by batch size, in rising order
 
         # What decides whether larger batch sizes are built.
@@ -60,6 +66,7 @@ class BatchQueue:
 
     def add_slot(self, slot: Slot) -> None:
         self.slots.append(slot)
+        self.uses_state = slot.traits.uses_state
         self._free.setdefault(slot.size, []).append(slot)
         self._free = dict(sorted(self._free.items()))
         self.largest = max(self._free)
@@ -84,6 +91,12 @@ class BatchQueue:
         # While a batch runs, the next one grows to match it. Many small batches would cost more in all.
         if rows < self.flying_rows and rows < self.largest:
             return None
+        if self.uses_state:
+            slab = next(iter(self.jobs)).slab
+            # Rows of no sequence borrow slots of state. Each further batch of them could take a new slab.
+            if slab is None and self.flying_rows:
+                return None
+            rows = sum(job.request.layout.rows - job.rows_sent for job in self._in_first_slab())
         best = None
         for size, slots in self._free.items():
             if size > rows * max_padding:
@@ -99,11 +112,13 @@ class BatchQueue:
         parts: list[Part] = []
         expired: list[Job] = []
         jobs, room = self.jobs, slot.size
-        while room and jobs:
-            job = next(iter(jobs))
+        candidates = dict.fromkeys(self._in_first_slab()) if self.uses_state else jobs
+        while room and candidates:
+            job = next(iter(candidates))
             request, first = job.request, job.rows_sent
             if now > request.deadline:
                 self.withdraw(job)
+                candidates.pop(job, None)
                 expired.append(job)
                 continue
             if not first:
@@ -114,6 +129,7 @@ class BatchQueue:
             room -= count
             if job.rows_sent == request.layout.rows:
                 del jobs[job]
+                candidates.pop(job, None)
         rows = slot.size - room
         self.queued_rows -= rows
         self.flying_rows += rows
@@ -122,3 +138,8 @@ class BatchQueue:
     def give_back(self, slot: Slot, rows: int) -> None:
         self.flying_rows -= rows
         self._free[slot.size].append(slot)
+
+    def _in_first_slab(self) -> list[Job]:
+        """The oldest job, and those that could share a batch with it."""
+        slab = next(iter(self.jobs)).slab
+        return list(islice((job for job in self.jobs if job.slab is slab), self.largest))

@@ -6,6 +6,7 @@ waits for a new size, and a model that is run once or twice is never compiled ag
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Iterator
 from weakref import WeakKeyDictionary
@@ -119,12 +120,13 @@ class BatchSizeBuilder:
 
     def _plan(self, queue: BatchQueue) -> Iterator[tuple[int, int]]:
         """Batch sizes, and how many slots of each: one fills while another runs and a third empties."""
-        if queue.model.compiled.batchable:
+        largest = queue.slots[0].traits.largest_batch or math.inf
+        if largest > 1:
             execution = queue.slots[0].execution
             row_bytes = sum(
                 array.nbytes for array in (*execution.inputs.values(), *execution.outputs.values())
             )
-            for size in self._sizes:
+            for size in dict.fromkeys(int(min(size, largest)) for size in self._sizes):
                 in_time = size == 2 or size * queue.quickest_seconds <= _MAX_BATCH_SECONDS
                 if in_time and size * row_bytes <= _MAX_BATCH_BYTES:
                     yield size, 3 if size >= 16 else 2

@@ -4,19 +4,22 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from itertools import count
 from typing import TypeVar
 
 from vgfserve.engine.batch import Rehearsal
 from vgfserve.engine.batch_queue import BatchQueue, Feedback
 from vgfserve.engine.cache import Cache
-from vgfserve.engine.compile_worker import CompileWorker
+from vgfserve.engine.compile_worker import CompileWorker, compile_limits
 from vgfserve.engine.device_queue import DeviceQueue
 from vgfserve.engine.errors import translate
 from vgfserve.engine.loaded_model import LoadedModel
 from vgfserve.engine.slot import Slot
 from vgfserve.errors import DamagedError, ExpiredError, ServiceError
+from vgfserve.protocol.models import RUN
 from vgfserve.protocol.settings import MIB, Settings
 from vgfserve.protocol.statistics import COMPILE_SECONDS, Histogram
 from vgfserve.protocol.tensors import Shapes
@@ -47,6 +50,7 @@ class Builder:
         self.compile_seconds = Histogram(COMPILE_SECONDS)
         self._context = context
         self._store = store
+        self._limits = compile_limits(settings)
         self._cache = cache
         self._device = device
         self._built = built
@@ -56,14 +60,22 @@ class Builder:
         self._turns = asyncio.Semaphore(_BUILDS_AT_ONCE)
 
     def queue_for(
-        self, model: LoadedModel, shapes: Shapes, feedback: Feedback | None = None, *, rehearse: bool = False
+        self,
+        model: LoadedModel,
+        method: str,
+        shapes: Shapes,
+        feedback: Feedback | None = None,
+        *,
+        rehearse: bool = False,
     ) -> BatchQueue:
         """A new queue starts building. The caller must push on it or hold it at once."""
-        if not feedback and (queue := model.shared.get(shapes)):
+        if method != RUN and (method, shapes) not in model.shared:
+            method = model.queue_name(method)
+        if not feedback and (queue := model.shared.get((method, shapes))):
             self.hits += 1
             return queue
         self.misses += 1
-        queue = BatchQueue(model, shapes, feedback)
+        queue = BatchQueue(model, method, shapes, feedback)
         model.add_queue(queue)
         queue.holds += 1
         queue.built = asyncio.create_task(self._build_first(queue, rehearse))
@@ -73,25 +85,25 @@ class Builder:
         self, queue: BatchQueue, size: int, worker: CompileWorker | None, *, rehearse: bool
     ) -> None:
         """The caller holds the queue. With a worker, the compiling is done there."""
-        model, shapes = queue.model, queue.shapes
+        model, method, shapes = queue.model, queue.method, queue.shapes
         files, compiled = model.files, model.compiled
-        worker = None if model.was_built(shapes, size) else worker
+        worker = None if model.was_built(queue, size) else worker
 
         def build() -> Slot:
             start = time.monotonic()
             if worker:
-                worker.build(files, size, shapes)
-            slot = Slot(compiled, size, shapes)
+                worker.build(files, method, size, shapes)
+            slot = Slot(compiled, method, size, shapes)
             slot.build_seconds = time.monotonic() - start
             return slot
 
         slot = await self._read_files(model, build, self._threads)
-        if rehearse and files.workload.graph_only:  # zeros may not be a valid input for a shader
+        if rehearse and not files.has_shaders:  # zeros may not be a valid input for a shader
             await self._rehearse(queue, slot)
         if not queue.has_size(size):
             self.compile_seconds.observe(slot.build_seconds)
         queue.add_slot(slot)
-        model.note_build(shapes, size)
+        model.note_build(queue, size)
         self._built(queue, None)
         self._cache.trim()
 
@@ -104,13 +116,35 @@ class Builder:
             else:
                 await self._read_files(model, lambda: hosting.check_without_shapes(compiled), self._threads)
 
-    async def output_sizes(self, model: LoadedModel, shapes: Shapes) -> Mapping[str, int]:
+    async def check_methods(self, model: LoadedModel) -> None:
+        """Refuses a whole program with all that is unsupported in it. The caller holds the model."""
+        check = partial(hosting.check_methods, model.files.workload, self._context.backend, self._limits)
+        async with model.build_turns, self._turns:
+            await self._read_files(model, check, self._threads)
+
+    async def open_state(self, model: LoadedModel) -> hosting.StateSlot | None:
+        """A slot for one sequence, or None if the model has no state. The caller holds the model."""
+        if not model.files.workload.state:
+            return None
+        open_slot, waits = partial(hosting.open_slot, model.compiled), count()
+        while True:
+            try:
+                state = await self._read_files(model, open_slot, self._readers)
+            except OutOfDeviceMemoryError:
+                if not await self._make_room(model, waits):
+                    raise
+            else:
+                self._cache.trim()
+                return state
+
+    async def output_sizes(self, model: LoadedModel, method: str, shapes: Shapes) -> Mapping[str, int]:
         """The caller holds the model. It takes no turn, since it is brief beside a build."""
         compiled = model.compiled
-        found = await self._read_files(model, lambda: compiled.output_shapes(dict(shapes)), self._readers)
+        infer = partial(compiled.output_shapes, dict(shapes), method=method)
+        found = await self._read_files(model, infer, self._readers)
         return {
             output.name: output.dtype.itemsize * math.prod(found[output.name])
-            for output in compiled.workload.outputs
+            for output in hosting.signature(compiled.workload, method).results
         }
 
     async def verify(self, model: LoadedModel) -> None:
@@ -128,7 +162,7 @@ class Builder:
             async with model.build_turns, self._turns:
                 if queue.holds == 1 and not queue.jobs:
                     raise ExpiredError("nothing waits for this model any more")
-                await asyncio.to_thread(self._admit, model.digest, not model.files.workload.graph_only)
+                await asyncio.to_thread(self._admit, model.digest, model.files.has_shaders)
                 worker = self._worker if self._reaches_driver(model) or self._would_disturb(model) else None
                 await self._add_first_slot(queue, worker, rehearse)
         except Exception as error:
@@ -147,7 +181,7 @@ class Builder:
 
     def _reaches_driver(self, model: LoadedModel) -> bool:
         """Whether a client's own code goes to a compiler that could crash."""
-        return not model.files.workload.graph_only or self._context.backend == "data-graph"
+        return model.files.has_shaders or self._context.backend == "data-graph"
 
     def _would_disturb(self, model: LoadedModel) -> bool:
         """Compiling a large model here would hold the GIL against the requests of others."""
@@ -156,21 +190,29 @@ class Builder:
         )
 
     async def _add_first_slot(self, queue: BatchQueue, worker: CompileWorker | None, rehearse: bool) -> None:
-        cache, model, waits = self._cache, queue.model, 0
+        cache, model, waits = self._cache, queue.model, count()
         while True:
             try:
                 return await self.add_slot(queue, 1, worker, rehearse=rehearse)
             except LimitExceededError:
-                # The model's other shapes count against its limit too.
+                # The model's other shapes and methods count against its limit too.
                 if not cache.evict_shapes(model, keep=0):
                     raise
+                await cache.freed()
             except OutOfDeviceMemoryError:
-                log.warning("out of device memory; evicting", extra={"model": model.digest})
-                if not (cache.evict_oldest(spare=model) or cache.evict_shapes(model, keep=0)):
-                    if (waits := waits + 1) > _MEMORY_WAITS:
-                        raise
-                    await asyncio.sleep(_MEMORY_WAIT_SECONDS)  # for a busy model to become idle
-            await cache.freed()
+                if not await self._make_room(model, waits):
+                    raise
+
+    async def _make_room(self, model: LoadedModel, waits: Iterator[int]) -> bool:
+        """After the device has run out of memory. False once it is not worth trying again."""
+        cache = self._cache
+        log.warning("out of device memory; evicting", extra={"model": model.digest})
+        if not (cache.evict_oldest(spare=model) or cache.evict_shapes(model, keep=0)):
+            if next(waits) >= _MEMORY_WAITS:
+                return False
+            await asyncio.sleep(_MEMORY_WAIT_SECONDS)  # for a busy model to become idle
+        await cache.freed()
+        return True
 
     async def _rehearse(self, queue: BatchQueue, slot: Slot) -> None:
         rehearsal = Rehearsal(queue, slot)

@@ -85,8 +85,8 @@ class Cache:
         if queue.busy or queue not in model.queues:
             return
         if queue.feedback:
-            model.remove_queue(queue)  # its sequence has ended
-        elif len(model.shared) > MAX_SHAPES:
+            model.remove_queue(queue)  # its stream has ended
+        elif queue.shapes and len(model.shared) > MAX_SHAPES:
             self.evict_shapes(model, keep=MAX_SHAPES)
         self._settle(model)
 

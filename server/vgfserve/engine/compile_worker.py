@@ -40,7 +40,7 @@ class _Order(NamedTuple):
     digest: str
     module_code: Mapping[str, bytes]
     has_shaders: bool
-    build: tuple[int, Shapes] | None  # a batch size and input shapes; or none, to check without shapes
+    build: tuple[str, int, Shapes] | None  # a method, batch size and input shapes; or none, to only check
 
 
 def compile_limits(settings: Settings) -> runtime.Limits:
@@ -63,9 +63,9 @@ class CompileWorker:
         self._process: subprocess.Popen[bytes] | None = None
         self._idle_timer: threading.Timer | None = None
 
-    def build(self, files: ModelFiles, size: int, shapes: Shapes) -> None:
+    def build(self, files: ModelFiles, method: str, size: int, shapes: Shapes) -> None:
         """Blocks, and raises what the compilation raised."""
-        self._order(files, (size, shapes))
+        self._order(files, (method, size, shapes))
 
     def check_without_shapes(self, files: ModelFiles) -> None:
         self._order(files, None)
@@ -75,14 +75,14 @@ class CompileWorker:
         if process := self._process:
             process.kill()
 
-    def _order(self, files: ModelFiles, build: tuple[int, Shapes] | None) -> None:
+    def _order(self, files: ModelFiles, build: tuple[str, int, Shapes] | None) -> None:
         order = _Order(
             self._context.info.index,
             self._context.backend,
             self._settings,
             files.digest,
             files.module_code,
-            not files.workload.graph_only,
+            files.has_shaders,
             build,
         )
         with self._lock:
@@ -167,8 +167,8 @@ class _Compiler:
                     slot.start_on_zeros()
                     slot.execution.wait()
             else:
-                size, shapes = order.build
-                compiled.compile(size, dict(shapes) or None)
+                method, size, shapes = order.build
+                compiled.compile(size, dict(shapes) or None, method=method)
         finally:
             hosting.free_variants(compiled)  # the engine needs that memory next
 

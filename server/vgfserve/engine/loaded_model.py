@@ -50,14 +50,14 @@ class LoadedModel:
         self.holds = 0  # sequences, and calls under way, that need its files
         self.build_turns = asyncio.Semaphore(_BUILDS_AT_ONCE)
         self.queues: set[BatchQueue] = set()
-        self.shared: dict[Shapes, BatchQueue] = {}  # those queues that are no sequence's own
+        self.shared: dict[tuple[str, Shapes], BatchQueue] = {}  # by method; those that are no stream's own
         self._state = State.OPENING
         self._files: ModelFiles | None = None
         self._compiled: CompiledExecution | None = None
         self._compile = compile_
         self._free = free
         self._freeing: list[tuple[Future[None], int]] = []  # slots being closed, and their bytes
-        self._builds: set[tuple[Shapes, int]] = set()
+        self._builds: set[tuple[str, Shapes, int]] = set()
 
     @property
     def state(self) -> State:
@@ -88,6 +88,9 @@ class LoadedModel:
         self._compiled = self._compiled or self._compile(self.files)
         return self._compiled
 
+    def queue_name(self, method: str) -> str:
+        return self._files.queue_name(method) if self._files else method
+
     def set_files(self, files: ModelFiles) -> None:
         if self._files or self._state is State.CLOSED:
             raise RuntimeError(f"{self.digest} cannot be opened again while it is {self._state.name}")
@@ -102,7 +105,7 @@ class LoadedModel:
             raise RuntimeError(f"{self.digest} cannot take a queue once it is closed")
         self.queues.add(queue)
         if not queue.feedback:
-            self.shared[queue.shapes] = queue
+            self.shared[queue.method, queue.shapes] = queue
         if self._state is State.OPEN:
             self._enter(State.RESIDENT)
 
@@ -110,7 +113,7 @@ class LoadedModel:
         """It must have nothing on the device."""
         self.queues.remove(queue)
         if not queue.feedback:
-            del self.shared[queue.shapes]
+            del self.shared[queue.method, queue.shapes]
         self._freeing = [(closing, size) for closing, size in self._freeing if not closing.done()]
         for slot in queue.take_slots():
             self._freeing.append((self._free(slot.close), slot.execution.device_bytes))
@@ -136,14 +139,14 @@ class LoadedModel:
             self._free(self._files.close)
         self._files = None
 
-    def was_built(self, shapes: Shapes, size: int) -> bool:
+    def was_built(self, queue: BatchQueue, size: int) -> bool:
         """If so, building it again is quick and safe."""
-        return (shapes, size) in self._builds
+        return (queue.method, queue.shapes, size) in self._builds
 
-    def note_build(self, shapes: Shapes, size: int) -> None:
+    def note_build(self, queue: BatchQueue, size: int) -> None:
         if len(self._builds) >= _MAX_REMEMBERED_BUILDS:
             self._builds.clear()
-        self._builds.add((shapes, size))
+        self._builds.add((queue.method, queue.shapes, size))
 
     def _enter(self, state: State) -> None:
         if state not in _NEXT[self._state]:

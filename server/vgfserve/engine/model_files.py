@@ -10,14 +10,14 @@ from vgfserve.errors import InvalidRequestError, PreconditionError
 from vgfserve.protocol.engine import StagedFiles
 from vgfserve.protocol.models import FORWARD, RUN, Description, Executable, Method
 from vgfserve.protocol.tensors import TensorSpec
-from vgfserve.runtime import ExecutableKind, ModuleImplementation, Resource, Workload, hosting
+from vgfserve.runtime import ModuleImplementation, Resource, Workload, hosting
 from vgfserve.store.manifests import Manifest
 from vgfserve.store.references import Reference
 from vgfserve.store.store import Store
 
 
 class ModelFiles:
-    """They can be read for as long as this is open, whatever becomes of the store. Every method blocks."""
+    """They can be read for as long as this is open, whatever becomes of the store. Opening them blocks."""
 
     def __init__(self, store: Store, digest: str, staged: StagedFiles | None = None) -> None:
         paths: Mapping[str, Path] = {}
@@ -41,6 +41,12 @@ class ModelFiles:
             self.workload = map_workload(self.file)
             _check_modules(self.workload, [module.name for module in manifest.modules])
             self.modules = implementations(self.module_code)
+            self.is_whole_program = hosting.is_whole_program(self.workload)
+            self._signatures = dict(self.workload.methods)
+            if not self.is_whole_program or FORWARD in self._signatures:
+                self._signatures[RUN] = hosting.signature(self.workload)
+            self._steps = {name: hosting.outline(self.workload, name) for name in self._signatures}
+            self.has_shaders = any(not step.is_graph for steps in self._steps.values() for step in steps)
         except BaseException:
             self.file.close()
             raise
@@ -48,22 +54,29 @@ class ModelFiles:
     def verify(self) -> None:
         """Call before reading the mapped file, which may have been changed or cut short since it was opened.
 
-        Reading past its new end would kill the process.
+        Reading past its new end would kill the process. It blocks.
         """
         self._blobs.verify(self._file_digest, self.file)
 
+    def queue_name(self, method: str) -> str:
+        """RUN for a method that is also what `run` runs, so that their requests share batches."""
+        signature = self._signatures.get(method)
+        return RUN if signature and signature is self._signatures.get(RUN) else method
+
     def describe(self, backend: str, max_batch_size: int) -> Description:
         workload = self.workload
-        forward = Method(
-            tuple(map(_spec, workload.inputs)),
-            tuple(map(_spec, workload.outputs)),
-            tuple(
-                Executable(step.name, step.kind is ExecutableKind.GRAPH, step.push_constant_size)
-                for step in workload.executables
-            ),
-            batchable=max_batch_size > 1 and hosting.is_batchable(workload, backend),
-        )
-        return Description(self.digest, self.size, {RUN: forward, FORWARD: forward})
+        methods = {
+            name: Method(
+                tuple(map(_spec, signature.arguments)),
+                tuple(map(_spec, signature.results)),
+                tuple(Executable(*step) for step in self._steps[name]),
+                batchable=max_batch_size > 1 and hosting.is_batchable(workload, backend, name),
+            )
+            for name, signature in self._signatures.items()
+        }
+        state = tuple(TensorSpec(each.name, each.dtype, each.shape) for each in workload.state)
+        metadata = dict(workload.metadata)
+        return Description(self.digest, self.size, methods, state, metadata, hosting.warnings(workload))
 
     def close(self) -> None:
         """The mapping goes with the last object that refers to the workload."""

@@ -7,6 +7,7 @@ a request costs no task, no lock and no wake-up of its own.
 import asyncio
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from vgfserve.engine.batch import Batch
 from vgfserve.engine.batch_queue import BatchQueue
@@ -17,6 +18,9 @@ from vgfserve.engine.slot import Slot
 from vgfserve.errors import ExpiredError, ServiceError
 from vgfserve.protocol.engine import Observer
 from vgfserve.protocol.requests import Request, Result
+
+if TYPE_CHECKING:
+    from vgfserve.engine.sequences import Sequence
 
 _BATCHES_IN_FLIGHT = 3
 
@@ -31,13 +35,16 @@ class Scheduler:
         max_padding: int,
         crowded: Callable[[BatchQueue], None],
         settle: Callable[[BatchQueue], None],
+        grown: Callable[[], None],
     ) -> None:
-        """`crowded` hears of a queue that larger batches would help, and `settle` of one that may be idle."""
+        """`crowded` hears of a queue that larger batches would help, `settle` of one that may be idle, and
+        `grown` of a batch that may have allocated state."""
         self._device = device
         self._observer = observer
         self._max_padding = max_padding
         self._crowded = crowded
         self._settle = settle
+        self._grown = grown
         self._loop = asyncio.get_running_loop()
         self._jobs: dict[int, Job] = {}  # by ticket, until they are answered or cancelled
         self._turns: dict[BatchQueue, None] = {}  # those with jobs waiting, the longest unserved first
@@ -48,8 +55,9 @@ class Scheduler:
     def depth(self) -> int:
         return sum(len(queue.jobs) for queue in self._turns)
 
-    def submit(self, request: Request, queue: BatchQueue) -> None:
-        job = self._jobs[request.ticket] = Job(request, queue)
+    def submit(self, request: Request, queue: BatchQueue, sequence: "Sequence | None" = None) -> Job:
+        """The result of a sequence's request goes through that sequence."""
+        job = self._jobs[request.ticket] = Job(request, queue, sequence)
         queue.push(job)
         self._turns[queue] = None
         if queue.flying_rows and request.arrived > queue.next_growth:
@@ -57,28 +65,28 @@ class Scheduler:
         # Not at once, so that requests that have arrived together run together.
         if not self._dispatch_is_due:
             self._dispatch_soon()
+        return job
 
-    def cancel(self, ticket: int) -> bool:
-        """Whether it was still unanswered."""
-        job = self._jobs.pop(ticket, None)
-        if job:
-            job.queue.withdraw(job)
-            if not job.queue.jobs:
-                self._turns.pop(job.queue, None)
-            self._settle(job.queue)
-        return job is not None
+    def cancel(self, ticket: int) -> None:
+        if job := self._jobs.get(ticket):
+            self._drop(job, None)
+
+    def fail(self, job: Job, error: ServiceError) -> None:
+        """Unless it has been answered or cancelled."""
+        if self._jobs.get(job.request.ticket) is job:
+            self._drop(job, Result(job.request.ticket, error))
 
     def built(self, queue: BatchQueue, error: ServiceError | None) -> None:
         """A queue has gained a slot, or will never have one."""
         if error:
             for job in list(queue.jobs):
-                self._fail(job, error)
+                self.fail(job, error)
         else:
             self._dispatch_soon()
 
     def fail_all(self, error_for: Callable[[Request], ServiceError]) -> None:
         for job in list(self._jobs.values()):
-            self._fail(job, error_for(job.request))
+            self.fail(job, error_for(job.request))
 
     def _dispatch_soon(self) -> None:
         if not self._dispatch_is_due:
@@ -105,28 +113,41 @@ class Scheduler:
             self._turns[queue] = None
         if parts:
             self._flying += 1
+            for job, _, _ in parts:
+                if job.sequence:
+                    job.sequence.enter_device()
             self._device.run(Batch(queue, slot, parts, rows, self._finished))
         else:
             queue.give_back(slot, 0)
         # Last, since whoever hears of them may submit or cancel.
         for job in expired:
-            self._fail(job, ExpiredError("the deadline passed while the request was waiting for the device"))
+            self.fail(job, ExpiredError("the deadline passed while the request was waiting for the device"))
 
     def _finished(self, batch: Batch) -> None:
         queue = batch.queue
         self._flying -= 1
         queue.give_back(batch.slot, batch.rows)
+        queue.holds += 1  # a sequence that ends here may be the last thing that keeps the model
+        for job, _, _ in batch.parts:
+            if job.sequence:
+                job.sequence.leave_device()
         if batch.error:
             error = translate(batch.error)
             self._dispatch_soon()
             for job, _, _ in batch.parts:
-                self._fail(job, error)
+                self.fail(job, error)
         else:
             if queue.feedback:
                 queue.feedback.has_run = True
+                queue.feedback.is_spoiled = bool(batch.failures)
+            for job, failure in batch.failures.items():
+                self.fail(job, failure)
             self._dispatch()  # first, so that the device works while the answers go out
             self._answer(batch)
+        queue.holds -= 1
         self._settle(queue)
+        if batch.borrows_state:
+            self._grown()
 
     def _answer(self, batch: Batch) -> None:
         now, seconds = time.monotonic(), batch.gpu_seconds
@@ -137,19 +158,20 @@ class Scheduler:
             job.rows_done += count
             if job.rows_done == request.layout.rows and request.ticket in self._jobs:
                 del self._jobs[request.ticket]
-                total = now - request.arrived
-                self.deliver(
-                    Result(
-                        request.ticket,
-                        None,
-                        job.outputs,
-                        job.queue_seconds,
-                        job.gpu_seconds,
-                        total,
-                        batch.rows,
-                    )
-                )
+                timings = job.queue_seconds, job.gpu_seconds, now - request.arrived
+                result = Result(request.ticket, None, job.outputs, *timings, batch.rows)
+                if job.sequence:
+                    job.sequence.finish(job, result)
+                else:
+                    self.deliver(result)
 
-    def _fail(self, job: Job, error: ServiceError) -> None:
-        if self.cancel(job.request.ticket):
-            self.deliver(Result(job.request.ticket, error))
+    def _drop(self, job: Job, result: Result | None) -> None:
+        del self._jobs[job.request.ticket]
+        job.queue.withdraw(job)
+        if not job.queue.jobs:
+            self._turns.pop(job.queue, None)
+        self._settle(job.queue)
+        if job.sequence:
+            job.sequence.finish(job, result)
+        elif result:
+            self.deliver(result)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from vgfserve.protocol.tensors import Payload, Shapes
-from vgfserve.runtime import CompiledExecution, Session
+from vgfserve.runtime import CompiledExecution, Session, hosting
 
 # Copies of this size are left to NumPy, which releases the GIL, and kept off the event loop.
 # For smaller ones, handing the GIL over would cost more than the copy.
@@ -11,14 +11,15 @@ LARGE_COPY_BYTES = 1 << 20
 
 
 class Slot:
-    def __init__(self, compiled: CompiledExecution, size: int, shapes: Shapes) -> None:
+    def __init__(self, compiled: CompiledExecution, method: str, size: int, shapes: Shapes) -> None:
         """Blocks, and compiles if need be."""
         self.size = size
         self.build_seconds = 0.0
-        self._executables = compiled.workload.executables
+        self._steps = hosting.outline(compiled.workload, method)
         self._session = Session(compiled.context, compiled)
         try:
-            self.execution = self._session.stage(batch=size, input_shapes=dict(shapes) or None)
+            self.execution = self._session.stage(batch=size, input_shapes=dict(shapes) or None, method=method)
+            self.traits = hosting.traits(compiled, method)
         except BaseException:
             self._session.close()
             raise
@@ -43,8 +44,9 @@ class Slot:
             start = end
 
     def start_on_zeros(self) -> None:
-        """For a slot that has not run yet, whose inputs are still zeros."""
-        self.execution.submit({step.index: bytes(step.push_constant_size) for step in self._executables})
+        """For a slot that has not run yet, whose inputs are still zeros. All its rows are padding."""
+        sizes = enumerate(step.push_constant_bytes for step in self._steps)
+        self.execution.submit({index: bytes(size) for index, size in sizes if size}, rows=0)
 
     def close(self) -> None:
         self._dense.clear()

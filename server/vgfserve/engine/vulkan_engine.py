@@ -15,16 +15,17 @@ from vgfserve.engine.errors import translating
 from vgfserve.engine.loaded_model import LoadedModel
 from vgfserve.engine.model_files import ModelFiles
 from vgfserve.engine.scheduler import Scheduler
+from vgfserve.engine.sequences import Sequences
+from vgfserve.engine.warmup import Warmer
 from vgfserve.errors import (
     DeviceFaultError,
-    ExpiredError,
     InvalidRequestError,
     NotFoundError,
     ServiceError,
     UnavailableError,
 )
 from vgfserve.protocol.engine import Device, EngineStatus, Observer, StagedFiles, Warmup
-from vgfserve.protocol.models import FORWARD, RUN, Description
+from vgfserve.protocol.models import RUN, Description
 from vgfserve.protocol.requests import Request, Result
 from vgfserve.protocol.settings import Settings
 from vgfserve.protocol.tensors import Shapes
@@ -37,8 +38,8 @@ _GPU_PADDING = 4  # spare rows cost a GPU little, and a CPU their full price
 
 
 @dataclass
-class _Sequence:
-    """It has a queue of its own with a single slot, so its requests run one at a time and in order."""
+class _Stream:
+    """One with feedback. It has a queue of its own with a single slot, so its requests run in turn."""
 
     model: LoadedModel
     feedback: Feedback
@@ -63,13 +64,17 @@ class VulkanEngine:
         self._observer = observer
         self._fault: str | None = None
         self._suspect = ""  # the digest of the model that was running at the fault
-        self._sequences: dict[int, _Sequence] = {}
+        self._streams: dict[int, _Stream] = {}
         device = DeviceQueue(settings.max_run_seconds, self._lose_device)
         self._cache = Cache(context, store, settings)
         padding = 1 if info.is_cpu else _GPU_PADDING
-        self._scheduler = Scheduler(device, observer, padding, self._crowded, self._cache.settle)
+        self._scheduler = Scheduler(
+            device, observer, padding, self._crowded, self._cache.settle, self._cache.trim
+        )
         self._builder = Builder(context, store, settings, self._cache, device, self._scheduler.built)
         self._batch_sizes = BatchSizeBuilder(context, settings, self._cache, self._builder)
+        self._warmer = Warmer(self._cache, self._builder, self._batch_sizes, lambda: bool(self._fault))
+        self._sequences = Sequences(settings, self._cache, self._builder, self._scheduler)
 
     def deliver_to(self, receive: Callable[[Result], None]) -> None:
         self._scheduler.deliver = receive
@@ -92,51 +97,60 @@ class VulkanEngine:
                     await self._builder.verify(model)
         async with self._using(digest, staged) as model:
             if warmup:
-                await self._warm(model, warmup)
+                await self._warmer.warm(model, warmup)
             return self._describe(model.files)
 
     def expect_traffic(self, digest: str) -> None:
         if model := self._cache.models.get(digest):
             for queue in model.shared.values():
-                self._batch_sizes.want(queue)
+                # A sequence's calls follow one another, so only a crowd of them needs batches.
+                if not queue.uses_state:
+                    self._batch_sizes.want(queue)
 
     def unload(self, digest: str) -> None:
         if model := self._cache.models.get(digest):
             self._cache.drain(model)
 
     async def output_sizes(self, digest: str, method: str, shapes: Shapes) -> Mapping[str, int]:
-        _check_method(method)
         async with self._using(digest) as model:
-            return await self._builder.output_sizes(model, shapes)
+            return await self._builder.output_sizes(model, method, shapes)
 
     def submit(self, request: Request) -> None:
         try:
             if self._fault:
                 raise UnavailableError(self._fault)
-            _check_method(request.method)
-            if request.sequence:
-                queue = self._queue_of_sequence(request)
+            if not request.sequence:
+                model = self._cache.open(request.model.digest)
+                queue = self._builder.queue_for(model, request.method, request.layout.shapes)
+            elif sequence := self._sequences.get(request.sequence):
+                sequence.submit(request)
+                return
             else:
-                queue = self._builder.queue_for(self._cache.open(request.model.digest), request.layout.shapes)
+                queue = self._queue_of_stream(request)
         except ServiceError as error:
             self._scheduler.deliver(Result(request.ticket, error.with_traceback(None)))
         else:
             self._scheduler.submit(request, queue)
 
     def cancel(self, ticket: int) -> None:
+        self._sequences.cancel(ticket)
         self._scheduler.cancel(ticket)
 
     async def open_sequence(self, sequence: int, digest: str) -> None:
-        raise NotImplementedError
+        self.close_sequence(sequence)
+        if self._fault:
+            raise UnavailableError(self._fault)
+        await self._sequences.open(sequence, digest)
 
     def open_feedback(self, sequence: int, digest: str, feedback: Mapping[str, str]) -> None:
         model = self._cache.open(digest)
         model.holds += 1
         self.close_sequence(sequence)
-        self._sequences[sequence] = _Sequence(model, Feedback(dict(feedback)))
+        self._streams[sequence] = _Stream(model, Feedback(dict(feedback)))
 
     def close_sequence(self, sequence: int) -> None:
-        if closed := self._sequences.pop(sequence, None):
+        self._sequences.close(sequence)
+        if closed := self._streams.pop(sequence, None):
             if closed.queue:
                 self._cache.release(closed.queue)
             self._cache.release(closed.model)
@@ -145,7 +159,7 @@ class VulkanEngine:
         cache, builder = self._cache, self._builder
         return EngineStatus(
             open_models=frozenset(cache.models),
-            queue_depth=self._scheduler.depth,
+            queue_depth=self._scheduler.depth + len(self._sequences.waiting),
             cache_models=len(cache.resident),
             cache_bytes=cache.bytes,
             cache_limit_bytes=cache.limit,
@@ -154,9 +168,9 @@ class VulkanEngine:
             cache_evictions=cache.evictions,
             compile_seconds=builder.compile_seconds.copy(),
             memory_used=self._context.memory_used,
-            sequences_open=0,
-            sequences_started=0,
-            sequences_ended={},
+            sequences_open=self._sequences.open_count,
+            sequences_started=self._sequences.started,
+            sequences_ended=dict(self._sequences.ended),
         )
 
     def drain(self) -> None:
@@ -185,43 +199,18 @@ class VulkanEngine:
                 raise self._blame(digest, self._fault) from None
             raise
 
-    async def _warm(self, model: LoadedModel, warmup: Warmup) -> None:
-        dynamic = model.files.workload.dynamic
-        if dynamic:
-            await self._builder.check_without_shapes(model)
-        old = self._cache.models.get(warmup.replaces)
-        old_shapes = [shapes for shapes in old.shared if shapes] if old else []
-        failures = []
-        for shapes in old_shapes if dynamic else [()]:
-            queue = self._builder.queue_for(model, shapes, rehearse=warmup.rehearse)
-            with self._cache.holding(queue):
-                failure = await asyncio.shield(queue.built)
-                if failure and (self._fault or not dynamic):  # the old shapes need not suit the new version
-                    raise failure
-                failures.append(failure)
-                if warmup.batch_size > 1:
-                    self._batch_sizes.want(queue)
-                    await self._batch_sizes.reach(queue, warmup.batch_size)
-        if all(failures):
-            # A version may change its shapes, but one that takes the old ones and builds at none is broken.
-            for failure in failures:
-                if failure and not isinstance(failure, InvalidRequestError | ExpiredError):
-                    raise failure
-        if warmup.replaces != model.digest:
-            self._batch_sizes.forget(warmup.replaces)
-
-    def _queue_of_sequence(self, request: Request) -> BatchQueue:
-        sequence, shapes = self._sequences.get(request.sequence), request.layout.shapes
-        if sequence is None:
+    def _queue_of_stream(self, request: Request) -> BatchQueue:
+        stream, shapes = self._streams.get(request.sequence), request.layout.shapes
+        if stream is None:
             raise NotFoundError(f"sequence {request.sequence} is not open")
-        if sequence.queue not in sequence.model.queues:  # there was none, or it could not be built
-            sequence.queue = self._builder.queue_for(sequence.model, shapes, sequence.feedback)
-            sequence.queue.holds += 1
-        if sequence.queue.shapes != shapes:
+        if stream.queue not in stream.model.queues:  # there was none, or it could not be built
+            stream.queue = self._builder.queue_for(stream.model, RUN, shapes, stream.feedback)
+            stream.queue.holds += 1
+        if stream.queue.shapes != shapes:
             raise InvalidRequestError(
-                f"a stateful stream keeps its shapes: expected {dict(sequence.queue.shapes)}"
+                f"a stateful stream keeps its shapes: expected {dict(stream.queue.shapes)}"
             )
-        return sequence.queue
+        return stream.queue
 
     def _lose_device(self, suspect: str, error: Exception) -> None:
         if self._fault:
@@ -237,14 +226,10 @@ class VulkanEngine:
         with suppress(OSError):
             self._store.quarantine.record(suspect)
         self._batch_sizes.stop()
-        self._scheduler.fail_all(lambda request: self._blame(request.model.digest, fault))
+        for fail in self._sequences.fail_waiting, self._scheduler.fail_all:
+            fail(lambda request: self._blame(request.model.digest, fault))
         self._observer.device_lost(fault)
 
     def _blame(self, digest: str, fault: str) -> ServiceError:
         """Clients take other models to another replica, but the suspect might bring that one down too."""
         return DeviceFaultError(fault) if digest == self._suspect else UnavailableError(fault)
-
-
-def _check_method(method: str) -> None:
-    if method not in (RUN, FORWARD):
-        raise InvalidRequestError(f"the model has no method {method[:80]!r}; it has {FORWARD!r}")
