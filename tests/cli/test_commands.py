@@ -12,37 +12,8 @@ import pytest
 from tests.support import toys
 from tests.support.link import Link
 from tests.support.models import EMPTY_GLSL
-from tests.support.server import running_server
 from vgfserve.cli import main
 from vgfserve.vgf import VgfBuilder
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with running_server(tmp_path_factory.mktemp("commands")) as server:
-        yield server
-
-
-@pytest.fixture
-def cli(server, tmp_path, monkeypatch, capsys):
-    """Runs a command line in this process, and returns its output, or the message that it failed with."""
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "pair.vgf").write_bytes(toys.sum_and_difference())
-    np.save("a.npy", np.int32([5, 6, 7, 8]))
-    np.save("b.npy", np.int32([1, 1, 1, 1]))
-
-    def run(line, *, fails=False, remote=True):
-        monkeypatch.setattr(sys, "argv", ["vgf-serve", *line.split()])
-        monkeypatch.setenv("VGF_SERVER", server.address if remote else "")
-        with pytest.raises(SystemExit) as caught:
-            main()
-        output = capsys.readouterr().out
-        assert bool(caught.value.code) == fails, caught.value.code
-        if fails:
-            return caught.value.code
-        return json.loads(output) if "--json" in line else output
-
-    return run
 
 
 def test_upload_list_and_delete(cli, tmp_path):

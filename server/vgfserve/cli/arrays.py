@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vgfserve.signatures import Declared, Typed
+from vgfserve.signatures import Declared, Typed, check_names
 
 from .errors import CommandError
 
@@ -71,6 +71,12 @@ def load_arrays(arguments: Iterable[str] | None, specs: Sequence[Declared]) -> d
             raise CommandError(f"{name!r} is given twice")
         arrays[name] = _as_expected(array, dtypes[name])
     return arrays
+
+
+def in_order(arrays: Mapping[str, Array], specs: Sequence[Declared]) -> list[Array]:
+    """As the arguments of a call."""
+    check_names(arrays, specs, "input", CommandError, complete=True)
+    return [arrays[spec.name] for spec in specs]
 
 
 def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:

@@ -1,28 +1,32 @@
 """`vgf-serve bench`"""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
+import grpc
 import numpy as np
 import typer
 
-from vgfclient import Client
+from vgfclient import Client, Method, Model, VgfError
 
-from .arrays import load_arrays, random_arrays
+from .arrays import Array, in_order
+from .bench_inputs import accepted, read_inputs
 from .bench_server import Load, print_server_report
 from .display import print_json
-from .errors import CommandError
+from .errors import CommandError, user_message
 from .options import (
     BackendOption,
     DeviceOption,
     InputsArgument,
     JsonOption,
+    MethodOption,
     ModulesOption,
     PushConstantsOption,
     parse_modules,
     parse_push_constants,
 )
-from .remote import Remote, find_model, is_file, takes_remote
+from .remote import Remote, find_method, find_model, is_file, takes_remote
 
 
 @takes_remote
@@ -30,6 +34,7 @@ def bench(
     remote: Remote,
     model: Annotated[str, typer.Argument(help="A .vgf or .pte file, or a model on a server.")],
     inputs: InputsArgument = None,
+    method: MethodOption = None,
     batch: Annotated[int, typer.Option(min=1, help="Rows in each run or request.")] = 1,
     duration: Annotated[float, typer.Option(min=0.01, help="Seconds to measure for.")] = 3,
     modules: ModulesOption = None,
@@ -45,6 +50,7 @@ def bench(
     """Time a file on this machine's device, or put a running server under load.
 
     A file is timed here, from submit to fence, unless --server is given. Inputs default to random ones.
+    A method with state is timed as calls of a sequence.
     """
     bound, payloads = parse_modules(modules), parse_push_constants(push_constants)
     if is_file(model) and remote.server is None:
@@ -56,7 +62,15 @@ def bench(
 
         with Context.create(device, backend) as context:
             report = measure_engine(
-                context, Path(model), inputs, bound, payloads, batch=batch, duration=duration, profile=profile
+                context,
+                Path(model),
+                inputs,
+                bound,
+                payloads,
+                method=method,
+                batch=batch,
+                duration=duration,
+                profile=profile,
             )
         return print_json(report) if as_json else print_engine_report(report)
     if profile or (device, backend) != ("auto", "auto"):
@@ -65,13 +79,55 @@ def bench(
         )
     with remote.connect(Client) as client:
         found = find_model(client, model, bound)
-        arrays = load_arrays(inputs, found.inputs) if inputs else random_arrays(found.inputs)
-        if any(spec.name in arrays and arrays[spec.name].ndim > len(spec.shape) for spec in found.inputs):
-            raise CommandError("give inputs with no batch axis; --batch repeats them")
-        if batch > 1:
-            arrays = {name: np.stack([array] * batch) for name, array in arrays.items()}
-        client.run(found, arrays, push_constants=payloads)  # reports a bad request once, and loads the model
+        chosen = find_method(found, method)
+        if found.state:
+            chosen = find_method(found, "forward" if method is None else method)
+            if batch > 1:
+                raise CommandError("a sequence takes no batch axis; --concurrency runs several at once")
+        if chosen.name and in_flight > 1:
+            raise CommandError("calls go one at a time on each stream; use --concurrency, not --in-flight")
+        refusal_of = partial(_refusal, client, found, chosen, payloads, batch)
+        arrays = accepted(read_inputs(inputs, chosen.arguments), refusal_of, are_made_up=not inputs)
         device_name = client.server_info().device.name
-    load = Load(remote, str(found), arrays, payloads, batch, concurrency, in_flight, duration, duration / 5)
+    load = Load(
+        remote,
+        str(found),
+        _repeated(arrays, batch),
+        payloads,
+        batch,
+        concurrency,
+        in_flight,
+        duration,
+        duration / 5,
+        chosen if chosen.name else None,
+        has_state=bool(found.state),
+    )
     report = {"device": device_name} | load.measure(processes)
     return print_json(report) if as_json else print_server_report(report)
+
+
+def _repeated(arrays: dict[str, Array], rows: int) -> dict[str, Array]:
+    return {name: np.stack([array] * rows) for name, array in arrays.items()} if rows > 1 else arrays
+
+
+def _refusal(
+    client: Client,
+    model: Model,
+    method: Method,
+    payloads: dict[str, bytes],
+    rows: int,
+    arrays: dict[str, Array],
+) -> str | None:
+    """This reports a bad request once, and loads the model."""
+    arrays = _repeated(arrays, rows)
+    try:
+        if method.name:
+            arguments = in_order(arrays, method.arguments)
+            client.call(model, *arguments, method=method.name, push_constants=payloads)
+        else:
+            client.run(model, arrays, push_constants=payloads)
+    except VgfError as error:
+        if error.code is not grpc.StatusCode.INVALID_ARGUMENT:
+            raise
+        return user_message(error)
+    return None

@@ -3,7 +3,9 @@
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +15,21 @@ from rich.filesize import decimal
 from vgfserve.runtime import (
     CompiledExecution,
     Context,
+    InvalidInputError,
     ModuleImplementation,
     Session,
     StagedExecution,
     Workload,
+    hosting,
 )
+from vgfserve.signatures import check_inputs
 
-from .arrays import Array, load_arrays, random_arrays
+from .arrays import Array
+from .bench_inputs import accepted, read_inputs
 from .display import console, print_facts, print_table
 from .errors import CommandError
-from .latency import describe_percentiles, percentiles_ms
+from .latency import describe_percentiles, describe_subject, describe_token_time, percentiles_ms
+from .local_model import find_method
 from .options import by_executable
 
 _MINIMUM_RUNS = 3
@@ -30,29 +37,36 @@ _MINIMUM_RUNS = 3
 
 @dataclass(frozen=True)
 class _Timer:
-    inputs: Mapping[str, Array]
-    push_constants: Mapping[int, bytes]
+    session: Session
+    push_constants: Mapping[str | int, bytes]
+    sequences: int  # one for each row of a method that has state
     duration: float
 
-    def runs(self, execution: StagedExecution) -> Iterator[float]:
+    def runs(self, execution: StagedExecution, inputs: Mapping[str, Array]) -> Iterator[float]:
         """Seconds from submit to fence, for each run. Inputs are on the device, and outputs stay there."""
-        for name, array in self.inputs.items():
-            execution.inputs[name][...] = array
-        execution.run(push_constants=self.push_constants)
+        _run_once(execution, self.push_constants, inputs)
         # The first part is not counted: a GPU takes a moment to raise its clocks.
         counted_from = time.perf_counter() + self.duration / 5
         count, end = 0, 0.0
-        while count < _MINIMUM_RUNS or end < counted_from + self.duration:
-            start = time.perf_counter()
-            execution.submit(push_constants=self.push_constants, upload=False, outputs=())
-            execution.wait()
-            end = time.perf_counter()
-            if end > counted_from:
-                count += 1
-                yield end - start
+        while True:
+            with ExitStack() as stack:
+                state = [stack.enter_context(self.session.sequence()) for _ in range(self.sequences)] or None
+                # A program that counts its own calls fails once its cache is full, and must start again.
+                is_full = False
+                while not is_full:
+                    if count >= _MINIMUM_RUNS and end >= counted_from + self.duration:
+                        return
+                    start = time.perf_counter()
+                    execution.submit(self.push_constants, upload=False, outputs=(), sequences=state)
+                    execution.wait()
+                    end = time.perf_counter()
+                    is_full = bool(state and execution.failures())
+                    if end > counted_from:
+                        count += 1
+                        yield end - start
 
-    def kernels(self, execution: StagedExecution) -> list[dict[str, Any]]:
-        medians = np.median([execution.step_seconds for _ in self.runs(execution)], axis=0)
+    def kernels(self, execution: StagedExecution, inputs: Mapping[str, Array]) -> list[dict[str, Any]]:
+        medians = np.median([execution.step_seconds for _ in self.runs(execution, inputs)], axis=0)
         return [
             {
                 "name": step.name,
@@ -65,6 +79,24 @@ class _Timer:
         ]
 
 
+def _run_once(
+    execution: StagedExecution, push_constants: Mapping[str | int, bytes], inputs: Mapping[str, Array]
+) -> None:
+    for name, array in inputs.items():
+        execution.inputs[name][...] = array
+    execution.run(push_constants)
+
+
+def _refusal(
+    execution: StagedExecution, push_constants: Mapping[str | int, bytes], inputs: Mapping[str, Array]
+) -> str | None:
+    try:
+        _run_once(execution, push_constants, inputs)
+    except InvalidInputError as error:
+        return str(error)
+    return None
+
+
 def measure_engine(
     context: Context,
     file: Path,
@@ -72,31 +104,35 @@ def measure_engine(
     modules: Mapping[str, Path],
     push_constants: Mapping[str, bytes],
     *,
+    method: str | None = None,
     batch: int,
     duration: float,
     profile: bool,
 ) -> dict[str, Any]:
     workload = Workload.from_vgf(file)
-    inputs = load_arrays(input_files, workload.inputs) if input_files else random_arrays(workload.inputs)
-    rows, shapes = workload.check_inputs(inputs)
-    if rows is not None:
-        raise CommandError("give inputs with no batch axis; --batch repeats them")
+    specs = find_method(workload, method).arguments
     bound = {name: ModuleImplementation.from_file(path) for name, path in modules.items()}
-    timer = _Timer(inputs, workload.check_push_constants(by_executable(workload, push_constants)), duration)
+    payloads = by_executable(hosting.outline(workload, method), push_constants)
     with (
         CompiledExecution(context, workload, modules=bound) as compiled,
         Session(context, compiled) as session,
     ):
-        if batch > 1 and not compiled.batchable:
+        if batch > 1 and not hosting.is_batchable(workload, context.backend, method):
             raise CommandError("this model runs the rows of a batch in turn here, so time it at --batch 1")
+        inputs = read_inputs(input_files, specs)
+        _, shapes = check_inputs(inputs, specs, CommandError)
         start = time.perf_counter()
-        execution = session.stage(batch, shapes)
+        execution = session.stage(batch, shapes, method=method)
         setup_seconds = time.perf_counter() - start
+        inputs = accepted(inputs, partial(_refusal, execution, payloads), are_made_up=not input_files)
+        timer = _Timer(session, payloads, batch if hosting.uses_state(compiled, method) else 0, duration)
         engine, gpu = zip(
-            *((seconds, execution.gpu_seconds) for seconds in timer.runs(execution)), strict=True
+            *((seconds, execution.gpu_seconds) for seconds in timer.runs(execution, inputs)), strict=True
         )
         report = {
             "model": str(file),
+            "method": method,
+            "sequences": timer.sequences,
             "device": context.info.name,
             "backend": context.backend,
             "batch": batch,
@@ -110,7 +146,9 @@ def measure_engine(
             "rows_per_second": round(batch / float(np.median(engine)), 1),
         }
         if profile:
-            report["kernels"] = timer.kernels(session.stage(batch, shapes, profile=True))
+            report["kernels"] = timer.kernels(
+                session.stage(batch, shapes, profile=True, method=method), inputs
+            )
     return report
 
 
@@ -118,12 +156,13 @@ def print_engine_report(report: dict[str, Any]) -> None:
     paths = ", ".join(f"{count} {path}" for path, count in report["paths"].items())
     print_facts(
         {
-            "Model": f"{report['model']}, batch {report['batch']}",
+            "Model": describe_subject(report),
             "Device": f"{report['device']}, {report['backend']} back end",
             "Dispatches": f"{report['dispatches']} ({paths})",
             "Set-up": f"{report['setup_seconds']:.2f} s, {decimal(report['device_bytes'])} of device memory",
             "Submit to fence": describe_percentiles(report["engine_ms"]),
             "GPU timestamps": describe_percentiles(report["gpu_ms"]),
+            **describe_token_time(report, report["engine_ms"]),
             "Throughput": f"{report['rows_per_second']:,.1f} rows/s, from {report['runs']:,} runs",
         }
     )

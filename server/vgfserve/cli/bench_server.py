@@ -5,19 +5,21 @@ import multiprocessing
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
+import grpc
 import uvloop
 
-from vgfclient import AsyncClient, Outputs, Timings, VgfError
+from vgfclient import AsyncClient, Method, Outputs, Results, Timings, VgfError
 
-from .arrays import Array
+from .arrays import Array, in_order
 from .display import print_facts
 from .errors import CommandError
-from .latency import describe_percentiles, percentiles_ms
+from .latency import describe_percentiles, describe_subject, describe_token_time, percentiles_ms
 from .remote import Remote
 
 _T = TypeVar("_T")
@@ -43,6 +45,8 @@ class Load:
     in_flight: int
     duration: float
     warm_up: float
+    method: Method | None = None  # to call, one at a time on each stream
+    has_state: bool = False  # then each stream is a sequence
 
     def measure(self, processes: int) -> dict[str, Any]:
         shares = [len(range(index, self.streams, processes)) for index in range(min(processes, self.streams))]
@@ -55,6 +59,8 @@ class Load:
             raise CommandError(f"no request succeeded in {self.duration:g} s: {reason}")
         return {
             "model": self.model,
+            "method": self.method and self.method.name,
+            "sequences": self.streams if self.has_state else 0,
             "batch": self.rows,
             "concurrency": self.streams,
             "in_flight": self.in_flight,
@@ -72,8 +78,9 @@ class Load:
     async def _generate(self, streams: int) -> _Samples:
         samples = _Samples()
         start = time.perf_counter() + self.warm_up
+        send = partial(self._calls, self.method) if self.method else self._stream
         async with self.remote.connect(AsyncClient) as client:
-            await asyncio.gather(*(self._stream(client, start, samples) for _ in range(streams)))
+            await asyncio.gather(*(send(client, start, samples) for _ in range(streams)))
         return samples
 
     async def _stream(self, client: AsyncClient, start: float, samples: _Samples) -> None:
@@ -100,6 +107,33 @@ class Load:
                 samples.latencies.append(now - sent_at)
                 samples.timings.append(answer.timings)
 
+    async def _calls(self, method: Method, client: AsyncClient, start: float, samples: _Samples) -> None:
+        end = start + self.duration
+        arguments = in_order(self.inputs, method.arguments)
+
+        async def repeat(call: Callable[..., Awaitable[Results]]) -> None:
+            """Until the time is over, or a call fails."""
+            has_run = False
+            while (sent_at := time.perf_counter()) < end:
+                try:
+                    results = await call(*arguments, method=method.name, push_constants=self.push_constants)
+                except VgfError as error:
+                    # The same arguments ran before, so the sequence has only used up its state.
+                    if not (has_run and error.code is grpc.StatusCode.INVALID_ARGUMENT):
+                        samples.errors[error.code.name] += 1
+                    return
+                has_run, now = True, time.perf_counter()
+                if start <= now < end:
+                    samples.latencies.append(now - sent_at)
+                    samples.timings.append(results.timings)
+
+        while time.perf_counter() < end:
+            if self.has_state:
+                async with client.sequence(self.model) as sequence:
+                    await repeat(sequence.call)
+            else:
+                await repeat(partial(client.call, self.model))
+
 
 def _run_together(barrier: threading.Barrier, work: Callable[[_T], Any], argument: _T) -> Any:
     barrier.wait()
@@ -121,13 +155,14 @@ def print_server_report(report: dict[str, Any]) -> None:
     errors = ", ".join(f"{count:,} {code}" for code, count in report["errors"].items())
     print_facts(
         {
-            "Model": f"{report['model']}, batch {report['batch']}",
+            "Model": describe_subject(report),
             "Device": report["device"],
             "Load": f"streams {report['concurrency']}, in flight on each {report['in_flight']}, "
             f"client processes {report['processes']}",
             "Throughput": f"{report['requests_per_second']:,.1f} requests/s, "
             f"{report['rows_per_second']:,.1f} rows/s",
             "Latency": describe_percentiles(report["latency_ms"]),
+            **describe_token_time(report, report["latency_ms"]),
             "In the queue": describe_percentiles(report["queue_ms"]),
             "On the device": describe_percentiles(report["gpu_ms"]),
             "Server batch": f"{report['mean_server_batch']:g} rows on average",

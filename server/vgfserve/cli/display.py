@@ -1,7 +1,9 @@
 """Tables for people and JSON for scripts."""
 
 import json
-from collections.abc import Iterable
+import math
+import sys
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -11,6 +13,7 @@ from rich.filesize import decimal
 from rich.table import Column, Table
 
 from vgfclient import Model, TensorSpec
+from vgfserve.signatures import describe_signature
 
 from .arrays import describe
 
@@ -47,6 +50,15 @@ def print_facts(facts: dict[str, object]) -> None:
         console.print(_plain(value), soft_wrap=True)
 
 
+def print_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(f"warning: {_plain(warning)}", file=sys.stderr)
+
+
+def describe_metadata(metadata: Mapping[str, Iterable[object]]) -> dict[str, object]:
+    return {f"Metadata {name}": ", ".join(map(str, values)) for name, values in metadata.items()}
+
+
 def milliseconds(seconds: float) -> str:
     return f"{seconds * 1e3:.3f} ms"
 
@@ -62,7 +74,21 @@ def _describe_spec(spec: TensorSpec) -> str:
     )
 
 
+def _describe_program(model: Model) -> dict[str, object]:
+    """Nothing for a model whose inputs and outputs say it all."""
+    facts: dict[str, object] = {
+        f"Method {name}": describe_signature("", method.arguments, method.results)
+        for name, method in model.methods.items()
+        if len(model.methods) > 1 or (method.arguments, method.results) != (model.inputs, model.outputs)
+    }
+    if model.state:
+        size = sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in model.state)
+        facts["State"] = f"{decimal(size)} for each sequence"
+    return facts | describe_metadata(model.metadata)
+
+
 def print_model(model: Model) -> None:
+    batchable = model.batchable if model.executables else any(x.batchable for x in model.methods.values())
     print_facts(
         {
             **({"Model": model} if model.name else {}),
@@ -75,6 +101,7 @@ def print_model(model: Model) -> None:
                 for executable in model.executables
                 if executable.push_constant_bytes
             },
-            "Batching": "across requests" if model.batchable else "rows run in turn",
+            **_describe_program(model),
+            "Batching": "across requests" if batchable else "rows run in turn",
         }
     )

@@ -5,11 +5,13 @@ from typing import Annotated
 
 import typer
 
-from vgfserve.vgf import read_vgf
+from vgfserve.pte import is_pte
+from vgfserve.vgf import VgfFile, VgfFormatError, read_vgf
 
 from .display import console, print_json
-from .inspect_file import file_as_json, print_file
-from .options import DeviceOption, JsonOption, ModulesOption, parse_modules
+from .errors import CommandError
+from .inspect_file import Json, file_as_json, print_file
+from .options import DeviceOption, JsonOption, MethodOption, ModulesOption, parse_modules
 
 _UNWRAPPED = 1000  # a row stays on one line, so that it can be searched for
 
@@ -21,6 +23,7 @@ def inspect(
         bool, typer.Option("--plan", help="Compile it, and show the fused kernels and the memory plan.")
     ] = False,
     device: DeviceOption = "auto",
+    method: MethodOption = None,
     batch: Annotated[int, typer.Option(min=1, help="Requests that the plan runs at once.")] = 1,
     shapes: Annotated[
         list[str] | None,
@@ -28,18 +31,54 @@ def inspect(
     ] = None,
     modules: ModulesOption = None,
 ) -> None:
-    """Show a model's inputs, outputs, segments and resources. Only --plan needs a Vulkan device."""
-    file = file.expanduser()
-    tables = read_vgf(file)
-    report = file_as_json(tables)
-    if plan:
-        from .inspect_plan import make_plan, parse_shapes, print_plan
+    """Show what a model takes, gives and holds, and what cannot run. Only --plan needs a Vulkan device."""
+    data = file.expanduser().read_bytes()
+    tables = _read_tables(data)
+    report = file_as_json(tables) if tables else {}
+    if is_pte(data) or plan or method is not None:  # the runtime takes long to import
+        from vgfserve.runtime import Workload
 
-        report["plan"] = make_plan(file, device, batch, parse_shapes(shapes), parse_modules(modules))
+        from .inspect_plan import make_plan, parse_shapes
+        from .inspect_program import is_refused, program_as_json
+        from .local_model import find_method
+
+        workload = Workload.from_vgf(data)
+        if method is not None:
+            find_method(workload, method)
+        if is_pte(data):
+            report |= program_as_json(workload, method)
+        if plan and not is_refused(workload, method, report):
+            given = parse_shapes(shapes), parse_modules(modules)
+            report["plan"] = make_plan(workload, method, device, batch, *given)
     console.width = _UNWRAPPED
     if as_json:
         print_json(report)
-    elif plan:
-        print_plan(report["plan"])
     else:
+        _print_report(report, tables)
+    if plan and "plan" not in report:
+        raise CommandError("there is no plan, because of what is listed as unsupported")
+
+
+def _read_tables(data: bytes) -> VgfFile | None:
+    """None for an ExecuTorch program that is more than one VGF."""
+    try:
+        return read_vgf(data)
+    except VgfFormatError:
+        if is_pte(data):
+            return None
+        raise
+
+
+def _print_report(report: Json, tables: VgfFile | None) -> None:
+    if "methods" in report:
+        from .inspect_program import print_program
+
+        print_program(report)
+        if tables or "plan" in report:
+            console.print()
+    if "plan" in report:
+        from .inspect_plan import print_plan
+
+        print_plan(report["plan"])
+    elif tables:
         print_file(tables)

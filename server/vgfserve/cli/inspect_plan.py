@@ -16,6 +16,7 @@ from vgfserve.runtime.hosting import programs_of
 from .display import console, print_facts, print_table
 from .errors import CommandError
 from .inspect_file import Json, printable
+from .local_model import find_method
 from .options import parse_pairs
 
 
@@ -30,10 +31,14 @@ def parse_shapes(arguments: Iterable[str] | None) -> dict[str, tuple[int, ...]]:
 
 
 def make_plan(
-    file: Path, device: str, batch: int, shapes: Mapping[str, tuple[int, ...]], modules: Mapping[str, Path]
+    workload: Workload,
+    method: str | None,
+    device: str,
+    batch: int,
+    shapes: Mapping[str, tuple[int, ...]],
+    modules: Mapping[str, Path],
 ) -> Json:
-    workload = Workload.from_vgf(file)
-    declared = {resource.name: resource.shape for resource in workload.inputs}
+    declared = {resource.name: resource.shape for resource in find_method(workload, method).arguments}
     if unknown := shapes.keys() - declared.keys():
         raise CommandError(f"the model has no input {min(unknown)!r}; its inputs are {list(declared)}")
     shapes = declared | dict(shapes)
@@ -45,7 +50,7 @@ def make_plan(
         Context.create(device, "compute") as context,
         CompiledExecution(context, workload, modules=implementations) as compiled,
     ):
-        plan = compiled.compile(batch, shapes)
+        plan = compiled.compile(batch, shapes, method=method)
         return {
             "device": context.info.name,
             "batch": plan.batch,

@@ -22,7 +22,8 @@ def _lines(specs: Iterable[TensorSpec]) -> str:
 def _row(model: Model) -> tuple[str, ...]:
     label = str(model) if model.name else f"{model.digest[:15]}…"
     stored = f"{model.created.astimezone():%Y-%m-%d %H:%M}"
-    return label, _lines(model.inputs), _lines(model.outputs), decimal(model.size_bytes), stored
+    inputs = _lines(model.inputs) if model.executables else "\n".join(f"{name}(…)" for name in model.methods)
+    return label, inputs, _lines(model.outputs), decimal(model.size_bytes), stored
 
 
 @takes_remote

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
@@ -11,11 +11,17 @@ from vgfserve.signatures import executable_key
 from .errors import CommandError
 
 if TYPE_CHECKING:
-    from vgfserve.runtime import Workload
+    from vgfserve.runtime.hosting import StepOutline
+
+_Method = TypeVar("_Method")
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 DeviceOption = Annotated[str, typer.Option(metavar="auto|gpu|cpu|INDEX", help="The Vulkan device.")]
 BackendOption = Annotated[str, typer.Option(metavar="auto|compute|data-graph", help="How graphs are run.")]
+MethodOption = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Use this method of a program, in PyTorch's order, as `call` does."),
+]
 InputsArgument = Annotated[
     list[str] | None,
     typer.Argument(metavar="INPUTS", help="NAME=FILE.npy, .npy files in the model's order, or an .npz file."),
@@ -28,6 +34,16 @@ PushConstantsOption = Annotated[
     list[str] | None,
     typer.Option("--push-constants", metavar="EXECUTABLE=HEX", help="Its whole payload, by name or index."),
 ]
+
+
+def choose_method(name: str | None, methods: Mapping[str, _Method], default: _Method | None) -> _Method:
+    """What --method names, or else the `default`, which is what `run` runs."""
+    if name is None and default is not None:
+        return default
+    if name in methods:
+        return methods[name]
+    fault = "'forward'" if name is None else f"method {name!r}"
+    raise CommandError(f"the model has no {fault}; give --method with one of {list(methods)}")
 
 
 def parse_pairs(arguments: Iterable[str] | None, form: str) -> dict[str, str]:
@@ -57,6 +73,6 @@ def parse_push_constants(arguments: Iterable[str] | None) -> dict[str, bytes]:
     return payloads
 
 
-def by_executable(workload: "Workload", payloads: Mapping[str, bytes]) -> dict[str | int, bytes]:
-    names = [step.name for step in workload.executables]
+def by_executable(steps: Iterable["StepOutline"], payloads: Mapping[str, bytes]) -> dict[str | int, bytes]:
+    names = [step.name for step in steps]
     return {executable_key(text, names): payload for text, payload in payloads.items()}

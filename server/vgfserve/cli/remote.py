@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +11,11 @@ from typing import Annotated, Any, TypeVar
 import grpc
 import typer
 
-from vgfclient import AsyncClient, Client, Model, Tls, VgfError
+from vgfclient import AsyncClient, Client, Method, Model, Tls, VgfError, VgfWarning
 from vgfclient.shared import DEFAULT_ADDRESS
 
 from .errors import CommandError
+from .options import choose_method
 
 _Client = TypeVar("_Client", Client, AsyncClient)
 _option = functools.partial(typer.Option, rich_help_panel="Server")
@@ -51,7 +53,9 @@ def takes_remote(command: Callable[..., None]) -> Callable[..., None]:
     def wrapper(**arguments: Any) -> None:
         remote = Remote(**{name: arguments.pop(name) for name in fields})
         try:
-            command(remote, **arguments)
+            # The commands print a model's warnings themselves.
+            with warnings.catch_warnings(action="ignore", category=VgfWarning):
+                command(remote, **arguments)
         except VgfError as error:
             if error.code is not grpc.StatusCode.UNAVAILABLE:
                 raise
@@ -77,3 +81,12 @@ def find_model(client: Client, model: str, modules: dict[str, Path]) -> Model:
     if modules:
         raise CommandError("--module needs a file; a registered model has its modules already")
     return client.get_model(model)
+
+
+def find_method(model: Model, name: str | None) -> Method:
+    """With no name, what `run` takes and gives, as a method with an empty name."""
+    if name is not None and not model.methods:
+        raise CommandError("the server lists no methods for this model; it may be too old for --method")
+    can_run = bool(model.executables) or "forward" in model.methods or not model.methods
+    default = Method("", model.inputs, model.outputs, model.executables, model.batchable)
+    return choose_method(name, model.methods, default if can_run else None)

@@ -9,7 +9,7 @@ from rich.progress import BarColumn, DownloadColumn, Progress, SpinnerColumn, Tr
 
 from vgfclient import Client
 
-from .display import model_as_json, print_json, print_model
+from .display import model_as_json, print_json, print_model, print_warnings
 from .options import JsonOption, ModulesOption, parse_modules
 from .remote import Remote, takes_remote
 
@@ -37,6 +37,7 @@ def upload(
     with remote.connect(Client) as client, bar:
         name = file.stem if name is None else name
         model = client.upload(file, name, modules=parse_modules(modules), progress=advance)
+    print_warnings(model.warnings)
     sent_bytes = int(bar.tasks[0].completed)
     if as_json:
         print_json(model_as_json(model) | {"sent_bytes": sent_bytes})

@@ -8,16 +8,18 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from vgfserve.runtime import CompiledExecution, Context, ModuleImplementation, Session, Workload
+from vgfserve.runtime import CompiledExecution, Context, ModuleImplementation, Session, Workload, hosting
 
-from .arrays import Array, describe, load_arrays
-from .display import print_json, print_table
+from .arrays import Array, describe, in_order, load_arrays
+from .display import print_json, print_table, print_warnings
 from .errors import CommandError
+from .local_model import find_method
 from .options import (
     BackendOption,
     DeviceOption,
     InputsArgument,
     JsonOption,
+    MethodOption,
     ModulesOption,
     PushConstantsOption,
     by_executable,
@@ -51,6 +53,7 @@ def verify(
     inputs: InputsArgument = None,
     rtol: Annotated[float | None, typer.Option(min=0, help=f"Relative tolerance. {_DEFAULT_HELP}")] = None,
     atol: Annotated[float | None, typer.Option(min=0, help=f"Absolute tolerance. {_DEFAULT_HELP}")] = None,
+    method: MethodOption = None,
     modules: ModulesOption = None,
     push_constants: PushConstantsOption = None,
     device: DeviceOption = "auto",
@@ -59,14 +62,21 @@ def verify(
 ) -> None:
     """Run a model on this machine, and report how far its outputs are from the expected ones."""
     workload = Workload.from_vgf(file)
-    arrays, wanted = load_arrays(inputs, workload.inputs), load_arrays(expected, workload.outputs)
+    chosen = find_method(workload, method)
+    arrays, wanted = load_arrays(inputs, chosen.arguments), load_arrays(expected, chosen.results)
     if not wanted:
         raise CommandError("the expected files hold no arrays")
     bound = {name: ModuleImplementation.from_file(path) for name, path in parse_modules(modules).items()}
-    payloads = workload.check_push_constants(by_executable(workload, parse_push_constants(push_constants)))
+    payloads = by_executable(hosting.outline(workload, method), parse_push_constants(push_constants))
     with Context.create(device, backend) as context:
         session = Session(context, CompiledExecution(context, workload, bound))
-        outputs = session.run(arrays, payloads)
+        if method is None:
+            print_warnings(hosting.warnings(workload))
+            outputs = session.run(arrays, payloads)
+        else:
+            arguments = in_order(arrays, chosen.arguments)
+            results = session.call(*arguments, method=method, push_constants=payloads)
+            outputs = {spec.name: result for spec, result in zip(chosen.results, results, strict=True)}
     differences = [compare(name, outputs[name], array, rtol, atol) for name, array in wanted.items()]
     unchecked = [name for name in outputs if name not in wanted]
     failed = [difference.output for difference in differences if difference.mismatches]
@@ -92,6 +102,8 @@ def compare(name: str, got: Array, expected: Array, rtol: float | None, atol: fl
     exact = got.dtype.kind in "biu"
     default = 0.0 if exact else max(2 * _precision(got.dtype), 1e-4)
     rtol, atol = default if rtol is None else rtol, default if atol is None else atol
+    if not got.size:
+        return Difference(name, describe(got), 0, 0, 0.0, [], rtol, atol)
     ours, theirs = got.reshape(-1), expected.reshape(-1)
     with np.errstate(invalid="ignore", over="ignore"):
         wide, reference = ours.astype(np.float64), theirs.astype(np.float64)

@@ -1,0 +1,105 @@
+"""The commands on whole ExecuTorch programs."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support.programs import assert_results, load_case
+
+HERE_AND_ON_A_SERVER = pytest.mark.parametrize("remote", [False, True], ids=["here", "server"])
+
+
+def save(name, family="programs"):
+    """Writes model.pte, and its first call as in.npz and out.npz."""
+    case = load_case(family, name)
+    Path("model.pte").write_bytes(case.program)
+    if case.calls:
+        np.savez("in.npz", *case.calls[0].arguments)
+        np.savez("out.npz", *case.calls[0].results)
+    return case
+
+
+def lines(text):
+    return [" ".join(line.split()) for line in text.splitlines()]
+
+
+def test_inspect_and_upload_show_signatures_state_and_metadata(cli):
+    save("decoder")
+    for command in "inspect", "upload":
+        assert {
+            "Method forward (int64[1, 1], int64[1]) -> (float32[1, 1, 10])",
+            "State 256 bytes for each sequence",
+            "Metadata get_eos_ids 2, 9",
+        } <= set(lines(cli(f"{command} model.pte")))
+    report = cli("inspect model.pte --json")
+    assert report["methods"]["forward"]["arguments"][1] == {"name": "input_1", "dtype": "int64", "shape": [1]}
+    assert [each["shape"] for each in report["state"]] == [[1, 8, 8]]
+    assert (report["metadata"]["get_name"], report["warnings"], report["unsupported"]) == (["toy"], [], [])
+    assert cli("models model --json")["metadata"] == report["metadata"]
+
+
+def test_inspect_lists_all_that_is_unsupported_even_where_there_can_be_no_plan(cli):
+    save("several_refusals")
+    unsupported = cli("inspect model.pte --json")["unsupported"]
+    assert {each["method"] for each in unsupported} == {"forward"}
+    for word in "linalg_matrix_exp", "rand", "float64":
+        assert any(word in each["reason"] for each in unsupported), word
+        assert word in cli("inspect model.pte")
+    assert "no plan" in cli("inspect model.pte --plan --json", fails=True)
+    assert json.loads(cli.printed.out)["unsupported"] == unsupported
+
+
+def test_the_plan_is_of_one_method(cli):
+    save("prefill_and_decode")
+    report = cli("inspect model.pte --plan --method prefill --json")
+    assert list(report["methods"]) == ["prefill"]
+    assert report["plan"]["input_shapes"] == {"input_0": [1, 3], "input_1": [3]}
+    assert "Dispatches" in cli("inspect model.pte --plan --method decode")
+
+
+@pytest.mark.parametrize("command", ["run", "bench", "verify -e out.npz", "inspect --plan"])
+def test_a_missing_or_wrong_method_is_answered_with_the_right_ones(cli, command):
+    save("prefill_and_decode")
+    for option in "", "--method encode":
+        message = cli(f"{command} model.pte {option}", fails=True, remote=command == "run")
+        assert "give --method with one of ['decode', 'prefill']" in message
+
+
+def test_run_and_verify_call_a_method(cli):
+    case = save("prefill_and_decode")
+    cli("run model.pte in.npz --method prefill -o got.npy")
+    assert_results([np.load("got.npy")], case.calls[0].results)
+    assert cli("verify model.pte in.npz -e out.npz --method prefill --json")["passed"]
+    assert "'input_0' is missing" in cli("run model.pte --method prefill", fails=True)
+
+
+def test_commands_warn_where_run_is_not_in_pytorchs_order(cli, recwarn):
+    case = save("reordered")
+    (warning, *_) = cli("inspect model.pte --json")["warnings"]
+    assert warning in cli("inspect model.pte")
+    for command in "upload model.pte", "run model.pte in.npz":
+        cli(command)
+        assert cli.printed.err.count(f"warning: {warning}") == 1
+    cli("run model.pte in.npz --method forward --only output_1 -o got.npy")
+    assert (cli.printed.err, recwarn.list) == ("", [])
+    assert_results([np.load("got.npy")], case.calls[0].results[1:])
+
+
+@HERE_AND_ON_A_SERVER
+def test_bench_makes_up_indices_that_are_in_range_and_refuses_the_users_that_are_not(cli, remote):
+    case = save("classifier")
+    report = cli("bench model.pte --method forward --batch 2 --duration 0.3 --json", remote=remote)
+    assert (report["method"], report["sequences"], report.get("errors", {})) == ("forward", 0, {})
+    np.savez("in.npz", *case.calls[1].arguments)
+    assert "out of range" in cli("bench model.pte in.npz", fails=True, remote=remote)
+
+
+@HERE_AND_ON_A_SERVER
+def test_bench_times_state_as_sequences_and_starts_again_when_they_run_out(cli, remote):
+    save("three_calls", "sequences")
+    several = "--concurrency 2" if remote else "--batch 2 --profile"
+    report = cli(f"bench model.pte {several} --duration 0.5 --json", remote=remote)
+    assert (report["sequences"], report.get("errors", {})) == (2, {})
+    assert "Time a token" in cli("bench model.pte --duration 0.3", remote=remote)
