@@ -125,11 +125,12 @@ def measure_engine(
         execution = session.stage(batch, shapes, method=method)
         setup_seconds = time.perf_counter() - start
         inputs = accepted(inputs, partial(_refusal, execution, payloads), are_made_up=not input_files)
-        timer = _Timer(session, payloads, batch if hosting.uses_state(compiled, method) else 0, duration)
+        sequences = batch if hosting.traits(compiled, method).uses_state else 0
+        timer = _Timer(session, payloads, sequences, duration)
         engine, gpu = zip(
             *((seconds, execution.gpu_seconds) for seconds in timer.runs(execution, inputs)), strict=True
         )
-        report = {
+        report: dict[str, Any] = {
             "model": str(file),
             "method": method,
             "sequences": timer.sequences,

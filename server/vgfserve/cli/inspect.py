@@ -32,7 +32,7 @@ def inspect(
     modules: ModulesOption = None,
 ) -> None:
     """Show what a model takes, gives and holds, and what cannot run. Only --plan needs a Vulkan device."""
-    data = file.expanduser().read_bytes()
+    data = memoryview(file.expanduser().read_bytes())
     tables = _read_tables(data)
     report = file_as_json(tables) if tables else {}
     if is_pte(data) or plan or method is not None:  # the runtime takes long to import
@@ -59,7 +59,7 @@ def inspect(
         raise CommandError("there is no plan, because of what is listed as unsupported")
 
 
-def _read_tables(data: bytes) -> VgfFile | None:
+def _read_tables(data: memoryview) -> VgfFile | None:
     """None for an ExecuTorch program that is more than one VGF."""
     try:
         return read_vgf(data)

@@ -57,11 +57,12 @@ def print_program(report: Json) -> None:
     }
     facts["State"] = f"{decimal(report['state_bytes'])} for each sequence" if report["state"] else "none"
     print_facts(facts | describe_metadata(report["metadata"]))
-    for headings, rows in [
+    tables: list[tuple[tuple[str, ...], list[tuple[str, ...]]]] = [
         (("State", "Type"), [(each["name"], _types([each])) for each in report["state"]]),
         (("Warning",), [(warning,) for warning in report["warnings"]]),
         (("Method", "Unsupported"), [(x["method"] or "all", x["reason"]) for x in report["unsupported"]]),
-    ]:
+    ]
+    for headings, rows in tables:
         if rows:
             console.print()
             print_table(headings, rows)

@@ -40,7 +40,7 @@ def choose_method(name: str | None, methods: Mapping[str, _Method], default: _Me
     """What --method names, or else the `default`, which is what `run` runs."""
     if name is None and default is not None:
         return default
-    if name in methods:
+    if name is not None and name in methods:
         return methods[name]
     fault = "'forward'" if name is None else f"method {name!r}"
     raise CommandError(f"the model has no {fault}; give --method with one of {list(methods)}")
