@@ -89,7 +89,8 @@ def outline(workload: Workload, method: str | None = None) -> list[StepOutline]:
 def warnings(workload: Workload) -> tuple[str, ...]:
     """What a user would not expect, such as `run`'s names contradicting an ExecuTorch program's own."""
     interface = model_of(workload).interface
-    return (f"`call` cannot run it: {interface.unreadable}",) if interface.unreadable else interface.warnings
+    uncallable = [f"`call` cannot run it: {interface.unreadable}"] if interface.unreadable else []
+    return (*interface.warnings, *uncallable)
 
 
 def refusals(workload: Workload, backend: str = "compute", limits: Limits | None = None) -> list[Refusal]:

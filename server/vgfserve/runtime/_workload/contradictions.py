@@ -7,19 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from vgfserve import pte, vgf
 
 _NUMBERED = re.compile(r"(?:in|out)put_(\d{1,9})")
-_ADVICE = "`call` takes and gives what the exported function does"
 
 Positions = Mapping[int, Sequence[int]]  # for a value, where the method has it among its arguments or results
 
 
-def contradictions(program: pte.Program) -> tuple[str, ...]:
-    """For a program that `read_vgf` accepts. There is a warning for each kind that it has."""
-    method, call = next(
-        (method, instruction)
-        for method in program.methods
-        for instruction in method.instructions
-        if isinstance(instruction, pte.DelegateCall)
-    )
+def contradictions(program: pte.Program) -> list[str]:
+    """For a program that `read_vgf` accepts. Each clause has `run` as its subject."""
+    method, call = only_delegate_call(program)
     file = vgf.read_vgf(call.delegate.data)
     arguments, results = _positions(method, method.inputs), _positions(method, method.outputs)
     sources, targets = dict(arguments), dict(results)
@@ -42,8 +36,28 @@ def contradictions(program: pte.Program) -> tuple[str, ...]:
         *_compare({name: targets.get(value, ()) for name, value in outputs}, results, "output", "result"),
     ]
     if reordered := [name for name, value in named if _is_reordered(method.values[value])]:
-        found.append(f"`run` has {_listed(reordered)} in channels-last memory order, not in PyTorch's shape")
-    return tuple(f"{each}; {_ADVICE}" for each in found)
+        found.append(f"has {_listed(reordered)} in channels-last memory order, not in PyTorch's shape")
+    return found
+
+
+def only_delegate_call(program: pte.Program) -> tuple[pte.Method, pte.DelegateCall]:
+    return next(
+        (method, instruction)
+        for method in program.methods
+        for instruction in method.instructions
+        if isinstance(instruction, pte.DelegateCall)
+    )
+
+
+def passes_straight_through(method: pte.Method, call: pte.DelegateCall) -> bool:
+    """Whether the delegate gets just the method's arguments and results, each once and as it is."""
+    edges = [*method.inputs, *method.outputs]
+    return (
+        len(method.instructions) == 1
+        and method.result_count in (0, len(method.outputs))
+        and sorted(call.arguments) == sorted(set(edges)) == sorted(edges)
+        and not any(_is_reordered(method.values[value]) for value in edges)
+    )
 
 
 def _positions(method: pte.Method, values: Sequence[int]) -> Positions:
@@ -62,18 +76,18 @@ def _compare(named: Mapping[str, Sequence[int]], own: Positions, side: str, role
         if not positions or ((match := _NUMBERED.fullmatch(name)) and int(match[1]) not in positions)
     ]
     if misnamed:
-        yield f"`run` does not number its {side}s as the program does its {role}s: {_listed(misnamed)}"
+        yield f"does not number its {side}s as the program does its {role}s: {_listed(misnamed)}"
     names = defaultdict(list)
     for name, positions in named.items():
         if len(positions) > 1:
-            yield f"`run` has {role}s {_listed(sorted(positions))} only once, as {name}"
+            yield f"has {role}s {_listed(sorted(positions))} only once, as {name}"
         for position in positions:
             names[position].append(name)
     for position, repeated in names.items():
         if len(repeated) > 1:
-            yield f"`run` has {role} {position} more than once, as {_listed(repeated)}"
+            yield f"has {role} {position} more than once, as {_listed(repeated)}"
     if missing := sorted(each for positions in own.values() for each in positions if each not in names):
-        yield f"`run` has no {side} for {role}{'s' * (len(missing) > 1)} {_listed(missing)}"
+        yield f"has no {side} for {role}{'s' * (len(missing) > 1)} {_listed(missing)}"
 
 
 def _is_reordered(value: pte.Value) -> bool:

@@ -11,10 +11,22 @@ from vgfserve import pte, vgf
 from vgfserve.compiler import Budget, UnsupportedGraphError, aten
 from vgfserve.runtime._errors import WorkloadError, translating
 from vgfserve.runtime._workload.assembly import DeclaredResource, DeclaredStep, assemble_method
-from vgfserve.runtime._workload.contradictions import contradictions
+from vgfserve.runtime._workload.contradictions import (
+    contradictions,
+    only_delegate_call,
+    passes_straight_through,
+)
 from vgfserve.runtime._workload.descriptions import Requirements
 from vgfserve.runtime._workload.executables import ExecutableKind, LoweredModule
-from vgfserve.runtime._workload.model import FORWARD, Interface, Method, Model, ProgramMethod, StateTensor
+from vgfserve.runtime._workload.model import (
+    FORWARD,
+    Definition,
+    Interface,
+    Method,
+    Model,
+    ProgramMethod,
+    StateTensor,
+)
 from vgfserve.runtime._workload.resources import Access, Resource, ResourceKind, dense_strides
 from vgfserve.runtime._workload.vgf_importer import import_delegate, import_vgf
 
@@ -27,18 +39,39 @@ def import_program(data: memoryview) -> Model:
         with translating():
             interface = _interface(pte.read_pte(data))
         return Model((), (), interface.methods.get(FORWARD), lambda: interface)
-    return replace(import_vgf(file), read_interface=partial(_interface_around_vgf, data))
+    model = import_vgf(file)
+    assert model.default
+    return replace(model, read_interface=partial(_interface_around_vgf, data, model.default))
 
 
-def _interface_around_vgf(data: memoryview) -> Interface:
+def _interface_around_vgf(data: memoryview, default: Definition) -> Interface:
     """It never fails, since `run` works whatever is wrong with the program around the VGF."""
+    clauses = []
     try:
         with translating():
             tables = pte.read_pte(data)
+            clauses = contradictions(tables)
             interface = _interface(tables)
-            return interface._replace(warnings=(*contradictions(tables), *interface.warnings))
+            if default.dynamic:
+                interface = _with_dynamic_shapes(interface, tables, default)
     except WorkloadError as error:
-        return Interface({}, unreadable=str(error))
+        interface = Interface({}, unreadable=str(error))
+    if clauses:
+        advice = "" if interface.unreadable else ". `call` takes and gives what the exported function does"
+        return interface._replace(warnings=(f"`run` {'; it '.join(clauses)}{advice}", *interface.warnings))
+    return interface
+
+
+def _with_dynamic_shapes(interface: Interface, tables: pte.Program, default: Definition) -> Interface:
+    """Lowering needs static shapes. But `run` has the program's order, which may be all that `call` needs."""
+    method, call = only_delegate_call(tables)
+    if passes_straight_through(method, call):
+        return interface._replace(methods={**interface.methods, method.name: default})
+    reason = (
+        "it has dynamic shapes, and also quantises, repeats, drops or transposes an argument or a result; "
+        "export without `dynamic_shapes`, a method for each shape"
+    )
+    return interface._replace(methods={}, unreadable=reason)
 
 
 def _interface(tables: pte.Program) -> Interface:
