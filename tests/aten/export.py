@@ -81,9 +81,8 @@ def _arrays(values):
         data = tensor.detach().clone(memory_format=torch.contiguous_format).reshape(-1).view(torch.uint8)
         return data.numpy().view(np.dtype(str(tensor.dtype).removeprefix("torch."))).reshape(tensor.shape)
 
-    return tuple(
-        array(value) if torch.is_tensor(value) else np.asarray(value) for value in tree_leaves(values)
-    )
+    leaves = (value for value in tree_leaves(values) if value is not None)
+    return tuple(array(value) if torch.is_tensor(value) else np.asarray(value) for value in leaves)
 
 
 def export_case(name, definition, source_digest):

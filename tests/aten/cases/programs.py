@@ -99,9 +99,9 @@ def numbers_as_arguments(x, count, scale, flag):
     return x * count + scale if flag else x, 7, 0.3
 
 
-@case(floats(1, 2, 4, 4), floats(1, 3, 3, 2, low=-1, high=1), delegate=True, tolerance=2e-2)
+@case(floats(1, 4, 4, 4), floats(1, 3, 3, 2, low=-1, high=1), delegate=True, tolerance=2e-2)
 def shader_between_operators(image, grid):
-    """The delegate samples with a shader, and a texture unit's weights have only 8 bits."""
+    """With 4 channels the delegate uses a texture unit, whose weights have only 8 bits."""
     shifted = image + image.argmax(1, keepdim=True)
     sampled = nn.functional.grid_sample(shifted, grid, align_corners=False)
     return sampled + shifted.argmax(), shifted
