@@ -11,8 +11,8 @@ from vgfserve.compiler.aten.program import MAX_METHODS
 from vgfserve.compiler.aten.types import TensorType
 
 
-def exported(name):
-    return aten.import_program(pte.read_pte(memoryview(load_case("programs", name).program)))
+def exported(name, family="programs"):
+    return aten.import_program(pte.read_pte(memoryview(load_case(family, name).program)))
 
 
 def written(*methods, **options):
@@ -62,6 +62,20 @@ def test_state_that_methods_cannot_share_gets_a_warning():
     assert "emit_mutable_buffer_names" in warning
 
 
+def test_float64_gets_a_warning_only_where_it_is_computed_in_fp32():
+    for name in "moved", "conversions", "kept_as_state":
+        assert exported(name, "doubles").warnings == ()
+    assert exported("chosen_parameters", "quantisation").warnings == ()
+    [warning] = exported("narrowed", "doubles").warnings
+    assert warning.startswith("method 'forward' has float64, but these operators compute in fp32")
+    assert warning.rpartition(": ")[2].split(", ") == [
+        "aten::gt.Scalar_out",
+        "aten::index_put.out",
+        "aten::mean.out",
+        "dim_order_ops::_to_dim_order_copy.out",
+    ]
+
+
 def test_state_starts_from_the_files_values():
     initial = [each.initial.tolist() for each in exported("swapped_state").state]
     assert initial == [[[1, 2]], [[2**40, -5]]]
@@ -80,7 +94,11 @@ def test_write_backs_all_see_the_old_state():
 def test_all_reasons_for_a_refusal_come_in_one_list():
     with pytest.raises(aten.UnsupportedProgramError, match="method 'forward' cannot run") as refusal:
         exported("several_refusals").methods["forward"].lower()
-    for word in "aten::linalg_matrix_exp.out", "aten::rand.out", "float64":
+    for word in (
+        "aten::linalg_matrix_exp.out",
+        "aten::rand.out",
+        "aten::tanh.out: it does not run on complex numbers",
+    ):
         assert any(word in reason for reason in refusal.value.reasons), word
 
 
@@ -88,7 +106,6 @@ def test_all_reasons_for_a_refusal_come_in_one_list():
     ("shape", "fields", "reason"),
     [
         ([2], {"scalarType": 9}, "argument 1: tensors of type complex64"),
-        ([2], {"scalarType": 7}, "argument 1 is float64"),
         ([0, 2], {}, "argument 1 has no elements"),
         ([1] * 33, {}, "33 dimensions; the limit is 32"),
         ([2**16, 2**16], {}, "the limit is 2147483647 elements"),

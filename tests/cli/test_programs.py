@@ -44,7 +44,7 @@ def test_inspect_lists_all_that_is_unsupported_even_where_there_can_be_no_plan(c
     save("several_refusals")
     unsupported = cli("inspect model.pte --json")["unsupported"]
     assert {each["method"] for each in unsupported} == {"forward"}
-    for word in "linalg_matrix_exp", "rand", "float64":
+    for word in "linalg_matrix_exp", "rand", "complex":
         assert any(word in each["reason"] for each in unsupported), word
         assert word in cli("inspect model.pte")
     assert "no plan" in cli("inspect model.pte --plan --json", fails=True)

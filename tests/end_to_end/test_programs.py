@@ -27,7 +27,7 @@ def test_call_is_in_pytorchs_order_and_an_upload_warns_that_run_is_not(live_clie
 def test_what_cannot_run_is_refused_at_upload_all_at_once(live_client):
     with refused("INVALID_ARGUMENT") as caught:
         live_client.upload(case_of("several_refusals").program, "refused")
-    assert all(word in str(caught.value) for word in ("'forward'", "linalg_matrix_exp", "float64"))
+    assert all(word in str(caught.value) for word in ("'forward'", "linalg_matrix_exp", "complex"))
 
 
 def test_an_index_out_of_range_fails_alone_among_concurrent_requests(live, live_client):

@@ -61,11 +61,6 @@ class double_constants(torch.nn.Module):
         return x * tensor(0.1, dtype=torch.float64) + scaled.float(), self.table.long()
 
 
-@case(floats(3), refused="float64")
-def double_arithmetic(x):
-    return (x.double() * 0.1).float()
-
-
 @case(floats(3), refused="random")
 def noise(x):
     return x + torch.rand(3)

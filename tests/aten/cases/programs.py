@@ -231,6 +231,6 @@ class external_weights(nn.Module):
         return self.embedding(tokens)
 
 
-@case(floats(3, 3), refused="float64", keep=[torch.ops.aten.linalg_matrix_exp.default])
+@case(floats(3, 3), refused="complex numbers", keep=[torch.ops.aten.linalg_matrix_exp.default])
 def several_refusals(x):
-    return torch.linalg.matrix_exp(x), torch.rand(3), (x.double() * x).float()
+    return torch.linalg.matrix_exp(x), torch.rand(3), torch.view_as_real(torch.complex(x, x).tanh())

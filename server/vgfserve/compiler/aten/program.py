@@ -6,12 +6,13 @@ from typing import Any
 
 from vgfserve import pte, vgf
 from vgfserve.compiler.aten.delegates import BACKEND, Delegates, can_splice
+from vgfserve.compiler.aten.narrowing import narrowed_operators
 from vgfserve.compiler.aten.refusals import UnsupportedProgramError, missing_parts, untraceable
 from vgfserve.compiler.aten.signature import argument_values, result_values, tensor_type
 from vgfserve.compiler.aten.state import StateTable, StateTensor
 from vgfserve.compiler.aten.steps import LoweredMethod, make_steps
 from vgfserve.compiler.aten.tracing import Tracer
-from vgfserve.compiler.aten.types import FP64, TensorType, declared
+from vgfserve.compiler.aten.types import TensorType, declared
 from vgfserve.compiler.errors import InvalidGraphError, UnsupportedGraphError
 from vgfserve.compiler.options import UNLIMITED, Budget
 
@@ -36,8 +37,6 @@ class ProgramMethod:
             self._state = {} if self._blockers else state.add(method)
         except UnsupportedGraphError as error:
             self._blockers.append(f"its state: {error}")
-        if any(state.tensors[position].dtype == FP64.numpy for position in self._state.values()):
-            self._blockers.append("its state is float64; convert it to float32")
 
     @property
     def uses_state(self) -> bool:
@@ -77,9 +76,7 @@ class ProgramMethod:
             except UnsupportedGraphError as error:
                 self._blockers.append(f"{side} {position}: {error}")
                 continue
-            if isinstance(value, pte.Tensor) and declared(value).dtype is FP64:
-                self._blockers.append(f"{side} {position} is float64; export the model with float32")
-            elif isinstance(value, pte.Tensor) and not declared(value).size:
+            if isinstance(value, pte.Tensor) and not declared(value).size:
                 self._blockers.append(f"{side} {position} has no elements; leave it out")
 
 
@@ -114,7 +111,12 @@ def import_program(program: pte.Program) -> WholeProgram:
                 methods[method.name] = ProgramMethod(method, program.data, state, delegates)
         except InvalidGraphError as error:
             raise _damage(method.name, error) from error
-    warnings = []
+    warnings = [
+        f"method {method.name!r:.100} has float64, but these operators compute in fp32 "
+        f"unless their operands are constants: {', '.join(narrowed)}"
+        for method in program.methods
+        if (narrowed := narrowed_operators(method))
+    ]
     if len(state.methods_with_unshared) > 1:
         warnings.append(
             f"the methods {', '.join(map(repr, state.methods_with_unshared))} each have state of their own, "

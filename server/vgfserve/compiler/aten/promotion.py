@@ -13,22 +13,11 @@ def convert(x: Operand, dtype: ElementType) -> Tensor:
         return full((), x, dtype)
     if x.dtype is dtype:
         return x
-    if x.dtype is FP64:
-        x = _before_widening(x)
     if x.dtype.is_float and dtype.is_integer:
         x = elementwise("TRUNC", x).to(INT64 if dtype is INT64 else INT32)
     elif dtype.is_float and dtype is not FP64 and x.dtype.size >= 4:
         x = x.to(FP32)  # PyTorch rounds to a narrower float through this one
     return x.to(dtype)
-
-
-def _before_widening(x: Tensor) -> Tensor:
-    """The float that a float64 tensor was converted from, if it was."""
-    node = x.node
-    while node.operator == "RESHAPE":
-        node = node.inputs[0]
-    is_widened = node.operator == "CAST" and node.inputs[0].dtype.is_float
-    return Tensor.of(node.inputs[0]).reshape(*x.shape) if is_widened else x
 
 
 def common_type(*operands: Operand) -> ElementType:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from vgfserve import vgf
+from vgfserve.compiler.aten.doubles import without_float64
 from vgfserve.compiler.aten.registry import Check
 from vgfserve.compiler.aten.tensor import Tensor, full, where
 from vgfserve.compiler.aten.tracing import Trace
@@ -105,7 +106,7 @@ def _part(
     given, results, state, new_state = (
         tuple(copies[node] for node in side) for side in (loaded, outputs, updates, updates.values())
     )
-    return Graph(given, results, state=state, updates=new_state)
+    return without_float64(Graph(given, results, state=state, updates=new_state))
 
 
 def _first_failure(checks: Sequence[Check]) -> tuple[tuple[str, ...], list[Node]]:

@@ -10,7 +10,6 @@ from vgfserve import pte, vgf
 from vgfserve.compiler.aten import operators  # noqa: F401 (registers the lowerings)
 from vgfserve.compiler.aten.complexes import is_complex, lower_complex
 from vgfserve.compiler.aten.delegates import BACKEND, Delegates, Splicer, can_splice
-from vgfserve.compiler.aten.doubles import without_float64
 from vgfserve.compiler.aten.promotion import convert
 from vgfserve.compiler.aten.refusals import display_name
 from vgfserve.compiler.aten.registry import LOWERINGS, Call, Check
@@ -197,9 +196,7 @@ class Tracer:
             if node.inputs:
                 is_shown = node in roots or family(node) not in (Family.ELEMENTWISE, Family.VIEW)
                 inputs = tuple(named.get(operand, operand) for operand in node.inputs)
-                named[node] = without_float64(
-                    replace(node, inputs=inputs, origin=origin if is_shown else None)
-                )
+                named[node] = replace(node, inputs=inputs, origin=origin if is_shown else None)
         self._count(list(named.values()))
         return {x: Tensor(named.get(x.node, x.node), x.shape) for x in tensors}
 

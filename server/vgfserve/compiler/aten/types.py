@@ -14,11 +14,11 @@ from vgfserve.compiler.errors import InvalidGraphError, UnsupportedGraphError
 from vgfserve.compiler.ir import MAX_ELEMENTS, Shape
 from vgfserve.vgf.rules import MAX_RANK
 
-FP64 = ElementType("fp64", np.float64, is_float=True)  # only constants have it; no kernel does
+FP64 = ElementType("fp64", np.float64, is_float=True)  # only while tracing; see doubles.py
 COMPLEX64 = ElementType("complex64", np.complex64)  # only between operators; see complexes.py
 
 # By the number of PyTorch's ScalarType.
-_ELEMENT_TYPES = {
+ELEMENT_TYPES = {
     0: types.UINT8,
     1: types.INT8,
     2: types.INT16,
@@ -60,10 +60,10 @@ class Declared:
 
 
 def element_type(scalar_type: int) -> ElementType:
-    if scalar_type not in _ELEMENT_TYPES:
+    if scalar_type not in ELEMENT_TYPES:
         name = _OTHER_NAMES.get(scalar_type, f"number {scalar_type}")
         raise UnsupportedGraphError(f"tensors of type {name} cannot run; convert them to another type")
-    return _ELEMENT_TYPES[scalar_type]
+    return ELEMENT_TYPES[scalar_type]
 
 
 def declared(tensor: pte.Tensor, *, may_be_complex: bool = False) -> Declared:

@@ -99,6 +99,10 @@ _ROWS = (
     Operator("SQRT", None, Family.ELEMENTWISE, unary(FP32)),
     Operator("TRUNC", None, Family.ELEMENTWISE, unary(*FLOATS)),
 
+    # The int64 holds the bits of a float64.
+    Operator("FROM_DOUBLE", None, Family.ELEMENTWISE, frozenset({(INT64, FP32)})),
+    Operator("TO_DOUBLE", None, Family.ELEMENTWISE, frozenset({(FP32, INT64)})),
+
     Operator("CONCAT", 54, Family.VIEW, unary(*ALL), (a.AXIS,), rules.concat, [*_MOVES, Trait.VARIADIC]),
     Operator("GATHER", 61, Family.VIEW, types.GATHER, (), rules.gather, _REPEATS),
     Operator("PAD", 55, Family.VIEW, binary(*ALL), (a.PADDING,), rules.pad, _MOVES, parameters=1),
