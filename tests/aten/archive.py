@@ -17,6 +17,7 @@ import numpy as np
 
 SOURCES = Path(__file__).parent / "cases"
 ARCHIVES = Path(__file__).parent / "archives"
+KERNELS = Path(__file__).parent / "kernels.txt"  # ExecuTorch's own, as the exporter last listed them
 _SIDES = ("arguments", "results")
 
 

@@ -42,8 +42,9 @@ class Definition:
     keep: Sequence[Any] = ()
     # Takes the module and its example arguments, and returns the module to export, as a quantiser does.
     prepare: Callable[..., torch.nn.Module] | None = None
-    # More keywords for torch.export.export, to_edge_transform_and_lower and ExecutorchBackendConfig.
+    # For torch.export.export, EdgeCompileConfig, to_edge_transform_and_lower and ExecutorchBackendConfig.
     export_options: Mapping[str, Any] = field(default_factory=dict)
+    edge_options: Mapping[str, Any] = field(default_factory=dict)
     lowering_options: Mapping[str, Any] = field(default_factory=dict)
     backend_options: Mapping[str, Any] = field(default_factory=dict)
 

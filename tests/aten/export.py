@@ -21,7 +21,7 @@ from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge_
 from executorch.exir.passes import MemoryPlanningPass
 from torch.utils._pytree import tree_leaves
 
-from tests.aten.archive import Call, Case, families, read_archive, source_digests, write_archive
+from tests.aten.archive import KERNELS, Call, Case, families, read_archive, source_digests, write_archive
 
 
 class _Function(torch.nn.Module):
@@ -33,12 +33,26 @@ class _Function(torch.nn.Module):
         return self.function(*arguments)
 
 
+def _kernels(*listings):
+    """The names in some of ExecuTorch's lists of kernels, as programs spell them."""
+    folder = importlib.resources.files("executorch") / "kernels"
+    text = "\n".join((folder / f"{listing}.yaml").read_text() for listing in listings)
+    found = re.findall(r"^- (?:op|func): (?:(\w+)::)?(\w+)\.?(\w*)", text, re.MULTILINE)
+    return [(space or "aten", name, overload) for space, name, overload in found]
+
+
+def write_kernel_names():
+    listings = "portable/functions", "portable/custom_ops", "portable/et_copy_ops", "quantized/quantized"
+    KERNELS.write_text("".join(sorted("{}::{}.{}\n".format(*each) for each in _kernels(*listings))))
+
+
 @functools.cache
 def _portable_operators():
     """The functional operators whose `out` forms have a portable kernel."""
-    listing = (importlib.resources.files("executorch") / "kernels/portable/functions.yaml").read_text()
     operators = []
-    for name, overload in re.findall(r"^- (?:op|func): (\w+)\.(\w+)", listing, re.MULTILINE):
+    for space, name, overload in _kernels("portable/functions"):
+        if space != "aten" or not overload:
+            continue
         packet = getattr(torch.ops.aten, name)
         wanted = _parameters(getattr(packet, overload))
         forms = (getattr(packet, each) for each in packet.overloads())
@@ -67,7 +81,9 @@ def _serialise(programs, definition):
         lowering["partitioner"] = [VgfPartitioner(VgfCompileSpec())]
     elif not definition.decompose:
         kept += _portable_operators()
-    lowering["compile_config"] = EdgeCompileConfig(_check_ir_validity=False, preserve_ops=kept)
+    lowering["compile_config"] = EdgeCompileConfig(
+        _check_ir_validity=False, preserve_ops=kept, **definition.edge_options
+    )
     backend = {}
     if len(programs) > 1:
         planner = MemoryPlanningPass(share_mutable_buffers=True)
@@ -138,6 +154,7 @@ def main():
     warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)  # the order of sums must not depend on the machine
+    write_kernel_names()
     succeeded = [export_family(family, options.all) for family in options.families]
     return 0 if all(succeeded) else 1
 

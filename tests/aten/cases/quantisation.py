@@ -101,4 +101,6 @@ def embeddings(weight, scales, indices):
         ops.embedding_byte.dtype(signed, scales[:, 0], None, -128, 127, indices, dtype=torch.float16),
         ops.embedding_4bit(weight, scales, None, -8, 7, indices),
         ops.embedding_2bit(weight, scales, points, -2, 1, indices),
+        ops.embedding_4bit.dtype(weight, scales, points, -8, 7, indices, dtype=torch.float16),
+        ops.embedding_2bit.dtype(weight, scales, None, -2, 1, indices, dtype=torch.float16),
     )

@@ -5,11 +5,13 @@ import operator
 from collections.abc import Callable
 
 from vgfserve.compiler.aten.promotion import common_type, convert, working
-from vgfserve.compiler.aten.registry import Call, lowering
+from vgfserve.compiler.aten.registry import Call, lowering, refused
 from vgfserve.compiler.aten.tensor import Operand, Tensor, elementwise, full, where
 from vgfserve.compiler.element_types import BOOLEAN, UINT8
 
 Binary = Callable[[Tensor, Tensor], Tensor]
+
+refused("only the exporter has this form; it should write allclose.out", "aten::allclose.Tensor")
 
 
 def _both_forms(**functions: Binary) -> dict[str, Binary]:
@@ -49,6 +51,23 @@ def _is_nan(call: Call, x: Tensor) -> Tensor:
 @lowering("aten::isinf.out")
 def _is_infinite(call: Call, x: Tensor) -> Tensor:
     return abs(x).equals(math.inf) if x.dtype.is_float else full(x.shape, False, BOOLEAN)
+
+
+@lowering("aten::allclose.out")
+def _all_close(
+    call: Call, x: Tensor, other: Tensor, rtol: float, atol: float, equal_nan: bool, unused: bool
+) -> Tensor:
+    """Integers must be equal, as in ExecuTorch's kernel."""
+    a, b = working(x.dtype, x, other)
+    is_close = a.equals(b)
+    if a.dtype.is_float:
+        distance = abs(a - b)
+        is_close |= (distance < math.inf) & (distance <= abs(b * rtol) + atol)
+        if equal_nan:
+            is_close |= _is_nan(call, a) & _is_nan(call, b)
+    if not is_close.size:
+        return full(call.result.shape, True, BOOLEAN)
+    return is_close.reshape(-1).reduce("REDUCE_ALL", 0).reshape(*call.result.shape)
 
 
 @lowering("aten::where.self_out")
