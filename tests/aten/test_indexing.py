@@ -30,7 +30,9 @@ def test_a_token_costs_a_look_up_a_row_of_the_cache_and_one_check():
     assert len(code.dispatches) == 3
     assert not code.scratch_sizes
     assert [constant.size for constant in code.constants] == [9 * 8 * 4]
-    writers = [each for each in code.dispatches if any(x.space is Space.STATE for x in each.bindings)]
+    writers = [
+        each for each in code.dispatches if any(x.space is Space.STATE and x.writes for x in each.bindings)
+    ]
     assert [each.path for each in writers] == ["scatter"]
 
 

@@ -160,7 +160,7 @@ class one_token(torch.nn.Module):
 
     def forward(self, token, position, key):
         self.keys[:, :, position] = key
-        return self.table(token)
+        return self.table(token) + self.keys[0, 1, 3]
 
 
 @case(
