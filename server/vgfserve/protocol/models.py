@@ -55,7 +55,9 @@ class Description:
     def method(self, name: str) -> Method:
         if name in self.methods:
             return self.methods[name]
-        known = ", ".join(map(repr, self.own_methods))
+        known = ", ".join(map(repr, self.own_methods)) or "none"
+        if RUN in self.methods and not self.own_methods:  # the program around its VGF cannot be read
+            raise InvalidRequestError(f"the model has no methods, so use `run`: {'; '.join(self.warnings)}")
         if name == RUN:
             raise InvalidRequestError(f"the model has no {FORWARD!r} to run; use `call` with one of {known}")
         raise InvalidRequestError(f"the model has no method {name[:80]!r}; it has {known}")

@@ -11,12 +11,13 @@ from vgfserve.frontend.backend import Backend
 from vgfserve.frontend.intake import Data, Ticket
 from vgfserve.frontend.layouts import check_push_constants
 from vgfserve.frontend.status import reports_errors
-from vgfserve.protocol.models import RUN, Method, Model
+from vgfserve.protocol.models import FORWARD, RUN, Method, Model
 from vgfserve.protocol.tensors import Header, Payload, Piece, Tensor
 from vgfserve.signatures import describe
 
 from ._generated import inference_pb2 as pb
 from .lookup import find_model, name_of
+from .positions import Positions, positions_in
 from .shared_memory import Span, integer, placement, span_of
 from .stream import InferStream
 from .tensors import DATATYPES, InputTensor, classify, input_dtype, typed_contents, typed_size
@@ -87,7 +88,11 @@ class Inference:
                 )
                 for output in request.outputs[:]
             }
-            await self._intake.submit(ticket, self._check(request, ticket, model, tuple(deliveries)))
+            positions = positions_in(request, model)
+            method = positions.method if positions else model.description.method(RUN)
+            await self._intake.submit(
+                ticket, self._check(request, ticket, model, method, positions, tuple(deliveries))
+            )
         except Exception as error:
             self._intake.refuse(ticket, error)
         await finished
@@ -97,21 +102,36 @@ class Inference:
         response = pb.ModelInferResponse(
             model_name=name_of(model), model_version=str(model.id.version), id=request.id
         )
-        for output in result.outputs:
-            await self._deliver(model.run_method, output, deliveries.get(output.name, (None, 0)), response)
+        for output in map(positions.numbered, result.outputs) if positions else result.outputs:
+            await self._deliver(method, output, deliveries.get(output.name, (None, 0)), response)
         return response
 
     def _check(
-        self, request: pb.ModelInferRequest, ticket: Ticket, model: Model, outputs: tuple[str, ...]
+        self,
+        request: pb.ModelInferRequest,
+        ticket: Ticket,
+        model: Model,
+        method: Method,
+        positions: Positions | None,
+        outputs: tuple[str, ...],
     ) -> Data:
-        method = model.description.method(RUN)
+        """`method` has the names that the client uses."""
+        if model.description.state and "sequence_id" in request.parameters:
+            raise InvalidRequestError(
+                "every KServe request starts from the model's initial state, whatever its sequence_id; "
+                "to keep state, use vgfclient's `sequence`"
+            )
         inputs = request.inputs[: len(method.inputs) + 1]  # a list, since each access to the field is a call
         if len(inputs) > len(method.inputs):
             expected = [spec.name for spec in method.inputs]
             raise InvalidRequestError(f"got {len(request.inputs)} inputs; expected {expected}")
         headers = tuple([Header(x.name, input_dtype(method, x), tuple(x.shape[:])) for x in inputs])
         sources = self._locate_inputs(inputs, request.raw_input_contents)
-        ticket.layout = layout = self._intake.layouts.check(model, headers, outputs)
+        own_headers = headers
+        if positions:
+            ticket.method = FORWARD
+            own_headers, outputs = positions.own_inputs(headers), positions.own_outputs(outputs)
+        ticket.layout = layout = self._intake.layouts.check(model, own_headers, outputs, method=ticket.method)
         for header, (size, _), (_, row_bytes) in zip(headers, sources, layout.inputs, strict=True):
             if size != row_bytes * layout.rows:
                 raise InvalidRequestError(
