@@ -26,7 +26,7 @@ from vgfserve.signatures import check_inputs
 
 from .arrays import Array
 from .bench_inputs import accepted, read_inputs
-from .display import console, print_facts, print_table
+from .display import UNWRAPPED, console, print_facts, print_table
 from .errors import CommandError
 from .latency import describe_percentiles, describe_subject, describe_token_time, percentiles_ms
 from .local_model import find_method
@@ -173,5 +173,6 @@ def print_engine_report(report: dict[str, Any]) -> None:
             (index, k["name"], k["path"], k["detail"], f"{k['gpu_us']:.1f}", f"{k['gpu_us'] / total:.1%}")
             for index, k in enumerate(kernels)
         ]
+        console.width = UNWRAPPED
         console.print()
         print_table((">#", "Kernel", "Path", "Detail", ">GPU µs", ">Share"), rows)

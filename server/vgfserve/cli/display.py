@@ -19,6 +19,7 @@ from .arrays import describe
 
 # Names come from files and servers, so they must not be read as markup.
 console = Console(markup=False, highlight=False, emoji=False)
+UNWRAPPED = 1000  # a width at which a row stays on one line, so that it can be searched for
 
 
 def _plain(value: object) -> str:

@@ -8,12 +8,10 @@ import typer
 from vgfserve.pte import is_pte
 from vgfserve.vgf import VgfFile, VgfFormatError, read_vgf
 
-from .display import console, print_json
+from .display import UNWRAPPED, console, print_json
 from .errors import CommandError
 from .inspect_file import Json, file_as_json, print_file
 from .options import DeviceOption, JsonOption, MethodOption, ModulesOption, parse_modules
-
-_UNWRAPPED = 1000  # a row stays on one line, so that it can be searched for
 
 
 def inspect(
@@ -50,7 +48,7 @@ def inspect(
         if plan and not is_refused(workload, method, report):
             given = parse_shapes(shapes), parse_modules(modules)
             report["plan"] = make_plan(workload, method, device, batch, *given)
-    console.width = _UNWRAPPED
+    console.width = UNWRAPPED
     if as_json:
         print_json(report)
     else:
