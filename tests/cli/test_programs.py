@@ -27,9 +27,12 @@ def lines(text):
 
 def test_inspect_and_upload_show_signatures_state_and_metadata(cli):
     save("decoder")
-    for command in "inspect", "upload":
+    for command, signature in [
+        ("inspect", "Method forward (int64[1, 1], int64[1]) -> (float32[1, 1, 10])"),
+        ("upload", "Input input_1 int64[1]"),
+    ]:
         assert {
-            "Method forward (int64[1, 1], int64[1]) -> (float32[1, 1, 10])",
+            signature,
             "State 256 bytes for each sequence",
             "Metadata get_eos_ids 2, 9",
         } <= set(lines(cli(f"{command} model.pte")))
@@ -75,6 +78,21 @@ def test_run_and_verify_call_a_method(cli):
     assert "'input_0' is missing" in cli("run model.pte --method prefill", fails=True)
 
 
+@HERE_AND_ON_A_SERVER
+def test_arguments_may_be_in_fortran_order_but_not_of_another_type_or_count(cli, remote):
+    (call,) = save("reordered").calls
+    for name, array in zip("xy", call.arguments, strict=True):
+        np.save(name, np.asfortranarray(array))
+    np.save("double", call.arguments[0].astype(float))
+    command = f"{'run -o got.npz' if remote else 'verify -e out.npz'} model.pte --method forward"
+    cli(f"{command} x.npy y.npy")
+    if remote:
+        assert_results(list(np.load("got.npz").values()), call.results)
+    assert "float64[2, 3]" in cli(f"{command} double.npy y.npy", fails=True)
+    assert "'input_1' is missing" in cli(f"{command} x.npy", fails=True)
+    assert "got 3 arrays" in cli(f"{command} x.npy y.npy y.npy", fails=True)
+
+
 def test_commands_warn_where_run_is_not_in_pytorchs_order(cli, recwarn):
     case = save("reordered")
     (warning, *_) = cli("inspect model.pte --json")["warnings"]
@@ -93,7 +111,7 @@ def test_bench_makes_up_indices_that_are_in_range_and_refuses_the_users_that_are
     report = cli("bench model.pte --method forward --batch 2 --duration 0.3 --json", remote=remote)
     assert (report["method"], report["sequences"], report.get("errors", {})) == ("forward", 0, {})
     np.savez("in.npz", *case.calls[1].arguments)
-    assert "out of range" in cli("bench model.pte in.npz", fails=True, remote=remote)
+    assert case.calls[1].fails in cli("bench model.pte in.npz", fails=True, remote=remote)
 
 
 @HERE_AND_ON_A_SERVER

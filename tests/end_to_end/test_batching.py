@@ -2,25 +2,12 @@
 
 import numpy as np
 
+from tests.end_to_end.busy_device import depth_is, fill_device
 from tests.support import toys
 from tests.support.served import adder, in_threads, shader
 from tests.support.server import running_server, wait_until
 from tests.support.streams import RawStream, refused
 from tests.support.tosa import Graph, convert
-
-
-def depth_is(server, count):
-    wait_until(lambda: server.metric("vgf_queue_depth") == count, f"a queue of {count}")
-
-
-def fill_device(server, channel, client):
-    """Leaves the device with all the batches that it takes at once. Call during "slow-device"."""
-    streams = [RawStream(channel, client.upload(adder(900 + i)).digest) for i in range(3)]
-    before = server.faults.count("submits")
-    for stream in streams:
-        stream.run([0] * 4)
-    wait_until(lambda: server.faults.count("submits") >= before + 3)
-    return streams
 
 
 def test_32_clients_get_their_own_answers_from_shared_batches(live, live_client):

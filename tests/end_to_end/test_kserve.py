@@ -15,8 +15,10 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from tests.support import toys
+from tests.support.programs import assert_results, load_case
 from tests.support.server import PATIENCE, running_server
 from vgfclient import Client
+from vgfserve.vgf import VgfBuilder
 
 SIZE, REGION_OFFSET = 1 << 20, 8
 X = np.int32([-3, 1, -4, 2])
@@ -225,3 +227,61 @@ def test_load_unload_and_index(client):
         client.load_model("loaded", config="{}", files={"file:../../model.vgf": b""})
     with pytest.raises(InferenceServerException, match="NOT_FOUND"):
         client.load_model("nothing")
+
+
+def load_program(client, name):
+    case = load_case("programs", name)
+    client.load_model(name, config="{}", files={"file:1/model.pte": case.program})
+    return case
+
+
+def by_position(arguments):
+    """Last first, since only the names say which is which."""
+    return inputs(**{f"INPUT__{position}": x for position, x in enumerate(arguments)})[::-1]
+
+
+@pytest.mark.parametrize("name", ["reordered", "repeated", "channels_last_convolution", "classifier"])
+def test_positional_names_have_the_meaning_of_call(client, name):
+    case = load_program(client, name)
+    call = case.calls[0]
+    for rows in (lambda x: x), (lambda x: np.stack([x, x])):
+        answer = client.infer(name, by_position(map(rows, call.arguments)))
+        names = [output.name for output in answer.get_response().outputs]
+        assert names == [f"OUTPUT__{position}" for position in range(len(call.results))]
+        assert_results(list(map(answer.as_numpy, names)), list(map(rows, call.results)), case.tolerance)
+
+
+def test_a_whole_programs_metadata_describes_what_run_takes(client):
+    call = load_program(client, "classifier").calls[0]
+    metadata = client.get_model_metadata("classifier")
+    assert [(x.name, x.datatype, list(x.shape)) for x in (*metadata.inputs, *metadata.outputs)] == [
+        ("input_0", "INT64", [-1, 1, 4]),
+        ("input_1", "FP32", [-1, 1, 4, 1]),
+        ("output_0", "FP32", [-1, 1, 3]),
+        ("output_1", "INT64", [-1, 1]),
+    ]
+    answer = client.infer("classifier", inputs(input_0=call.arguments[0], input_1=call.arguments[1]))
+    assert_results([answer.as_numpy("output_0"), answer.as_numpy("output_1")], call.results)
+
+
+def test_a_request_starts_from_the_initial_state_and_so_may_not_name_a_sequence(client):
+    call = load_program(client, "running_total").calls[0]
+    for _ in range(2):
+        answer = client.infer("running_total", by_position(call.arguments))
+        assert_results([answer.as_numpy("OUTPUT__0")], call.results)
+    with pytest.raises(InferenceServerException, match="whatever its sequence_id"):
+        client.infer("running_total", by_position(call.arguments), sequence_id=7, sequence_start=True)
+
+
+def test_a_vgf_that_has_positional_names_itself_keeps_their_meaning(client):
+    builder = VgfBuilder()
+    x, y = builder.input("INPUT__1", np.int32, [1]), builder.output("OUTPUT__7", np.int32, [1])
+    code = """#version 450
+layout(local_size_x = 1) in;
+layout(binding = 0) buffer X { int x; };
+layout(binding = 1) buffer Y { int y; };
+void main() { y = x + 1; }
+"""
+    builder.shader("kernel", code, inputs=[x], outputs=[y], dispatch=[1])
+    client.load_model("own", config="{}", files={"file:1/model.vgf": builder.to_bytes()})
+    assert client.infer("own", inputs(INPUT__1=np.int32([4]))).as_numpy("OUTPUT__7").tolist() == [5]

@@ -1,111 +1,179 @@
-"""Whole ExecuTorch programs, from the real exporter, through the client and a real device."""
+"""Calls of whole ExecuTorch programs, from the real exporter, through the client and a real device."""
 
+import asyncio
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
 import pytest
 
+from tests.end_to_end.busy_device import depth_is, fill_device
+from tests.support.devices import missing
 from tests.support.programs import assert_results, load_case
-from tests.support.served import in_threads
 from tests.support.server import running_server, wait_until
 from tests.support.streams import refused
-from vgfclient import VgfWarning
+from vgfclient import AsyncClient, InlineModel, VgfWarning
+from vgfserve.gpu.instance import find_emulation_layers
+
+pytestmark = pytest.mark.filterwarnings("ignore::vgfclient.VgfWarning")
+
+CONTRADICTED = ["reordered", "repeated", "channels_last_convolution"]
 
 
 def case_of(name):
     return load_case("programs", name)
 
 
-def check(sequence, call):
-    assert_results(sequence.call(*call.arguments, method=call.method), call.results)
+def types(tensors):
+    return [(each.dtype, each.shape) for each in tensors]
 
 
-def test_call_is_in_pytorchs_order_and_an_upload_warns_that_run_is_not(live_client):
-    case = case_of("reordered")
-    with pytest.warns(VgfWarning, match="`call`"):
-        model = live_client.upload(case.program)
-    assert_results(live_client.call(model, *case.calls[0].arguments), case.calls[0].results)
+def stacked(calls):
+    """The arguments and the results of these calls, as one batch."""
+    return tuple(
+        [np.stack(rows) for rows in zip(*(getattr(call, side) for call in calls), strict=True)]
+        for side in ("arguments", "results")
+    )
 
 
-def test_what_cannot_run_is_refused_at_upload_all_at_once(live_client):
-    with refused("INVALID_ARGUMENT") as caught:
-        live_client.upload(case_of("several_refusals").program, "refused")
-    assert all(word in str(caught.value) for word in ("'forward'", "linalg_matrix_exp", "complex"))
-
-
-def test_an_index_out_of_range_fails_alone_among_concurrent_requests(live, live_client):
-    case = case_of("classifier")
-    model = live_client.upload(case.program, "classifier")
-
-    def caller(number):
-        for turn in range(12):
-            call = case.calls[(number + turn) % len(case.calls)]
-            if call.fails:
-                with refused("INVALID_ARGUMENT", call.fails):
-                    live_client.call(model, *call.arguments)
-            else:
-                assert_results(live_client.call(model, *call.arguments), call.results)
-
-    def has_shared_a_batch():
-        in_threads(6, caller)
-        sums = (live.metric(f"vgf_batch_size_{part}", model="classifier") for part in ("sum", "count"))
-        return next(sums) > next(sums)
-
-    wait_until(has_shared_a_batch)
-
-
-def test_methods_share_a_sequences_state_and_sequences_share_none(live, live_client):
+def test_a_model_describes_its_methods_state_and_metadata(live_client):
     case = case_of("prefill_and_decode")
-    (folder := live.folder / ".chat").mkdir()
-    (folder / "model.pte").write_bytes(case.program)
-    folder.rename(live.folder / "chat")
-    wait_until(lambda: "chat" in [model.name for model in live_client.list_models()])
-
-    def converse(_):
-        for _ in range(2):  # the second takes a slot that has been used
-            with live_client.sequence("chat") as sequence:
-                for call in case.calls:
-                    check(sequence, call)
-
-    in_threads(3, converse)
-    with refused("INVALID_ARGUMENT", "use `call` with one of"):
-        live_client.run("chat", {})
-
-
-def test_a_sequence_keeps_its_version_and_state_through_a_swap_and_a_deletion(live_client):
-    old, new = case_of("running_total"), case_of("swapped_state")
-    first = live_client.upload(old.program, "swapped")
-    with live_client.sequence("swapped") as before:
-        check(before, old.calls[0])
-        live_client.upload(new.program, "swapped")
-        with live_client.sequence("swapped") as after:
-            check(after, new.calls[0])
-            check(before, old.calls[1])
-            live_client.delete_model(first)
-            check(before, old.calls[2])
-            check(after, new.calls[1])
+    model = live_client.upload(case.program, "described")
+    assert (sorted(model.methods), model.inputs, model.outputs) == (["decode", "prefill"], (), ())
+    for call in case.calls:
+        method = model.methods[call.method]
+        assert (types(method.arguments), types(method.results)) == (
+            types(call.arguments),
+            types(call.results),
+        )
+    assert (types(model.state), model.warnings) == ([(np.float32, (1, 8, 8))], ())
+    assert model == live_client.get_model("described")
+    assert model in live_client.list_models()
+    with refused("INVALID_ARGUMENT", "use `call` with one of 'decode', 'prefill'"):
+        live_client.run(model, {})
+    metadata = live_client.upload(case_of("decoder").program).metadata
+    assert metadata == {"get_max_seq_len": (8,), "get_eos_ids": (2, 9), "get_name": ("toy",)}
 
 
-def test_a_refused_call_leaves_a_sequence_usable_and_a_failed_one_ends_it(live_client):
-    case = load_case("sequences", "three_calls")
-    *good, too_many = case.calls
-    with live_client.sequence(live_client.upload(case.program)) as sequence:
-        for call in good:
-            with refused("INVALID_ARGUMENT", r"the method is forward\(float32\[2\]\)"):
-                sequence.call([1, 2, 3])
-            check(sequence, call)
-        with refused("INVALID_ARGUMENT", too_many.fails):
-            sequence.call(*too_many.arguments)
-        with refused("FAILED_PRECONDITION", too_many.fails):
-            sequence.call(*too_many.arguments)
+@pytest.mark.parametrize("name", CONTRADICTED)
+def test_call_is_the_exported_function_and_an_upload_warns_that_run_is_not(live_client, name):
+    case = case_of(name)
+    with pytest.warns(VgfWarning, match="`run` .*`call`"):
+        model = live_client.upload(case.program)
+    (call,) = case.calls
+    assert_results(live_client.call(model, *call.arguments), call.results, case.tolerance)
+    in_fortran_order = map(np.asfortranarray, call.arguments)
+    assert_results(live_client.call(model, *in_fortran_order), call.results, case.tolerance)
 
 
-def test_an_idle_sequence_expires_and_the_next_takes_its_place_afresh(tmp_path):
-    case, options = case_of("running_total"), ("--max-sequences", 1, "--max-sequence-idle-seconds", 1)
-    with running_server(tmp_path, *options) as server, server.client() as client:
-        model = client.upload(case.program, "total")
-        with client.sequence(model) as idle:
-            check(idle, case.calls[0])
-            wait_until(lambda: server.metric("vgf_sequences_ended_total", reason="expired"))
-            with client.sequence(model) as later:
-                check(later, case.calls[0])
-            for _ in range(2):
-                with refused("FAILED_PRECONDITION", "--max-sequence-idle-seconds"):
-                    check(idle, case.calls[1])
+def test_run_and_stream_take_forward_in_pytorchs_order_where_there_is_more_than_one_vgf(live_client):
+    case = case_of("classifier")
+    model, call = live_client.upload(case.program), case.calls[0]
+    inputs = {"input_1": call.arguments[1], "input_0": call.arguments[0]}
+    for outputs in live_client.run(model, inputs), *live_client.stream(model, [inputs] * 2):
+        assert_results([outputs["output_0"], outputs["output_1"]], call.results)
+    assert_results(live_client.call(InlineModel(case.program), *call.arguments), call.results)
+
+
+def test_a_leading_axis_is_a_batch_even_if_it_is_longer_than_the_servers(live_client):
+    case = case_of("classifier")
+    model, (first, bad, second) = live_client.upload(case.program), case.calls
+    for calls in [first], [first, second, second] * 12:
+        arguments, results = stacked(calls)
+        assert_results(live_client.call(model, *arguments), results)
+    arguments = [np.stack(rows) for rows in zip(first.arguments, bad.arguments, strict=True)]
+    with refused("INVALID_ARGUMENT", re.escape(bad.fails)):
+        live_client.call(model, *arguments)
+
+
+def test_each_call_and_each_row_starts_from_the_initial_state(live_client):
+    case = case_of("swapped_state")
+    model = live_client.upload(case.program)
+    for rows in 1, 3, 40, 1:
+        arguments, results = stacked(case.calls[:1] * rows)
+        assert_results(live_client.call(model, *arguments), results)
+
+
+def test_the_asyncio_client_has_the_same(live):
+    case = case_of("classifier")
+    first, bad, second = case.calls
+
+    async def main():
+        async with AsyncClient(live.address) as client:
+            model = await client.upload(case.program)
+            assert types(model.methods["forward"].arguments) == types(first.arguments)
+            arguments, results = stacked([first, second])
+            assert_results(await client.call(model, *arguments), results)
+            with refused("INVALID_ARGUMENT", re.escape(bad.fails)):
+                await client.call(model, *bad.arguments)
+            assert_results(await client.call(model, *(x.tolist() for x in second.arguments)), second.results)
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("bad_goes_first", [False, True])
+def test_an_index_out_of_range_fails_alone_in_a_shared_batch(live, live_client, live_channel, bad_goes_first):
+    case = case_of("classifier")
+    model, (good, bad, _) = live_client.upload(case.program, "classifier"), case.calls
+    pair, _ = stacked([good, good])
+    wait_until(lambda: live_client.call(model, *pair).timings.batch_size == 2, "a session for two rows")
+    answers = {}
+    with ThreadPoolExecutor() as threads, live.faults.during("slow-device"):
+        blockers = fill_device(live, live_channel, live_client)
+        for call in (bad, good) if bad_goes_first else (good, bad):
+            answers[call is bad] = threads.submit(live_client.call, model, *call.arguments)
+            depth_is(live, len(answers))
+    for blocker in blockers:
+        with blocker:
+            blocker.answer()
+    assert_results(answers[False].result(), good.results)
+    assert answers[False].result().timings.batch_size == 2
+    with refused("INVALID_ARGUMENT", re.escape(bad.fails)):
+        answers[True].result()
+
+
+@pytest.mark.parametrize(
+    ("name", "causes", "change"),
+    [
+        ("control_flow", ["control flow"], "torch.where"),
+        ("data_dependent_shape", ["aten::nonzero", "shapes that depend on data"], "keep shapes fixed"),
+        ("other_back_end", ["XnnpackBackend"], "VgfPartitioner"),
+        ("external_weights", [".ptd"], "without `external_constants`"),
+        ("several_refusals", ["aten::linalg_matrix_exp", "aten::rand", "float64"], "decompose it"),
+    ],
+)
+def test_an_upload_is_refused_with_the_method_every_cause_and_the_change(live_client, name, causes, change):
+    with refused("FAILED_PRECONDITION") as caught:
+        live_client.upload(case_of(name).program, "refused")
+    assert [word for word in ("method 'forward'", *causes, change) if word not in str(caught.value)] == []
+    with refused("NOT_FOUND"):
+        live_client.get_model("refused")
+
+
+def test_the_data_graph_back_end_runs_one_vgf_and_refuses_methods(tmp_path):
+    if not find_emulation_layers():
+        missing("vgf-serve[emulation]")
+    with running_server(tmp_path, "--backend", "data-graph") as server, server.client() as client:
+        with refused("FAILED_PRECONDITION", "--backend compute"):
+            client.upload(case_of("classifier").program)
+        case = case_of("repeated")
+        model, (call,) = client.upload(case.program), case.calls
+        inputs = dict(zip(("input_0", "input_1"), call.arguments, strict=True))
+        assert_results([client.run(model, inputs)["output_0"]], call.results[:1])
+        with refused("FAILED_PRECONDITION", "--backend compute"):
+            client.call(model, *call.arguments)
+
+
+def test_the_model_folder_serves_a_program_and_lists_one_that_is_refused(live, live_client):
+    case = case_of("classifier")
+    files = {"watched.pte": case.program, "branching.PTE": case_of("control_flow").program}
+    for name, program in files.items():
+        (live.folder / ".partial").write_bytes(program)
+        (live.folder / ".partial").rename(live.folder / name)
+    wait_until(lambda: "watched" in [model.name for model in live_client.list_models()])
+    assert_results(live_client.call("watched", *case.calls[0].arguments), case.calls[0].results)
+    (broken,) = wait_until(lambda: [x for x in live_client.list_broken_models() if x.name == "branching"])
+    assert "control flow" in broken.reason
+    for name in files:
+        (live.folder / name).unlink()
+    wait_until(lambda: broken not in live_client.list_broken_models())

@@ -61,7 +61,7 @@ class _Timer:
                     execution.wait()
                     end = time.perf_counter()
                     is_full = bool(state and execution.failures())
-                    if end > counted_from:
+                    if end > counted_from and not is_full:
                         count += 1
                         yield end - start
 

@@ -17,6 +17,7 @@ from tests.support.stand_in_models import (
     reverse,
     scale_placeholder,
 )
+from tests.support.stand_in_programs import counter
 from tests.support.streams import refused
 from vgfclient import Client
 
@@ -171,3 +172,33 @@ def test_push_constants_are_a_parameter(server, client):
         assert result.as_numpy("y").tolist() == (2 * X).tolist()
     with pytest.raises(InferenceServerException, match="hexadecimal"):
         client.infer("scale", x, parameters={"push_constants:scale": "two"})
+
+
+def test_outputs_are_selected_and_classified_by_position(client):
+    both = inputs(INPUT__1=np.stack([X, -X]), INPUT__0=np.zeros((2, 4), np.int32))
+    result = client.infer("pair", both, outputs=[triton.InferRequestedOutput("OUTPUT__1", class_count=1)])
+    assert [output.name for output in result.get_response().outputs] == ["OUTPUT__1"]
+    assert result.as_numpy("OUTPUT__1").tolist() == [[b"4:2"], [b"2:3"]]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "output", "fault"),
+    [
+        ({"INPUT__0": X}, "OUTPUT__0", "input 'INPUT__1' is missing"),
+        ({"INPUT__0": X, "INPUT__2": X}, "OUTPUT__0", "no input 'INPUT__2'; expected 'INPUT__0'"),
+        ({"INPUT__0": X, "INPUT__1": X[:3]}, "OUTPUT__0", r"input 'INPUT__1' is int32\[3\]"),
+        ({"INPUT__0": X, "input_1": X}, "OUTPUT__0", "no input 'input_1'"),
+        ({"INPUT__0": X, "INPUT__1": X}, "output_0", "no output 'output_0'; expected 'OUTPUT__0'"),
+        ({"input_0": X, "input_1": X}, "OUTPUT__0", "no output 'OUTPUT__0'"),
+    ],
+)
+def test_positional_names_are_checked_and_do_not_mix_with_the_models_own(client, arrays, output, fault):
+    with pytest.raises(InferenceServerException, match=f"INVALID_ARGUMENT.*{fault}"):
+        client.infer("pair", inputs(**arrays), outputs=[triton.InferRequestedOutput(output)])
+
+
+def test_positional_names_need_a_forward(client):
+    client.load_model("counter", config="{}", files={"file:1/model.pte": counter()})
+    with pytest.raises(InferenceServerException, match="no method 'forward'; it has 'add'"):
+        client.infer("counter", inputs(INPUT__0=np.int64([1, 2])))
+    client.unload_model("counter")
