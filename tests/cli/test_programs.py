@@ -80,7 +80,7 @@ def test_run_and_verify_call_a_method(cli):
 
 @HERE_AND_ON_A_SERVER
 def test_arguments_may_be_in_fortran_order_but_not_of_another_type_or_count(cli, remote):
-    (call,) = save("reordered").calls
+    call = save("reordered").calls[0]
     for name, array in zip("xy", call.arguments, strict=True):
         np.save(name, np.asfortranarray(array))
     np.save("double", call.arguments[0].astype(float))

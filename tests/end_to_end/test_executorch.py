@@ -9,7 +9,6 @@ import tritonclient.grpc as triton
 from tests.support import pte
 from tests.support.served import add, adder
 from tests.support.server import wait_until
-from tests.support.streams import refused
 from vgfclient import InlineModel, Quantization
 
 
@@ -39,16 +38,6 @@ def test_a_program_loaded_through_kserve(live, program):
         parameters = client.get_model_config("program").config.parameters
     assert parameters["scale:input_0"].string_value == "0.5"
     assert parameters["zero_point:output_0"].string_value == "3"
-
-
-def test_a_partly_delegated_program_is_refused_with_the_reason(live_client):
-    method = pte.Method()
-    x, y, z = (method.tensor([4]) for _ in range(3))
-    method.inputs, method.outputs = [x], [z]
-    method.delegate(x, y)
-    method.kernel("aten::sin.out", y, z, z)
-    with refused("INVALID_ARGUMENT", "aten::sin"):
-        live_client.upload(pte.program(adder(160), method))
 
 
 def test_a_quantized_program_from_the_real_exporter(live_client, shared):

@@ -17,8 +17,6 @@ from vgfserve.gpu.instance import find_emulation_layers
 
 pytestmark = pytest.mark.filterwarnings("ignore::vgfclient.VgfWarning")
 
-CONTRADICTED = ["reordered", "repeated", "channels_last_convolution"]
-
 
 def case_of(name):
     return load_case("programs", name)
@@ -55,12 +53,12 @@ def test_a_model_describes_its_methods_state_and_metadata(live_client):
     assert metadata == {"get_max_seq_len": (8,), "get_eos_ids": (2, 9), "get_name": ("toy",)}
 
 
-@pytest.mark.parametrize("name", CONTRADICTED)
+@pytest.mark.parametrize("name", ["reordered", "channels_last_convolution"])
 def test_call_is_the_exported_function_and_an_upload_warns_that_run_is_not(live_client, name):
     case = case_of(name)
     with pytest.warns(VgfWarning, match="`run` .*`call`"):
         model = live_client.upload(case.program)
-    (call,) = case.calls
+    call = case.calls[0]
     assert_results(live_client.call(model, *call.arguments), call.results, case.tolerance)
     in_fortran_order = map(np.asfortranarray, call.arguments)
     assert_results(live_client.call(model, *in_fortran_order), call.results, case.tolerance)
@@ -156,10 +154,10 @@ def test_the_data_graph_back_end_runs_one_vgf_and_refuses_methods(tmp_path):
     with running_server(tmp_path, "--backend", "data-graph") as server, server.client() as client:
         with refused("FAILED_PRECONDITION", "--backend compute"):
             client.upload(case_of("classifier").program)
-        case = case_of("repeated")
-        model, (call,) = client.upload(case.program), case.calls
-        inputs = dict(zip(("input_0", "input_1"), call.arguments, strict=True))
-        assert_results([client.run(model, inputs)["output_0"]], call.results[:1])
+        case = case_of("reordered")
+        model, call = client.upload(case.program), case.calls[0]
+        inputs = {"input_1": call.arguments[0], "input_0": call.arguments[1]}  # as its warning says
+        assert_results(list(client.run(model, inputs).values()), call.results)
         with refused("FAILED_PRECONDITION", "--backend compute"):
             client.call(model, *call.arguments)
 

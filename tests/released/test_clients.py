@@ -10,6 +10,7 @@ import pytest
 from tests.released.installation import MANAGE_TOKEN, RUN_TOKEN
 from tests.released.models import offset, offset_of, reversing_program, values
 from tests.released.remote_client import Inline, Refusal
+from tests.support.programs import assert_results, load_case
 from tests.support.toys import SCALE_SHADER, absolute, reverse, scale_placeholder, sum_and_difference
 
 A, B = np.int32([1, 2, 3, 4]), np.int32([10, 20, 30, 40])
@@ -185,6 +186,38 @@ def test_the_released_server_is_too_old_for_calls(todays_client, released_server
         client.sequence(model)
     assert client.get_model("sums").methods == {}
     assert values(client.run(model, PAIR)) == ANSWER
+
+
+@pytest.mark.parametrize("case", ["reordered", "channels_last_convolution"])
+def test_run_means_the_same_on_both_servers_even_where_call_differs(
+    released_client, released_server, todays_server, case
+):
+    program, answers = load_case("programs", case).program, []
+    for server in released_server, todays_server:
+        client = released_client(server, token=MANAGE_TOKEN)
+        model, random = client.upload(program), np.random.default_rng(0)
+        inputs = {spec.name: random.random(spec.shape, np.float32) for spec in model.inputs}
+        answers.append((model.inputs, model.outputs, client.run(model.digest, inputs)))
+    (*old_specs, old), (*new_specs, new) = answers
+    assert (new_specs, list(new)) == (old_specs, list(old))
+    assert_results(list(new.values()), list(old.values()))
+
+
+def test_the_released_client_uploads_lists_and_runs_whole_programs(
+    released_client, todays_server, kind, name
+):
+    client, case = (
+        released_client(todays_server, kind, token=MANAGE_TOKEN),
+        load_case("programs", "classifier"),
+    )
+    model = client.upload(case.program, name)
+    without_forward = client.upload(load_case("programs", "prefill_and_decode").program)
+    assert {model.digest, without_forward.digest} <= {each.digest for each in client.list_models()}
+    call = case.calls[0]
+    outputs = client.run(name, {"input_0": call.arguments[0], "input_1": call.arguments[1]})
+    assert_results([outputs["output_0"], outputs["output_1"]], call.results)
+    with pytest.raises(Refusal, match=r"^INVALID_ARGUMENT: .* use `call`"):
+        client.run(without_forward.digest, {})
 
 
 def test_tokens_keep_their_roles(connect):

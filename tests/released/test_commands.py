@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.released.installation import MANAGE_TOKEN
+from tests.support.programs import load_case
 from tests.support.toys import SCALE_SHADER, scale_placeholder
 
 
@@ -35,3 +36,20 @@ def test_a_models_whole_life(request, side, other, tmp_path):
     assert (report["model"], report["errors"]) == ("scaler:1", {})
     command("delete", "scaler:1")
     assert command("models", "scaler", status=1).stderr.startswith("error: there is no model")
+
+
+@pytest.mark.parametrize("options", [(), ("--json",)], ids=["tables", "json"])
+def test_inspect_still_shows_all_that_it_did_of_a_program(release, today, tmp_path, options):
+    (file := tmp_path / "model.pte").write_bytes(load_case("programs", "reordered").program)
+    old, new = (each.python(each.program, "inspect", file, *options) for each in (release, today))
+    assert (old.returncode, new.returncode) == (0, 0)
+    if options:
+        assert json.loads(old.stdout).items() <= json.loads(new.stdout).items()
+    else:
+        assert new.stdout.endswith(old.stdout)
+
+
+def test_method_says_that_the_released_server_is_too_old(today, released_server):
+    remote = "--server", released_server.address, "--token", MANAGE_TOKEN
+    result = today.python(today.program, "run", "sums", "--method", "forward", *remote)
+    assert (result.returncode, "too old for --method" in result.stderr) == (1, True)

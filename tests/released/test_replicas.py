@@ -8,6 +8,7 @@ import pytest
 from tests.released.installation import wait_until
 from tests.released.models import offset, offset_of, reversing_program, values
 from tests.released.remote_client import Refusal
+from tests.support.programs import assert_results, load_case
 from tests.support.toys import SCALE_SHADER, scale_placeholder
 
 POLL_OFTEN = "--poll-seconds", 0.05
@@ -132,3 +133,26 @@ def test_a_name_too_long_for_the_release_is_safe_with_it(old, new, release, rele
             assert client.list_broken_models() == []
             assert offset_of(client, stored.digest) == 7
     assert offset_of(new, long_name) == 7
+
+
+def test_whole_programs_in_the_store_do_not_harm_the_release_nor_it_them(
+    old, new, release, released_client, folder
+):
+    case = load_case("programs", "classifier")
+    inputs = {f"input_{position}": x for position, x in enumerate(case.calls[0].arguments)}
+    old.upload(offset(8), "plain")
+    new.upload(case.program, "whole")
+    unnamed = new.upload(load_case("programs", "prefill_and_decode").program)
+    with release.serving(folder) as restarted:
+        for client in old, released_client(restarted):
+            assert {"whole", unnamed.digest} == {each.name for each in client.list_broken_models()}
+            with pytest.raises(Refusal, match=r"^INVALID_ARGUMENT: .*ExecuTorch"):
+                client.run("whole", inputs)
+            assert "plain" in [model.name for model in client.list_models()]
+            assert offset_of(client, "plain") == 8
+    old.delete_model("plain")  # which makes the release sweep away every file that it thinks unused
+    for digest in new.get_model("whole").digest, unnamed.digest:
+        assert (folder / "store/blobs" / digest.removeprefix("sha256:")).exists()
+    assert_results(list(new.run("whole", inputs).values()), case.calls[0].results)
+    new.delete_model("whole")
+    new.delete_model(unnamed.digest)

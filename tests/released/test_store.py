@@ -10,7 +10,9 @@ from tests.released.installation import PATIENCE
 from tests.released.models import offset, offset_of, reversing_program, slow_shader, values
 from tests.released.remote_client import Refusal
 from tests.support.models import convolution_vgf
+from tests.support.programs import assert_results, load_case
 from tests.support.toys import SCALE_SHADER, absolute, scale_placeholder
+from vgfclient import Client
 
 ODD_NAMES = ["größe", "画像分類", "team/model v2", "100%", "a%2Fb", "a/b", ".hidden", "..", "n" * 255]
 
@@ -55,6 +57,7 @@ def fill(client):
     client.upload(convolution_vgf(), "convolution")
     client.upload(absolute((-1,)), "dynamic")
     client.upload(reversing_program(), "program")
+    client.upload(load_case("programs", "reordered").program, "reordered")
     client.upload(scale_placeholder(), "bound", modules={"scale": SCALE_SHADER})
     client.upload(scale_placeholder(), modules={"scale": SCALE_SHADER.replace(b"factor *", b"factor +")})
 
@@ -74,16 +77,21 @@ def written(release, released_client, tmp_path_factory):
         said = SimpleNamespace(folder=folder, answers=answers(client), listing=listing(client))
     refused = {model: code for model, code in said.answers.items() if isinstance(code, str)}
     assert refused == {"quarantined:1": "FAILED_PRECONDITION"}
-    assert len(said.answers) == 9 + len(ODD_NAMES)
+    assert len(said.answers) == 10 + len(ODD_NAMES)
     assert any((folder / "cache").iterdir())
     return said
 
 
 @pytest.fixture(scope="module")
-def client(written, today, released_client):
-    """To today's server on that folder, for tests that change nothing."""
+def upgraded(written, today):
+    """Today's server on that folder, for tests that change nothing."""
     with today.serving(written.folder) as server:
-        yield released_client(server)
+        yield server
+
+
+@pytest.fixture(scope="module")
+def client(upgraded, released_client):
+    return released_client(upgraded)
 
 
 def test_the_listing_is_the_same(written, client):
@@ -93,6 +101,17 @@ def test_the_listing_is_the_same(written, client):
 
 def test_every_model_gives_the_same_answer_or_stays_quarantined(written, client):
     assert answers(client) == written.answers
+
+
+def test_every_model_gains_methods_and_answers_calls(upgraded):
+    call = load_case("programs", "reordered").calls[0]
+    with Client(upgraded.address) as client:
+        assert {tuple(model.methods) for model in client.list_models()} == {("forward",)}
+        assert client.call("versions", [0, 1, 2, 3])[0].tolist() == [3, 4, 5, 6]
+        assert "`call`" in client.get_model("reordered").warnings[0]
+        assert_results(client.call("reordered", *call.arguments), call.results)
+        with client.sequence("reordered") as sequence:
+            assert_results(sequence.call(*call.arguments), call.results)
 
 
 def test_names_lead_to_their_newest_version(client):
