@@ -137,7 +137,7 @@ def test_an_index_out_of_range_fails_alone_in_a_shared_batch(live, live_client, 
         ("data_dependent_shape", ["aten::nonzero", "shapes that depend on data"], "keep shapes fixed"),
         ("other_back_end", ["XnnpackBackend"], "VgfPartitioner"),
         ("external_weights", [".ptd"], "without `external_constants`"),
-        ("several_refusals", ["aten::linalg_matrix_exp", "aten::rand", "float64"], "decompose it"),
+        ("several_refusals", ["aten::linalg_matrix_exp", "aten::rand", "complex numbers"], "decompose it"),
     ],
 )
 def test_an_upload_is_refused_with_the_method_every_cause_and_the_change(live_client, name, causes, change):
