@@ -2,12 +2,15 @@
 
 import errno
 import os
+import re
 from multiprocessing import reduction
+from pathlib import Path
 
 import pytest
 
 from tests.engine.harness import spy
 from tests.engine.models import doubler
+from tests.support.served import adder
 from tests.support.workloads import reversing_code
 from vgfserve import errors
 from vgfserve.engine import compile_worker
@@ -78,3 +81,16 @@ async def test_the_worker_reads_a_model_once_for_all_its_builds(harness, monkeyp
         assert await harness.run(model, [1] * length) == [2] * length
     assert await harness.run(await harness.add(reverser()), [1, 2, 3, 4]) == [4, 3, 2, 1]
     assert (len(orders), (tmp_path / "reads").read_text()) == (4, "xx")
+
+
+async def test_no_process_keeps_a_built_models_file_resident(harness, monkeypatch):
+    def resident_kilobytes(process):
+        mapping = rf"{re.escape(str(harness.store.blobs.path(model)))}\n(?:.*\n)*?Rss: *(\d+)"
+        return re.findall(mapping, Path(f"/proc/{process}/smaps").read_text())
+
+    monkeypatch.setattr(Builder, "_reaches_driver", lambda *_: True)
+    model = await harness.add(adder(1, shape=(4096,)), Warmup())
+    assert await harness.run(model, [1] * 4096) == [2] * 4096
+    await harness.builds_ended()
+    assert resident_kilobytes("self") == ["0"]
+    assert resident_kilobytes(harness.engine._builder._worker._process.pid) == ["0"]

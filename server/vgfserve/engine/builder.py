@@ -230,7 +230,10 @@ class Builder:
 
         def verify_and_read() -> _Result:
             files.verify()
-            return read()
+            try:
+                return read()
+            finally:
+                files.release_pages()
 
         try:
             return await self._holding_until_done(model, threads.submit(verify_and_read))

@@ -11,7 +11,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from multiprocessing import Pipe, reduction
 from multiprocessing.connection import Connection
@@ -156,21 +156,27 @@ class _Compiler:
     def __init__(self, first: _Order) -> None:
         self._context = runtime.Context.create(first.device, first.backend, first.settings.cache_dir)
         self._last: tuple[tuple[str, Stamp, bool], runtime.CompiledExecution] | None = None
+        self._release_pages: Callable[[], None] = lambda: None  # of the last model's file
 
     def carry_out(self, order: _Order, file: BinaryIO) -> None:
         compiled = self._open(order, file)
         try:
             if order.build is None:
                 hosting.check_without_shapes(compiled)
-            elif self._context.info.is_cpu:
-                with closing(Slot(compiled, *order.build)) as slot:
+                return
+            method, size, shapes = order.build
+            # Hashing reads the whole file, but the weights may then come from the disk cache.
+            hosting.hash_graphs(compiled, method)
+            self._release_pages()
+            if self._context.info.is_cpu:
+                with closing(Slot(compiled, method, size, shapes)) as slot:
                     slot.start_on_zeros()
                     slot.execution.wait()
             else:
-                method, size, shapes = order.build
                 compiled.compile(size, dict(shapes) or None, method=method)
         finally:
             hosting.free_variants(compiled)  # the engine needs that memory next
+            self._release_pages()
 
     def _open(self, order: _Order, file: BinaryIO) -> runtime.CompiledExecution:
         # A trial run shrinks the shaders' dispatches, but a check must see the real ones.
@@ -180,7 +186,7 @@ class _Compiler:
             self._last[1].close()
             self._last = None
         if self._last is None:
-            workload = map_workload(file)
+            workload, self._release_pages = map_workload(file)
             if is_trial:
                 workload = hosting.trial_workload(workload)
             modules, limits = implementations(order.module_code), compile_limits(order.settings)

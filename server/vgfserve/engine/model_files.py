@@ -2,7 +2,8 @@
 
 import mmap
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -38,7 +39,7 @@ class ModelFiles:
         try:
             sizes = {blob: len(code) for blob, code in contents.items()}
             self.size = sum((sizes | {manifest.file: os.fstat(self.file.fileno()).st_size}).values())
-            self.workload = map_workload(self.file)
+            self.workload, self.release_pages = map_workload(self.file)
             _check_modules(self.workload, [module.name for module in manifest.modules])
             self.modules = implementations(self.module_code)
             self.is_whole_program = hosting.is_whole_program(self.workload)
@@ -83,10 +84,15 @@ class ModelFiles:
         self.file.close()
 
 
-def map_workload(file: BinaryIO) -> Workload:
+def map_workload(file: BinaryIO) -> tuple[Workload, Callable[[], None]]:
+    """The workload, and a function that gives up the pages read so far. They come back when next read.
+
+    Without that, a process would keep the whole file resident beside the device's copy of the weights.
+    """
     if not os.fstat(file.fileno()).st_size:
         raise InvalidRequestError("the model's file is empty, so it is not a VGF")
-    return Workload.from_vgf(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
+    mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return Workload.from_vgf(memoryview(mapping)), partial(mapping.madvise, mmap.MADV_DONTNEED)
 
 
 def implementations(module_code: Mapping[str, bytes]) -> dict[str, ModuleImplementation]:

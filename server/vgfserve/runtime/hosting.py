@@ -30,6 +30,7 @@ __all__ = [
     "check_methods",
     "check_without_shapes",
     "free_variants",
+    "hash_graphs",
     "is_batchable",
     "is_whole_program",
     "open_slot",
@@ -171,6 +172,13 @@ def check_without_shapes(compiled: CompiledExecution) -> None:
     method = variants.builder.lower(definition_of(compiled.workload, None))
     steps = variants.builder.check_without_shapes(method, variants.choices())
     check_stageable(device_of(compiled.context).device, method, steps)
+
+
+def hash_graphs(compiled: CompiledExecution, method: str | None = None) -> list[str]:
+    """The digests by which the disk cache knows a method's graphs. Later builds need not work them out."""
+    variants = variants_of(compiled)
+    lowered = variants.builder.lower(definition_of(compiled.workload, method))
+    return variants.builder.graph_digests(lowered, variants.choices())
 
 
 def free_variants(compiled: CompiledExecution) -> None:

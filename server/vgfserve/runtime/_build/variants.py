@@ -92,6 +92,9 @@ class VariantBuilder:
         graphs = self._graphs(method, choices, self._budget())
         return infer_shapes(method, graphs.values(), input_shapes)
 
+    def graph_digests(self, method: Method, choices: Choices) -> list[str]:
+        return [graph.module.digest for graph in self._graphs(method, choices, self._budget()).values()]
+
     def check_without_shapes(self, method: Method, choices: Choices) -> list[StepAccess]:
         """The checks of `build` short of compiling graphs, with every dynamic size at its least."""
         budget = self._budget()
