@@ -56,7 +56,8 @@ class Node:
 
 
 def constant(data: Any, dtype: ElementType) -> Node:
-    array = np.asarray(data).astype(dtype.numpy, copy=False)
+    with np.errstate(all="ignore"):  # a number too large for a float type is meant to become infinite
+        array = np.asarray(data).astype(dtype.numpy, copy=False)
     return Node("CONSTANT", dtype, array.shape, contents=Contents(array))
 
 
