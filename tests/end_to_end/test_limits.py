@@ -6,7 +6,9 @@ import grpc
 import numpy as np
 import pytest
 
+from tests.support import pte
 from tests.support.faults import Faults
+from tests.support.programs import assert_results, load_case
 from tests.support.served import add, adder, in_threads, tiling
 from tests.support.server import running_server, wait_until
 from tests.support.streams import RawStream, refused
@@ -119,3 +121,30 @@ def test_overload_is_refused_and_holds_no_more_than_the_limit(server):
         assert len(errors) < len(outcomes)
         assert all((answer["output_0"] == x + 1).all() for answer in outcomes if isinstance(answer, dict))
         wait_until(lambda: server.metric("vgf_queued_bytes") == server.metric("vgf_streams") == 0)
+
+
+def test_the_size_limits_apply_to_calls(client):
+    case = load_case("programs", "running_total")
+    model, call = client.upload(case.program), case.calls[0]
+    with refused("RESOURCE_EXHAUSTED", "--max-tensor-bytes"):
+        client.call(model, np.zeros((12_501, 1, 4), np.float32))
+    with refused("RESOURCE_EXHAUSTED", "limit on operators"):
+        client.upload(load_case("programs", "decoder").program)
+    assert_results(client.call(model, *call.arguments), call.results)
+
+
+def test_float_edges_that_are_over_the_size_limit_keep_only_call_from_running(client):
+    graph = Graph()
+    x = graph.input((60_000,), "i8")
+    vgf = convert(graph.mlir(graph.op("reverse", [x], x.type, axis=0)))
+    float32, int8 = 6, 1  # ExecuTorch's numbers for them
+    method = pte.Method()
+    edges = [method.tensor([60_000], scalarType=each) for each in (float32, int8, int8, float32)]
+    method.inputs, method.outputs = edges[:1], edges[3:]
+    method.convert(pte.QUANTIZE, edges[0], 0.5, 0, edges[1])
+    method.delegate(*edges[1:3])
+    method.convert(pte.DEQUANTIZE, edges[2], 0.5, 0, edges[3])
+    model, integers = client.upload(pte.program(vgf, method)), np.arange(60_000).astype(np.int8)
+    assert_results([client.run(model, {"input_0": integers})["output_0"]], [integers[::-1]])
+    with refused("RESOURCE_EXHAUSTED", "--max-tensor-bytes"):
+        client.call(model, np.zeros(60_000, np.float32))

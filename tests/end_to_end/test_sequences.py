@@ -3,7 +3,6 @@
 import asyncio
 import re
 
-import numpy as np
 import pytest
 
 from tests.support.faults import Faults
@@ -29,11 +28,11 @@ def ended(server, reason):
 
 @pytest.fixture(scope="module")
 def strict(tmp_path_factory):
-    """A server with low limits. It has room for one sequence, so each takes the slot of the one before."""
+    """A server that has room for one sequence, so each takes the slot of the one before."""
     folder = tmp_path_factory.mktemp("strict")
     faults = Faults(folder)
-    limits = "--max-sequences", 1, "--max-tensor-bytes", 1000, "--max-queued-bytes", 2500
-    with running_server(folder, *limits, "--max-loaded-models", 1, prelude=faults.prelude) as server:
+    limits = "--max-sequences", 1, "--max-loaded-models", 1
+    with running_server(folder, *limits, prelude=faults.prelude) as server:
         server.faults = faults
         with server.client() as client:
             client.upload(case_of("running_total").program, "total")
@@ -172,15 +171,6 @@ def test_a_call_that_is_cancelled_on_the_device_leaves_nothing_for_the_next_sequ
     for _ in range(2):
         with client.sequence("total") as sequence:
             check(sequence, *calls)
-
-
-def test_the_size_limits_apply_to_calls(client):
-    (x,), (y,) = (first := case_of("running_total").calls[0]).arguments, first.results
-    with refused("RESOURCE_EXHAUSTED", "--max-tensor-bytes"):
-        client.call("total", np.stack([x] * 63))
-    with refused("RESOURCE_EXHAUSTED", "--max-queued-bytes"):
-        client.call("total", np.stack([x] * 62))
-    assert_results(client.call("total", np.stack([x] * 40)), [np.stack([y] * 40)])
 
 
 def test_an_idle_sequence_expires_and_a_restart_keeps_programs_but_no_state(tmp_path):

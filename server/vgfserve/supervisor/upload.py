@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 from vgfserve.errors import ForbiddenError, InvalidRequestError, LimitError
 from vgfserve.protocol.control import File
 from vgfserve.protocol.engine import StagedFiles
-from vgfserve.protocol.models import Description, Model
+from vgfserve.protocol.models import FORWARD, RUN, Description, Model
 from vgfserve.protocol.settings import MIB, Settings, Uploads
 from vgfserve.protocol.statistics import Statistics
 from vgfserve.store.references import check_digest
@@ -136,7 +136,10 @@ class Upload:
         return StagedFiles(staging.manifest.encode(), dict(staging.paths))
 
     def _check(self, description: Description) -> None:
-        for method in description.methods.values():
+        methods = description.methods
+        # A program that `run` takes as a VGF is of use even if its float edges are too large for `call`.
+        is_one_vgf = RUN in methods and methods[RUN] != methods.get(FORWARD)
+        for method in [methods[RUN]] if is_one_vgf else methods.values():
             for spec in (*method.inputs, *method.outputs):
                 self._settings.check_tensor(spec.name, spec.static_bytes)
         self._store.quarantine.check(description.digest, description.has_shaders)
