@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tests.support.programs import assert_results, load_case
+from vgfserve.cli.inspect_program import print_program
 
 HERE_AND_ON_A_SERVER = pytest.mark.parametrize("remote", [False, True], ids=["here", "server"])
 
@@ -121,3 +122,18 @@ def test_bench_times_state_as_sequences_and_starts_again_when_they_run_out(cli, 
     report = cli(f"bench model.pte {several} --duration 0.5 --json", remote=remote)
     assert (report["sequences"], report.get("errors", {})) == (2, {})
     assert "Time a token" in cli("bench model.pte --duration 0.3", remote=remote)
+
+
+def test_inspect_gives_one_row_to_a_run_of_like_state_tensors(capsys):
+    shapes = {"count": [], "key": [2], "value": [2], "other_key": [2], "position": []}
+    state = [{"name": name, "dtype": "int64", "shape": shape} for name, shape in shapes.items()]
+    empty = {"methods": {}, "metadata": {}, "warnings": [], "unsupported": []}
+    print_program(empty | {"state": state, "state_bytes": 64})
+    rows = lines(capsys.readouterr().out)[-3:]
+    assert rows == ["count int64[]", "key to other_key 3 of int64[2]", "position int64[]"]
+
+
+@HERE_AND_ON_A_SERVER
+def test_method_says_why_a_program_that_only_run_can_run_has_none(cli, remote):
+    save("dynamic_and_repeated", "sequences")
+    assert "dynamic shapes" in cli("bench model.pte --method forward", fails=True, remote=remote)

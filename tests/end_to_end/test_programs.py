@@ -92,6 +92,22 @@ def test_each_call_and_each_row_starts_from_the_initial_state(live_client):
         assert_results(live_client.call(model, *arguments), results)
 
 
+def test_a_program_with_dynamic_shapes_is_called_at_any_size_or_says_why_not(live_client):
+    model = live_client.upload(load_case("sequences", "dynamic_delegate").program)
+    for rows in 3, 2:
+        a = np.arange(2 * rows, dtype=np.float32).reshape(rows, 2)
+        assert_results(live_client.call(model, a, 3 * a), [2 * a])
+    model = live_client.upload(load_case("sequences", "dynamic_and_repeated").program)
+    with refused("INVALID_ARGUMENT", "no methods, so use `run`.*dynamic shapes"):
+        live_client.call(model, a, a)
+
+
+def test_a_stream_feeds_results_back_but_keeps_none_of_the_programs_state(live_client):
+    model, ones = live_client.upload(case_of("running_total").program), np.ones((1, 4), np.float32)
+    answers = live_client.stream(model, [{"input_0": ones}, {}, {}], feedback={"input_0": "output_0"})
+    assert_results([answer["output_0"] for answer in answers], [2 * ones, 4 * ones, 8 * ones])
+
+
 def test_the_asyncio_client_has_the_same(live):
     case = case_of("classifier")
     first, bad, second = case.calls

@@ -1,6 +1,7 @@
 """An ExecuTorch program's methods and state, and what keeps it from running."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from math import prod
 
 from rich.filesize import decimal
@@ -50,6 +51,16 @@ def _types(tensors: Iterable[Json]) -> str:
     return ", ".join(f"{each['dtype']}{list(each['shape'])}" for each in tensors)
 
 
+def _state_rows(state: Iterable[Json]) -> Iterator[tuple[str, ...]]:
+    """A language model has like tensors for every layer, which would push all else off the screen."""
+    for described, run in groupby(state, lambda each: _types([each])):
+        names = [each["name"] for each in run]
+        if len(names) > 2:
+            yield f"{names[0]} to {names[-1]}", f"{len(names)} of {described}"
+        else:
+            yield from ((name, described) for name in names)
+
+
 def print_program(report: Json) -> None:
     facts: dict[str, object] = {
         f"Method {name}": f"({_types(method['arguments'])}) -> ({_types(method['results'])})"
@@ -58,7 +69,7 @@ def print_program(report: Json) -> None:
     facts["State"] = f"{decimal(report['state_bytes'])} for each sequence" if report["state"] else "none"
     print_facts(facts | describe_metadata(report["metadata"]))
     tables: list[tuple[tuple[str, ...], list[tuple[str, ...]]]] = [
-        (("State", "Type"), [(each["name"], _types([each])) for each in report["state"]]),
+        (("State", "Type"), list(_state_rows(report["state"]))),
         (("Warning",), [(warning,) for warning in report["warnings"]]),
         (("Method", "Unsupported"), [(x["method"] or "all", x["reason"]) for x in report["unsupported"]]),
     ]

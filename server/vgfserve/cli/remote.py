@@ -86,7 +86,8 @@ def find_model(client: Client, model: str, modules: dict[str, Path]) -> Model:
 def find_method(model: Model, name: str | None) -> Method:
     """With no name, what `run` takes and gives, as a method with an empty name."""
     if name is not None and not model.methods:
-        raise CommandError("the server lists no methods for this model; it may be too old for --method")
+        reason = "; ".join(model.warnings) or "it may be too old for --method"
+        raise CommandError(f"the server lists no methods for this model: {reason}")
     can_run = bool(model.executables) or "forward" in model.methods or not model.methods
     default = Method("", model.inputs, model.outputs, model.executables, model.batchable)
     return choose_method(name, model.methods, default if can_run else None)
