@@ -83,17 +83,17 @@ def test_the_asyncio_client_has_the_same(live):
 
 def test_it_keeps_its_version_and_state_through_a_swap_and_a_deletion(live_client):
     old, new = case_of("running_total"), case_of("swapped_state")
-    first = live_client.upload(old.program, "swapped")
-    with live_client.sequence("swapped") as before:
+    first = live_client.upload(old.program, "stateful")
+    with live_client.sequence("stateful") as before:
         check(before, old.calls[0])
-        live_client.upload(new.program, "swapped")
-        with live_client.sequence("swapped") as after:
+        live_client.upload(new.program, "stateful")
+        with live_client.sequence("stateful") as after:
             assert (before.model.version, after.model.version) == (1, 2)
             check(after, new.calls[0])
             check(before, old.calls[1])
             live_client.delete_model(first)
-            live_client.upload(old.program, "swapped")
-            with live_client.sequence("swapped") as again:
+            live_client.upload(old.program, "stateful")
+            with live_client.sequence("stateful") as again:
                 check(again, *old.calls)
             check(before, old.calls[2])
             check(after, new.calls[1])
