@@ -1,12 +1,9 @@
 """One user's way to run a workload."""
 
-from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypeVar
 
-import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from vgfserve.gpu.data_graph import can_describe_binaries
@@ -18,30 +15,24 @@ from vgfserve.runtime._build.shapes import InputShapes
 from vgfserve.runtime._build.variants import Variant
 from vgfserve.runtime._context.closable import Closable, keep_alive
 from vgfserve.runtime._context.context import Context, device_of
-from vgfserve.runtime._errors import InvalidInputError, UnsupportedError, UsageError, expect
+from vgfserve.runtime._errors import UnsupportedError, UsageError, expect
+from vgfserve.runtime._execute.arrays import ArrayRunner, Results
 from vgfserve.runtime._execute.bindings import BindingSet, take_snapshot
 from vgfserve.runtime._execute.prepared import PreparedExecution
-from vgfserve.runtime._execute.sequence import Results, Sequence
-from vgfserve.runtime._execute.slots import StateSlot
+from vgfserve.runtime._execute.sequence import Sequence
 from vgfserve.runtime._execute.staged import StagedExecution
 from vgfserve.runtime._execute.wiring import Wiring
 from vgfserve.runtime._workload.executables import Executable, ExecutableKind, Module, ModuleImplementation
 from vgfserve.runtime._workload.model import FORWARD, Definition, Storage
-from vgfserve.runtime._workload.resources import Resource, ResourceKind, Shape, Tiling
+from vgfserve.runtime._workload.resources import Resource, ResourceKind, Tiling
 from vgfserve.runtime._workload.workload import (
     PushConstants,
     Workload,
-    checked_push_constants,
     definition_of,
     model_of,
 )
-from vgfserve.signatures import check_inputs, describe
 
 Made = TypeVar("Made", bound=Closable)
-_Executions = OrderedDict[tuple[int, tuple[Shape, ...]], StagedExecution]  # by batch size and shapes
-
-_LARGEST_RUN_BATCH = 32
-_KEPT_RUN_EXECUTIONS = 4  # for each method
 
 
 class Session(Closable):
@@ -76,7 +67,7 @@ class Session(Closable):
         self._draft = Draft(tilings=dict(self._shared_tilings()))
         self._configured = False
         self._children: set[Closable] = set()  # its executions and sequences
-        self._for_run: defaultdict[Definition, _Executions] = defaultdict(OrderedDict)
+        self._arrays = ArrayRunner(self.workload, self._variants, self._stage)
         scope.defer(self._close_children)
 
     def bind_module(self, module: Module | str | int, implementation: ModuleImplementation) -> None:
@@ -182,7 +173,7 @@ class Session(Closable):
     ) -> dict[str, NDArray[Any]]:
         """Run on arrays. One extra leading axis on every input is a batch, and the outputs gain it."""
         expect(inputs, Mapping, "give the inputs as a dict of arrays by name")
-        return self._prepare_run(definition_of(self.workload, None), inputs, push_constants, timeout)()
+        return self._arrays.run(inputs, push_constants, timeout)
 
     def call(
         self,
@@ -195,58 +186,17 @@ class Session(Closable):
 
         Every row starts from the initial state.
         """
-        return self._prepare_call(arguments, method, timeout, None, push_constants)()
+        return self._arrays.prepare_call(arguments, method, push_constants, timeout, None)()
 
     def sequence(self) -> Sequence:
         """State of its own, from the initial values. Any session of the same CompiledExecution can run it."""
         self._check_open()
         with self._opened.building() as scope:
-            sequence = Sequence(scope, self._variants.builder.state_pool(), self._prepare_call)
+            sequence = Sequence(scope, self._variants.builder.state_pool(), self._arrays)
             return self._adopt(scope, sequence)
 
-    def _prepare_call(
-        self,
-        arguments: tuple[ArrayLike, ...],
-        method: str,
-        timeout: float | None,
-        slot: StateSlot | None,
-        push_constants: PushConstants | None = None,
-    ) -> Callable[[], Results]:
-        definition = definition_of(self.workload, method)
-        wanted = definition.arguments
-        if len(arguments) != len(wanted):
-            listed = ", ".join(describe(each.dtype, each.shape) for each in wanted)
-            raise InvalidInputError(
-                f"method {definition.name!r} takes {len(wanted)} argument{'s' * (len(wanted) != 1)} "
-                f"({listed}), but was given {len(arguments)}"
-            )
-        inputs = {each.name: value for each, value in zip(wanted, arguments, strict=True)}
-        run = self._prepare_run(definition, inputs, push_constants, timeout, slot)
-        return lambda: tuple(run().values())
-
-    def _prepare_run(
-        self,
-        definition: Definition,
-        inputs: Mapping[str, ArrayLike],
-        push_constants: PushConstants | None,
-        timeout: float | None,
-        slot: StateSlot | None = None,
-    ) -> Callable[[], dict[str, NDArray[Any]]]:
-        """Do all that can fail without touching any state, and return the rest."""
-        arrays = {name: np.asarray(value) for name, value in inputs.items()}
-        rows, shapes = check_inputs(arrays, definition.arguments, InvalidInputError)
-        pushed = checked_push_constants(definition, push_constants)
-        if slot and rows not in (None, 1):
-            raise InvalidInputError(f"a sequence takes one row at a time, not a batch of {rows}")
-        # Powers of two, so that few batch sizes are ever compiled.
-        largest = self._variants.largest_batch(definition) or _LARGEST_RUN_BATCH
-        batch = min(1 << ((rows or 1) - 1).bit_length(), largest, _LARGEST_RUN_BATCH)
-        execution = self._staged_for_run(definition, batch, shapes)
-        execution.wait(timeout)  # for a run that timed out earlier
-        return partial(_run_rows, execution, arrays, rows, pushed, timeout, slot)
-
     def _stage(
-        self, definition: Definition, batch: int, input_shapes: InputShapes, profile: bool
+        self, definition: Definition, batch: int, input_shapes: InputShapes, profile: bool = False
     ) -> StagedExecution:
         self._check_open()
         builder = self._variants.builder
@@ -257,17 +207,6 @@ class Session(Closable):
             state = builder.state_pool() if variant.method.uses_state else None
             clears = not definition.is_batchable(self.context.backend)
             return self._adopt(scope, StagedExecution(scope, wiring, state, clears=clears, profile=profile))
-
-    def _staged_for_run(
-        self, definition: Definition, batch: int, shapes: Mapping[str, Shape]
-    ) -> StagedExecution:
-        kept, key = self._for_run[definition], (batch, tuple(shapes.values()))
-        if key not in kept:
-            if len(kept) == _KEPT_RUN_EXECUTIONS:
-                kept.popitem(last=False)[1].close()
-            kept[key] = self._stage(definition, batch, shapes, profile=False)
-        kept.move_to_end(key)
-        return kept[key]
 
     def _variant(
         self, holder: Scope, definition: Definition, batch: int, input_shapes: InputShapes
@@ -312,30 +251,3 @@ class Session(Closable):
         self._check_open()
         if self._configured:
             raise UsageError(f"the session is already configured; {action} before that, or use a new session")
-
-
-def _run_rows(
-    execution: StagedExecution,
-    arrays: Mapping[str, NDArray[Any]],
-    rows: int | None,
-    pushed: Mapping[int, bytes],
-    timeout: float | None,
-    slot: StateSlot | None,
-) -> dict[str, NDArray[Any]]:
-    total, batch = rows or 1, execution.batch
-    results = {name: np.empty((total, *out.shape[1:]), out.dtype) for name, out in execution.outputs.items()}
-    for start in range(0, total, batch):
-        count = min(batch, total - start)
-        for name, array in arrays.items():
-            execution.inputs[name][:count] = array if rows is None else array[start : start + count]
-        if slot:
-            execution.submit(pushed, sequences=[slot])
-        else:
-            execution.submit(pushed, rows=count)
-        execution.wait(timeout)
-        if failures := execution.failures():
-            row = min(failures)
-            raise failures[row] if rows is None else InvalidInputError(f"row {start + row}: {failures[row]}")
-        for name, result in results.items():
-            result[start : start + count] = execution.outputs[name][:count]
-    return {name: result[0, ...] for name, result in results.items()} if rows is None else results

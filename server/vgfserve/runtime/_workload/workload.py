@@ -129,19 +129,25 @@ def model_of(workload: Workload) -> Model:
 
 def definition_of(workload: Workload, method: str | None) -> Definition:
     """With no name, what `run` runs, which the workload's `inputs` and `outputs` describe."""
-    model = workload._model
-    if not method and model.default:
-        return model.default
-    expect(method, str | None, "give a method by its name")
-    interface = model.interface
-    if method and method in interface.methods:
-        return interface.methods[method]
+    if method:
+        return method_named(workload, method)
+    if default := workload._model.default:
+        return default
+    raise InvalidInputError(f"the workload has no {FORWARD!r} to run; `call` can run {_listed(workload)}")
+
+
+def method_named(workload: Workload, name: str) -> Definition:
+    expect(name, str, "give a method by its name")
+    interface = workload._model.interface
+    if name in interface.methods:
+        return interface.methods[name]
     if interface.unreadable:
         raise UnsupportedError(f"only `run` can run this file, since {interface.unreadable}")
-    known = ", ".join(map(repr, interface.methods)) or "none"
-    if not method:
-        raise InvalidInputError(f"the workload has no {FORWARD!r} to run; name one of its methods: {known}")
-    raise InvalidInputError(f"the workload has no method {method[:80]!r}; it has {known}")
+    raise InvalidInputError(f"the workload has no method {name[:80]!r}; it has {_listed(workload)}")
+
+
+def _listed(workload: Workload) -> str:
+    return ", ".join(map(repr, workload.methods)) or "none"
 
 
 def checked_push_constants(definition: Definition, payloads: PushConstants | None) -> dict[int, bytes]:
