@@ -45,7 +45,10 @@ def emit_vector(group: Group, tiling: VectorSchedule, target: Target) -> list[Em
     def weights_from(first: Index, count: int) -> list[list[Value]]:
         """For each of `count` positions along the depth, a weight for each of the thread's columns."""
         if count > 1 and not problem.has_weights_in_slot:  # laid out so that each position is one run
-            return [row for i in range(count) for row in weights_from(first + i, 1)]
+            return [row for i in range(count) for row in read_weights(first + i, 1)]
+        return read_weights(first, count)
+
+    def read_weights(first: Index, count: int) -> list[list[Value]]:
         points = [
             (*problem.weight_prefix(matrix), first + position, first_column + column, Index(i))
             for position, column, i in itertools.product(*map(range, (count, tiling.columns, packing)))
