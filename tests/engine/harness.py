@@ -118,7 +118,7 @@ class Harness:
         """Stores a model that requests can then be made for. With a `warmup`, also loads it."""
         digest = self.put(data)
         described = self.engine.load(digest, warmup=warmup) if warmup else self.engine.describe(digest)
-        self._methods[digest] = (await described).methods[RUN]
+        self._methods[digest] = (await described).methods
         return digest
 
     def open_feedback(self, digest, feedback):
@@ -126,9 +126,17 @@ class Harness:
         self.engine.open_feedback(number, digest, feedback)
         return number
 
+    async def open_sequence(self, digest):
+        number = next(self._numbers)
+        await self.engine.open_sequence(number, digest)
+        return number
+
     def request(self, digest, inputs, outputs=(), **fields):
-        """`inputs` are arrays by name, or the values of the only input."""
-        method = self._methods[digest]
+        """`inputs` are arrays by name, a tuple of them in order, or the values of the only input."""
+        methods = self._methods[digest]
+        method = methods.get(fields.get("method")) or methods[RUN]
+        if isinstance(inputs, tuple):
+            inputs = {spec.name: value for spec, value in zip(method.inputs, inputs, strict=True)}
         given = inputs if isinstance(inputs, dict) else {method.inputs[0].name: inputs}
         specs = [spec for spec in method.inputs if spec.name in given]
         arrays = {spec.name: np.asarray(given[spec.name], spec.dtype) for spec in specs}

@@ -20,6 +20,9 @@ from vgfserve.protocol.requests import Request, Result
 from vgfserve.protocol.settings import Settings
 from vgfserve.runtime.hosting import StateSlot
 
+# Even before it has started: its caller cannot know that, and the calls behind it count on its changes.
+_CANCELLED = "the sequence ended when a call was cancelled"
+
 
 class Sequences:
     """All of one engine's, by number. One that has ended stays, to say why, until it is closed."""
@@ -96,6 +99,7 @@ class Sequence:
 
     def withdraw(self, ticket: int) -> None:
         self._waiting = deque(request for request in self._waiting if request.ticket != ticket)
+        self.end(SequenceEnd.CANCELLED, _CANCELLED)
 
     def fail_waiting(self, error_for: Callable[[Request], ServiceError]) -> None:
         while self._waiting:
@@ -113,11 +117,11 @@ class Sequence:
     def finish(self, job: Job, result: Result | None) -> None:
         """The scheduler is done with its request. There is no result if that was cancelled."""
         self._job = None
-        if job.rows_sent and result is None:
-            self._stop(SequenceEnd.CANCELLED, "the sequence ended when a call that had started was cancelled")
-        elif job.rows_sent and result and result.error:
-            self._stop(SequenceEnd.FAILED, f"the sequence ended when a call failed ({result.error})")
-        if result:
+        if result is None:
+            self._stop(SequenceEnd.CANCELLED, _CANCELLED)
+        else:
+            if result.error and job.rows_sent:
+                self._stop(SequenceEnd.FAILED, f"the sequence ended when a call failed ({result.error})")
             self._owner.scheduler.deliver(result)
         self._advance()
 
@@ -180,4 +184,5 @@ class Sequence:
             model, self._model = self._model, None
             if self.state:
                 self.state.close()
+                self.state = None  # it leads to the model's file, and an ended sequence may stay for long
             self._owner.cache.release(model)

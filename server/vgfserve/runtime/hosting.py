@@ -3,7 +3,7 @@
 As elsewhere, a `method` of None or "" is what `Session.run` runs.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -111,9 +111,7 @@ def refusals(workload: Workload, backend: str = "compute", limits: Limits | None
         except (UnsupportedError, InvalidWorkloadError) as error:
             if isinstance(error, InvalidWorkloadError) and is_whole_program(workload):
                 raise
-            cause = error.__cause__ or error
-            reasons = cause.reasons if isinstance(cause, aten.UnsupportedProgramError) else [str(cause)]
-            found += [Refusal(method.name, reason) for reason in reasons]
+            found += [Refusal(method.name, reason) for reason in _reasons(error.__cause__ or error)]
     return found
 
 
@@ -184,6 +182,10 @@ def hash_graphs(compiled: CompiledExecution, method: str | None = None) -> list[
 def free_variants(compiled: CompiledExecution) -> None:
     """Free its pipelines and device memory, but keep what it has read and hashed for the next build."""
     variants_of(compiled).clear()
+
+
+def _reasons(error: BaseException) -> Sequence[str]:
+    return error.reasons if isinstance(error, aten.UnsupportedProgramError) else [str(error)]
 
 
 def _brief(definition: Definition) -> Definition:

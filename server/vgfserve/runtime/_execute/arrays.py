@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from vgfserve.gpu.device import Scope
 from vgfserve.runtime._build.variant_cache import VariantCache
-from vgfserve.runtime._errors import InvalidInputError
+from vgfserve.runtime._errors import InvalidInputError, UsageError
 from vgfserve.runtime._execute.slots import StateSlot
 from vgfserve.runtime._execute.staged import StagedExecution
 from vgfserve.runtime._workload.model import Definition
@@ -34,11 +35,12 @@ _KEPT_EXECUTIONS = 4  # for each method
 class ArrayRunner:
     """One session's. It keeps the executions that were used last."""
 
-    def __init__(self, workload: Workload, variants: VariantCache, stage: Stage) -> None:
+    def __init__(self, scope: Scope, workload: Workload, variants: VariantCache, stage: Stage) -> None:
         self._workload = workload
         self._variants = variants
-        self._stage = stage
+        self._stage: Stage | None = stage
         self._kept: defaultdict[Definition, _Executions] = defaultdict(OrderedDict)
+        scope.defer(self._close)
 
     def run(
         self, inputs: Mapping[str, ArrayLike], push_constants: PushConstants | None, timeout: float | None
@@ -87,6 +89,8 @@ class ArrayRunner:
         return partial(_run_rows, execution, arrays, rows, pushed, timeout, slot)
 
     def _execution(self, definition: Definition, batch: int, shapes: Mapping[str, Shape]) -> StagedExecution:
+        if self._stage is None:
+            raise UsageError("this Session is closed; create another")
         kept, key = self._kept[definition], (batch, tuple(shapes.values()))
         if key not in kept:
             if len(kept) == _KEPT_EXECUTIONS:
@@ -94,6 +98,10 @@ class ArrayRunner:
             kept[key] = self._stage(definition, batch, shapes)
         kept.move_to_end(key)
         return kept[key]
+
+    def _close(self) -> None:
+        """`stage` leads back to the session, and that cycle would keep the model's file until a collection."""
+        self._stage = None
 
 
 def _as_argument(position: int, value: ArrayLike, dtype: np.dtype[Any] | None) -> NDArray[Any]:

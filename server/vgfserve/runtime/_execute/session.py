@@ -67,7 +67,7 @@ class Session(Closable):
         self._draft = Draft(tilings=dict(self._shared_tilings()))
         self._configured = False
         self._children: set[Closable] = set()  # its executions and sequences
-        self._arrays = ArrayRunner(self.workload, self._variants, self._stage)
+        self._arrays = ArrayRunner(scope, self.workload, self._variants, self._stage)
         scope.defer(self._close_children)
 
     def bind_module(self, module: Module | str | int, implementation: ModuleImplementation) -> None:
