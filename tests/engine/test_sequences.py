@@ -204,6 +204,7 @@ async def test_a_cancel_on_the_device_keeps_the_slot_until_the_fence(
     slab_of(1)
     model = await harness.add(TALLY, Warmup(rehearse=True))
     tally, new_slabs = await Tally.open(harness, model), spy(monkeypatch, state.Slab, "__init__")
+    engine.drain()  # or the rehearsal of a further session could borrow a slot
     with faults.during("slow-device"):
         harness.send(request := tally.request([1000], [0]))
         await until(lambda: faults.count("held-waits"))

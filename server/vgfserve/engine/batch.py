@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from vgfserve.runtime import hosting
 
 
 class Batch(Work):
+    failures: Collection[tuple[Job, ServiceError]] = ()  # of the jobs that have a row which failed a check
+    borrows_state = False  # whether its rows use state, but belong to no sequence
+
     def __init__(
         self, queue: BatchQueue, slot: Slot, parts: list[Part], rows: int, finished: Callable[["Batch"], None]
     ) -> None:
@@ -29,11 +32,12 @@ class Batch(Work):
         for job, _, _ in parts:
             if job.request.layout.input_bytes + job.request.layout.output_bytes >= LARGE_COPY_BYTES:
                 self.ends_quickly = False
-        self.failures: dict[Job, ServiceError] = {}  # of the jobs that have a row which failed a check
-        self.borrows_state = queue.uses_state and parts[0][0].slab is None
-        # Borrowing may allocate a slab, and the first run on a slab records commands.
-        if queue.uses_state and not hosting.submits_quickly(slot.execution, parts[0][0].slab):
-            self.starts_quickly = self.ends_quickly = False
+        if queue.uses_state:
+            slab = parts[0][0].slab
+            self.borrows_state = slab is None
+            # Borrowing may allocate a slab, and the first run on a slab records commands.
+            if not hosting.submits_quickly(slot.execution, slab):
+                self.starts_quickly = self.ends_quickly = False
 
     def start(self) -> None:
         write = self.slot.write
@@ -48,12 +52,13 @@ class Batch(Work):
         feedback = self._fed_inputs(self.queue.feedback, request.layout) if self.queue.feedback else None
         outputs = request.layout.outputs if len(self.parts) == 1 else None
         self.submitted = time.monotonic()
-        execution, pushed = self.slot.execution, request.push_constants
-        if self.queue.uses_state and not self.borrows_state:
+        if self.slot.ignores_padding:
+            self.slot.execution.submit(request.push_constants, feedback, outputs)
+        elif self.queue.uses_state and not self.borrows_state:
             states = [job.sequence.state for job, _, _ in self.parts if job.sequence and job.sequence.state]
-            execution.submit(pushed, feedback, outputs, sequences=states)
+            self.slot.execution.submit(request.push_constants, feedback, outputs, sequences=states)
         else:
-            execution.submit(pushed, feedback, outputs, rows=self.rows)
+            self.slot.execution.submit(request.push_constants, feedback, outputs, rows=self.rows)
 
     def collect(self) -> None:
         if self.slot.traits.has_checks:
@@ -94,10 +99,12 @@ class Batch(Work):
     def _collect_failures(self) -> None:
         if failures := self.slot.execution.failures():
             owners = [(job, first + offset) for job, first, count in self.parts for offset in range(count)]
+            first_errors: dict[Job, ServiceError] = {}
             for row, error in sorted(failures.items()):
                 job, own_row = owners[row]
                 where = f"row {own_row}: " if job.request.layout.has_batch_axis else ""
-                self.failures.setdefault(job, InvalidRequestError(f"{where}{error}"))
+                first_errors.setdefault(job, InvalidRequestError(f"{where}{error}"))
+            self.failures = first_errors.items()
 
     def _fed_inputs(self, feedback: Feedback, layout: Layout) -> dict[str, str] | None:
         """The inputs to take from the run before. At first there was none, and they are zeros."""

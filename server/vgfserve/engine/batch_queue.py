@@ -51,6 +51,7 @@ class BatchQueue:
         self.slots: list[Slot] = []
         self.largest = 1
         self.uses_state = False
+        self.has_had_sequences = False  # until then, its batches skip all that concerns them
         self._free: dict[int, list[Slot]] = {}  # by batch size, in rising order
 
         # What decides whether larger batch sizes are built.
@@ -128,8 +129,9 @@ class BatchQueue:
             job.rows_sent = first + count
             room -= count
             if job.rows_sent == request.layout.rows:
-                del jobs[job]
-                candidates.pop(job, None)
+                del candidates[job]
+                if candidates is not jobs:
+                    del jobs[job]
         rows = slot.size - room
         self.queued_rows -= rows
         self.flying_rows += rows

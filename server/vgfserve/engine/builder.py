@@ -19,7 +19,6 @@ from vgfserve.engine.errors import translate
 from vgfserve.engine.loaded_model import LoadedModel
 from vgfserve.engine.slot import Slot
 from vgfserve.errors import DamagedError, ExpiredError, ServiceError
-from vgfserve.protocol.models import RUN
 from vgfserve.protocol.settings import MIB, Settings
 from vgfserve.protocol.statistics import COMPILE_SECONDS, Histogram
 from vgfserve.protocol.tensors import Shapes
@@ -69,13 +68,14 @@ class Builder:
         rehearse: bool = False,
     ) -> BatchQueue:
         """A new queue starts building. The caller must push on it or hold it at once."""
-        if method != RUN and (method, shapes) not in model.shared:
-            method = model.queue_name(method)
-        if not feedback and (queue := model.shared.get((method, shapes))):
+        shared = model.shared
+        if not feedback and (
+            queue := shared.get((method, shapes)) or shared.get((model.queue_name(method), shapes))
+        ):
             self.hits += 1
             return queue
         self.misses += 1
-        queue = BatchQueue(model, method, shapes, feedback)
+        queue = BatchQueue(model, model.queue_name(method), shapes, feedback)
         model.add_queue(queue)
         queue.holds += 1
         queue.built = asyncio.create_task(self._build_first(queue, rehearse))

@@ -38,4 +38,4 @@ class Job:
     @property
     def slab(self) -> Hashable:
         """Where its state is. None if each of its rows starts from the initial state."""
-        return self.sequence.state.slab if self.sequence and self.sequence.state else None
+        return self.sequence.slab if self.sequence else None

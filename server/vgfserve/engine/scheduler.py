@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from vgfserve.engine.batch import Batch
-from vgfserve.engine.batch_queue import BatchQueue
+from vgfserve.engine.batch_queue import BatchQueue, Part
 from vgfserve.engine.device_queue import DeviceQueue
 from vgfserve.engine.errors import translate
 from vgfserve.engine.job import Job
@@ -113,9 +113,9 @@ class Scheduler:
             self._turns[queue] = None
         if parts:
             self._flying += 1
-            for job, _, _ in parts:
-                if job.sequence:
-                    job.sequence.enter_device()
+            if queue.has_had_sequences:
+                for sequence in _sequences_of(parts):
+                    sequence.enter_device()
             self._device.run(Batch(queue, slot, parts, rows, self._finished))
         else:
             queue.give_back(slot, 0)
@@ -128,9 +128,9 @@ class Scheduler:
         self._flying -= 1
         queue.give_back(batch.slot, batch.rows)
         queue.holds += 1  # a sequence that ends here may be the last thing that keeps the model
-        for job, _, _ in batch.parts:
-            if job.sequence:
-                job.sequence.leave_device()
+        if queue.has_had_sequences:
+            for sequence in _sequences_of(batch.parts):
+                sequence.leave_device()
         if batch.error:
             error = translate(batch.error)
             self._dispatch_soon()
@@ -140,9 +140,10 @@ class Scheduler:
             if queue.feedback:
                 queue.feedback.has_run = True
                 queue.feedback.is_spoiled = bool(batch.failures)
-            for job, failure in batch.failures.items():
+            for job, failure in batch.failures:
                 self.fail(job, failure)
-            self._dispatch()  # first, so that the device works while the answers go out
+            if self._turns:
+                self._dispatch()  # first, so that the device works while the answers go out
             self._answer(batch)
         queue.holds -= 1
         self._settle(queue)
@@ -158,8 +159,10 @@ class Scheduler:
             job.rows_done += count
             if job.rows_done == request.layout.rows and request.ticket in self._jobs:
                 del self._jobs[request.ticket]
-                timings = job.queue_seconds, job.gpu_seconds, now - request.arrived
-                result = Result(request.ticket, None, job.outputs, *timings, batch.rows)
+                total = now - request.arrived
+                result = Result(
+                    request.ticket, None, job.outputs, job.queue_seconds, job.gpu_seconds, total, batch.rows
+                )
                 if job.sequence:
                     job.sequence.finish(job, result)
                 else:
@@ -175,3 +178,7 @@ class Scheduler:
             job.sequence.finish(job, result)
         elif result:
             self.deliver(result)
+
+
+def _sequences_of(parts: list[Part]) -> list["Sequence"]:
+    return [job.sequence for job, _, _ in parts if job.sequence]

@@ -6,7 +6,7 @@ where that may share a batch with those of other sequences.
 
 import asyncio
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 from vgfserve.engine.builder import Builder
 from vgfserve.engine.cache import Cache
@@ -74,6 +74,7 @@ class Sequence:
 
     def __init__(self, owner: Sequences, model: LoadedModel) -> None:
         self.state: StateSlot | None = None  # None for a model that has none
+        self.slab: Hashable = None
         self._owner = owner
         self._model: LoadedModel | None = model
         self._waiting: deque[Request] = deque()
@@ -134,6 +135,7 @@ class Sequence:
             if failure := await asyncio.shield(model.opened):
                 raise failure
             self.state = await self._owner.builder.open_state(model)
+            self.slab = self.state.slab if self.state else None
         except Exception as error:
             failure = translate(error)
             self.end(SequenceEnd.FAILED, f"the sequence could not be opened ({failure})")
@@ -170,6 +172,7 @@ class Sequence:
                 request = self._waiting.popleft()
                 del owner.waiting[request.ticket]
                 queue = owner.builder.queue_for(self._model, request.method, request.layout.shapes)
+                queue.has_had_sequences = True
                 self._job = owner.scheduler.submit(request, queue, self)
             else:
                 seconds = owner.settings.max_sequence_idle_seconds
@@ -184,5 +187,6 @@ class Sequence:
             model, self._model = self._model, None
             if self.state:
                 self.state.close()
-                self.state = None  # it leads to the model's file, and an ended sequence may stay for long
+                # They lead to the model's file, and an ended sequence may stay for long.
+                self.state = self.slab = None
             self._owner.cache.release(model)

@@ -23,6 +23,8 @@ class Slot:
         except BaseException:
             self._session.close()
             raise
+        # Otherwise a run must be told which of its rows are padding.
+        self.ignores_padding = not (self.traits.uses_state or self.traits.has_checks)
         self._dense = {
             name: array.reshape(-1).view(np.uint8).data
             for name, array in self.execution.inputs.items()

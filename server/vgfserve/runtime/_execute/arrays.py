@@ -100,7 +100,7 @@ class ArrayRunner:
         return kept[key]
 
     def _close(self) -> None:
-        """`stage` leads back to the session, and that cycle would keep the model's file until a collection."""
+        """`stage` leads back to the session, a cycle that would keep the model's file until a collection."""
         self._stage = None
 
 
