@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.models import every_feature
+from tests.support.programs import load_case
 from tests.support.tosa import convert
 from tests.support.workloads import adder_builder
 from vgfserve.vgf import read_vgf
@@ -62,9 +63,13 @@ def test_the_samples_graph_is_what_its_source_converts_to():
 def test_the_manuals_code_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("model.vgf").write_bytes(adder_builder().to_bytes())
+    Path("chat.pte").write_bytes(load_case("programs", "prefill_and_decode").program)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/runtime.md").read_text(), re.DOTALL)
     assert blocks
     names = {}
     for block in blocks:
         exec(block, names)
-        assert names.pop("outputs")["y"].tolist() == [10, 20, 30, 40]
+        if "chat.pte" in block:
+            assert names.pop("logits").shape == (1, 1, 10)
+        else:
+            assert names.pop("outputs")["y"].tolist() == [10, 20, 30, 40]
