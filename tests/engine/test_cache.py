@@ -13,7 +13,7 @@ from vgfserve.protocol.engine import Warmup
 async def is_built(harness, model, x=(0, 0, 0, 0)):
     """Whether a request finds its queue. It has one afterwards."""
     misses = (await harness.engine.status()).cache_misses
-    await harness.run(model, x)
+    await harness.run(model, list(x))
     return (await harness.engine.status()).cache_misses == misses
 
 

@@ -34,7 +34,7 @@ def follow(harness):
     assert model.state is State.OPENING
     yield follow
     files.close()
-    del files.workload
+    vars(files).clear()  # pytest still holds `follow`, and so the mapping
 
 
 @pytest.mark.parametrize(
