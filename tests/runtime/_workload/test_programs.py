@@ -62,14 +62,21 @@ def test_methods_that_return_constants_are_metadata():
 
 
 def test_all_refusals_come_in_one_list():
+    methods = [pte.Method(name) for name in ("encode", "decode")]
+    for method in methods:
+        x, between, y = (method.planned([4], 16 * i, dim_order=[0]) for i in range(3))
+        method.inputs, method.outputs = [x], [y]
+        method.kernel("custom::first.out", x, between, between)
+        method.kernel("custom::second.out", between, y, y)
+
     with pytest.raises(UnsupportedError) as raised:
-        hosting.check_methods(program("several_refusals"), "data-graph")
+        hosting.check_methods(Workload.from_vgf(pte.program(b"", *methods)), "data-graph")
 
     _, back_end, *reasons = str(raised.value).split("\n- ")
     assert "need the compute back end" in back_end
-    assert all(each.startswith("method 'forward': ") for each in reasons)
-    for word in "linalg_matrix_exp", "rand", "float64":
-        assert any(word in each for each in reasons)
+    assert [each.partition(" is not supported")[0] for each in reasons] == [
+        f"method {method.name!r}: custom::{name}.out" for method in methods for name in ("first", "second")
+    ]
 
 
 def test_a_limit_holds_for_a_method_that_was_lowered_without_it():
