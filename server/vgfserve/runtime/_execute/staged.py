@@ -65,13 +65,14 @@ class StagedExecution(Execution):
         self._clears = clears
         self._profile = profile
         self._pushes = any(executable.push_constant_size for executable in method.steps)
-        self._every_output = frozenset(self.outputs)
+        self._output_names = tuple(self.outputs)
         self._input_count = len(self.inputs)
+        self._plain_job = _Job(frozenset(self.outputs), self._input_count > 0, _NONE, _NONE)
         self._has_run = False
         self._stopwatch = Stopwatch(scope, len(plan.steps) + 2 if profile else 2)
         super().__init__(scope, wiring)
         if not self._pushes and not state:
-            self._record(_Job(self._every_output, self._input_count > 0, _NONE, _NONE))
+            self._record(self._plain_job)
 
     @property
     def gpu_seconds(self) -> float:
@@ -107,16 +108,11 @@ class StagedExecution(Execution):
         """
         self._check_idle()
         used = self.batch if sequences is None and rows is None else self._used_rows(sequences, rows)
-        pushed = (
-            checked_push_constants(self._method, push_constants) if self._pushes or push_constants else None
-        )
-        fed = frozenset(feedback.items()) if feedback else _NONE
-        job = _Job(
-            self._every_output if outputs is None else frozenset(outputs),
-            len(fed) < self._input_count if upload else False,  # inputs that are fed are never uploaded
-            frozenset(pushed.items()) if pushed else _NONE,
-            fed,
-        )
+        is_all = outputs is None or (type(outputs) is tuple and outputs == self._output_names)
+        if self._pushes or push_constants or feedback or not upload or not is_all:
+            job = self._job_for(push_constants, feedback, outputs, upload)
+        else:
+            job = self._plain_job
         if not self._slots and not self._submitter.has(job):
             self._record(job)
         if feedback and not self._has_run:
@@ -144,6 +140,24 @@ class StagedExecution(Execution):
         self.submit(push_constants, feedback, outputs, upload, sequences=sequences, rows=rows)
         self.wait(timeout)
         self._raise_failure()
+
+    def _job_for(
+        self,
+        push_constants: PushConstants | None,
+        feedback: Mapping[str, str] | None,
+        outputs: Collection[str] | None,
+        upload: bool,
+    ) -> _Job:
+        pushed = (
+            checked_push_constants(self._method, push_constants) if self._pushes or push_constants else None
+        )
+        fed = frozenset(feedback.items()) if feedback else _NONE
+        return _Job(
+            self._plain_job.outputs if outputs is None else frozenset(outputs),
+            len(fed) < self._input_count if upload else False,  # inputs that are fed are never uploaded
+            frozenset(pushed.items()) if pushed else _NONE,
+            fed,
+        )
 
     def _used_rows(self, sequences: Sequence[StateSlot] | None, rows: int | None) -> int:
         if sequences is not None and rows is not None:
