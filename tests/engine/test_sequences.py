@@ -384,7 +384,7 @@ async def test_a_model_without_state_has_sequences_too(harness):
         assert await harness.run(model, [1] * 4, method="forward", sequence=number) == [2] * 4
 
 
-async def test_a_program_that_cannot_run_is_refused_as_it_warms(harness):
+async def test_a_program_that_cannot_run_is_refused_as_it_warms(harness, no_collector):
     with pytest.raises(PreconditionError, match="method 'forward': it has control flow"):
         await harness.add(load_case("programs", "control_flow").program, Warmup())
 

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from flatbuffers.table import Table
 
+from vgfserve.tracebacks import detached
+
 MAX_ENTRIES = 500_000
 _MAX_SHARING = 4
 
@@ -119,6 +121,6 @@ def reading(data: memoryview, what: str, error: type[ValueError]) -> Iterator[Fl
     except error:
         raise
     except (struct.error, TypeError) as cause:  # flatbuffers raises TypeError for an offset beyond 32 bits
-        raise error(f"{what} is damaged: an offset is out of range") from cause
+        raise error(f"{what} is damaged: an offset is out of range") from detached(cause)
     except ValueError as cause:
-        raise error(f"{what} is damaged: {cause}") from cause
+        raise error(f"{what} is damaged: {cause}") from detached(cause)

@@ -9,6 +9,7 @@ from vgfserve.compiler.errors import BudgetExceededError, InvalidGraphError, Uns
 from vgfserve.pte import PteFormatError
 from vgfserve.spirv.glslang import MissingCompilerError
 from vgfserve.spirv.module import SpirvError
+from vgfserve.tracebacks import detached
 from vgfserve.vgf import VgfFormatError
 
 
@@ -73,5 +74,5 @@ def translating(subject: str = "") -> Iterator[None]:
     except Exception as error:
         for internal, public in _TRANSLATIONS:
             if isinstance(error, internal):
-                raise public(f"{subject}: {error}" if subject else str(error)) from error
+                raise public(f"{subject}: {error}" if subject else str(error)) from detached(error)
         raise

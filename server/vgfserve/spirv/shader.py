@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from vgfserve.spirv.enums import Op
 from vgfserve.spirv.module import Instruction, Module, SpirvError, decode_string
+from vgfserve.tracebacks import detached
 
 _GL_COMPUTE = 5
 _MAX_BOUND = 0x400000  # the specification's limit
@@ -122,4 +123,4 @@ def reading_shader(code: bytes | memoryview, entry_point: str) -> Iterator[Shade
     except (LookupError, ValueError, struct.error) as error:
         raise SpirvError(
             "the shader is malformed: an operand is missing, undefined or out of range"
-        ) from error
+        ) from detached(error)

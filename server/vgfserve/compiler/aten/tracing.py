@@ -23,6 +23,7 @@ from vgfserve.compiler.errors import InvalidGraphError, UnsupportedGraphError
 from vgfserve.compiler.ir import Node, in_dependency_order
 from vgfserve.compiler.operators import Family, family
 from vgfserve.compiler.options import Budget
+from vgfserve.tracebacks import detached
 
 MAX_NODES = 500_000  # whatever the budget: a small file can call one large delegate many times
 
@@ -131,9 +132,9 @@ class Tracer:
         try:
             yield
         except UnsupportedGraphError as error:
-            self._trace.refusals.append(f"{subject}: {error}")
+            self._trace.refusals.append(f"{subject}: {detached(error)}")
         except InvalidGraphError as error:
-            raise InvalidGraphError(f"{subject}: {error}") from error
+            raise InvalidGraphError(f"{subject}: {error}") from detached(error)
 
     def _lower(self, instruction: pte.KernelCall, written: Sequence[int]) -> None:
         values, lowering = self._values, LOWERINGS[instruction.operator]
