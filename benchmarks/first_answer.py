@@ -1,0 +1,67 @@
+"""Measure the time and memory that a fresh server takes to give an ExecuTorch program's first answer.
+
+    python -m benchmarks.first_answer model.pte [--method NAME] [--device cpu]
+
+Run it from the checkout, with the development packages. The arguments are zeros.
+"""
+
+import argparse
+import mmap
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from tests.support.server import running_server
+from vgfclient import Client
+
+
+def resident_bytes(process: int) -> int:
+    """With its descendants', since a worker process does the compiling."""
+    folder = Path(f"/proc/{process}")
+    with suppress(FileNotFoundError, ProcessLookupError):  # a worker or a thread has just ended
+        children = [child for path in folder.glob("task/*/children") for child in path.read_text().split()]
+        own = int((folder / "statm").read_text().split()[1]) * mmap.PAGESIZE
+        return own + sum(resident_bytes(int(child)) for child in children)
+    return 0
+
+
+def first_answer(client: Client, program: Path, method: str) -> float:
+    start = time.monotonic()
+    model = client.upload(program)
+    zeros = [np.zeros(argument.shape, argument.dtype) for argument in model.methods[method].arguments]
+    client.call(model, *zeros, method=method)
+    return time.monotonic() - start
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("program", type=Path)
+    parser.add_argument("--method", default="forward")
+    parser.add_argument("--device", default="auto")
+    args = parser.parse_args()
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        running_server(
+            Path(scratch), "--device", args.device, environment={"MESA_SHADER_CACHE_DIR": scratch}
+        ) as server,
+        server.client(timeout=600) as client,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        idle = peak = resident_bytes(server.process.pid)
+        seconds = thread.submit(first_answer, client, args.program, args.method)
+        while not seconds.done():
+            peak = max(peak, resident_bytes(server.process.pid))
+            time.sleep(0.02)
+        size, added = args.program.stat().st_size, peak - idle
+        print(
+            f"{size / 1e6:.0f} MB: {seconds.result():.1f} s from upload to first answer, "
+            f"and {added / 1e6:.0f} MB more memory at the peak ({added / size:.2f} times the file)"
+        )
+
+
+if __name__ == "__main__":
+    main()
