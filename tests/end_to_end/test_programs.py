@@ -174,6 +174,7 @@ def test_the_data_graph_back_end_runs_one_vgf_and_refuses_methods(tmp_path):
         model, call = client.upload(case.program), case.calls[0]
         inputs = {"input_1": call.arguments[0], "input_0": call.arguments[1]}  # as its warning says
         assert_results(list(client.run(model, inputs).values()), call.results)
+        assert model.warnings[0].endswith("but only on the compute back end (--backend compute)")
         with refused("FAILED_PRECONDITION", "--backend compute"):
             client.call(model, *call.arguments)
 

@@ -71,7 +71,7 @@ def verify(
     with Context.create(device, backend) as context:
         session = Session(context, CompiledExecution(context, workload, bound))
         if method is None:
-            print_warnings(hosting.warnings(workload))
+            print_warnings(hosting.warnings(workload, context.backend))
             outputs = session.run(arrays, payloads)
         else:
             arguments = in_order(arrays, chosen.arguments)

@@ -76,8 +76,8 @@ class ModelFiles:
             for name, signature in self._signatures.items()
         }
         state = tuple(TensorSpec(each.name, each.dtype, each.shape) for each in workload.state)
-        metadata = dict(workload.metadata)
-        return Description(self.digest, self.size, methods, state, metadata, hosting.warnings(workload))
+        metadata, warnings = dict(workload.metadata), hosting.warnings(workload, backend)
+        return Description(self.digest, self.size, methods, state, metadata, warnings)
 
     def close(self) -> None:
         """The mapping goes with the last object that refers to the workload."""

@@ -87,11 +87,15 @@ def outline(workload: Workload, method: str | None = None) -> list[StepOutline]:
     ]
 
 
-def warnings(workload: Workload) -> tuple[str, ...]:
+def warnings(workload: Workload, backend: str = "compute") -> tuple[str, ...]:
     """What a user would not expect, such as `run`'s names contradicting an ExecuTorch program's own."""
     interface = model_of(workload).interface
-    uncallable = [f"`call` cannot run it: {interface.unreadable}"] if interface.unreadable else []
-    return (*interface.warnings, *uncallable)
+    contradiction = interface.contradiction
+    if contradiction and not interface.unreadable:
+        where = "" if backend == "compute" else ", but only on the compute back end (--backend compute)"
+        contradiction += f". `call` takes and gives what the exported function does{where}"
+    uncallable = interface.unreadable and f"`call` cannot run it: {interface.unreadable}"
+    return tuple(filter(None, [contradiction, *interface.warnings, uncallable]))
 
 
 def refusals(workload: Workload, backend: str = "compute", limits: Limits | None = None) -> list[Refusal]:

@@ -49,6 +49,12 @@ def test_no_warning_points_to_a_call_that_cannot_run():
     assert refusal.startswith("`call` cannot run it: it has dynamic shapes")
 
 
+def test_a_warning_names_the_back_end_that_call_needs():
+    [warning] = hosting.warnings(program("reordered"), "data-graph")
+    assert warning.endswith(f"{ADVICE}, but only on the compute back end (--backend compute)")
+    assert hosting.warnings(program("dropped_inputs"), "data-graph") == ()
+
+
 def test_where_run_agrees_there_is_nothing_to_say():
     for workload in program("dropped_inputs"), program("classifier"), adder():
         assert (hosting.warnings(workload), hosting.refusals(workload)) == ((), [])

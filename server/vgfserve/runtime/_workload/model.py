@@ -159,8 +159,9 @@ class Interface(NamedTuple):
     methods: Mapping[str, Definition]
     state: tuple[StateTensor, ...] = ()
     metadata: Mapping[str, tuple[Any, ...]] = {}
-    warnings: tuple[str, ...] = ()  # such as where `run` contradicts these methods
+    warnings: tuple[str, ...] = ()
     unreadable: str = ""  # why a file that `run` takes has no methods
+    contradiction: str = ""  # where `run` differs from the exported function
 
 
 @dataclass(frozen=True, eq=False)

@@ -56,10 +56,7 @@ def _interface_around_vgf(data: memoryview, default: Definition) -> Interface:
                 interface = _with_dynamic_shapes(interface, tables, default)
     except WorkloadError as error:
         interface = Interface({}, unreadable=str(error))
-    if clauses:
-        advice = "" if interface.unreadable else ". `call` takes and gives what the exported function does"
-        return interface._replace(warnings=(f"`run` {'; it '.join(clauses)}{advice}", *interface.warnings))
-    return interface
+    return interface._replace(contradiction=f"`run` {'; it '.join(clauses)}") if clauses else interface
 
 
 def _with_dynamic_shapes(interface: Interface, tables: pte.Program, default: Definition) -> Interface:
