@@ -11,8 +11,9 @@ from tests.engine.harness import arrays_of, spy, stalled, until
 from tests.engine.models import adder
 from tests.engine.tally import INITIAL, TALLY, Tally
 from tests.support.programs import assert_results, load_case
-from vgfserve.engine import batch_size_builder
+from vgfserve.engine import batch_size_builder, builder
 from vgfserve.engine.batch import Batch
+from vgfserve.engine.batch_queue import BatchQueue
 from vgfserve.engine.sequences import Sequence
 from vgfserve.errors import (
     DeviceFaultError,
@@ -27,7 +28,7 @@ from vgfserve.errors import (
 from vgfserve.gpu import submission
 from vgfserve.gpu.device import Device
 from vgfserve.protocol.engine import SequenceEnd, Warmup
-from vgfserve.runtime import hosting
+from vgfserve.runtime import OutOfDeviceMemoryError, hosting
 from vgfserve.runtime._build import state
 
 # Each test ends by unloading, which must let go of a program's file without waiting for a collection.
@@ -204,7 +205,6 @@ async def test_a_cancel_on_the_device_keeps_the_slot_until_the_fence(
     slab_of(1)
     model = await harness.add(TALLY, Warmup(rehearse=True))
     tally, new_slabs = await Tally.open(harness, model), spy(monkeypatch, state.Slab, "__init__")
-    engine.drain()  # or the rehearsal of a further session could borrow a slot
     with faults.during("slow-device"):
         harness.send(request := tally.request([1000], [0]))
         await until(lambda: faults.count("held-waits"))
@@ -238,6 +238,23 @@ async def test_a_cancelled_call_that_reaches_the_device_late_changes_no_other_st
         await successor.load([1, 2, 3, 4])
     await until(lambda: len(harness.batches) == 2)
     await successor.read()
+
+
+async def test_a_cancel_before_a_shared_batch_is_submitted_leaves_each_row_its_own_state(
+    harness, monkeypatch
+):
+    monkeypatch.setattr(hosting, "submits_quickly", lambda *_: False)  # so a thread submits it
+    model = await harness.add(TALLY, BATCHED)
+    await harness.builds_ended()
+    cancelled, neighbour = await open_tallies(harness, model, 2)
+    with stalled(monkeypatch, Batch, "start") as reached:
+        harness.send(request := cancelled.request([1000], [0]))
+        answer = neighbour.add(1, 1)
+        await until(reached.is_set)
+        harness.cancel(request)
+        cancelled.close()
+    assert (await answer).batch_rows == 2
+    await neighbour.read()
 
 
 @pytest.mark.parametrize("cancelled", [0, 1], ids=["queued", "behind another"])
@@ -363,6 +380,54 @@ async def test_state_that_finds_no_room_refuses_the_sequence(start, slab_of):
     await asyncio.gather(*(each.add(each.number, 0) for each in tallies))
     tallies[0].close()
     await (await Tally.open(harness, model)).read()
+
+
+@pytest.mark.parametrize("in_sequence", [False, True], ids=["call", "sequence"])
+async def test_a_slab_that_finds_no_memory_evicts_idle_models(harness, engine, monkeypatch, in_sequence):
+    model = await harness.add(TALLY, Warmup())
+    for amount in 1, 2:
+        await harness.add(adder(amount), Warmup())
+    allocate = state.allocate_spans
+
+    def allocate_if_alone(*arguments):
+        if engine._cache.evictions < 2:
+            raise OutOfDeviceMemoryError("the device is out of memory")
+        return allocate(*arguments)
+
+    monkeypatch.setattr(state, "allocate_spans", allocate_if_alone)
+    tally = await Tally.open(harness, model) if in_sequence else Tally(harness, model)
+    await tally.add(1, 0)
+    assert (await engine.status()).cache_models == 1
+
+
+async def test_a_call_whose_slab_never_finds_memory_fails_alone(harness, monkeypatch, slab_of):
+    slab_of(1)
+    monkeypatch.setattr(builder, "_MEMORY_WAIT_SECONDS", 0)
+    model = await harness.add(TALLY, Warmup())
+    tally, plain = await Tally.open(harness, model), Tally(harness, model)
+
+    def refuse(*_):
+        raise OutOfDeviceMemoryError("the device is out of memory")
+
+    monkeypatch.setattr(state, "allocate_spans", refuse)
+    failing, answer = plain.submit([1], [0]), tally.add(2, 0)
+    assert isinstance((await failing).error, LimitError)
+    await answer
+    tally.close()
+    await plain.add(1, 0)
+
+
+async def test_a_further_session_allocates_no_slab_of_one_slot(harness, engine, monkeypatch, slab_of):
+    slab_of(1)
+    model = await harness.add(TALLY, Warmup(rehearse=True))
+    tallies = await open_tallies(harness, model, 2)
+    new_slabs, sessions = spy(monkeypatch, state.Slab, "__init__"), spy(monkeypatch, BatchQueue, "add_slot")
+
+    await asyncio.gather(*(each.add(1, 0) for each in tallies))
+    await harness.builds_ended()
+
+    assert (len(sessions), len(new_slabs)) == (1, 0)
+    await asyncio.gather(*(each.add(each.number, 1) for each in tallies))
 
 
 async def test_a_sequence_that_is_closed_while_it_opens_gives_its_slot_back(harness, engine, monkeypatch):

@@ -1,8 +1,9 @@
 """The two kinds of work for the device: requests' rows, and a rehearsal on zeros."""
 
 import asyncio
+import itertools
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from vgfserve.runtime import hosting
 class Batch(Work):
     failures: Collection[tuple[Job, ServiceError]] = ()  # of the jobs that have a row which failed a check
     borrows_state = False  # whether its rows use state, but belong to no sequence
+    memory_waits: Iterator[int]  # only if it borrows
 
     def __init__(
         self, queue: BatchQueue, slot: Slot, parts: list[Part], rows: int, finished: Callable[["Batch"], None]
@@ -34,7 +36,8 @@ class Batch(Work):
                 self.ends_quickly = False
         if queue.uses_state:
             slab = parts[0][0].slab
-            self.borrows_state = slab is None
+            if slab is None:
+                self.borrows_state, self.memory_waits = True, itertools.count()
             # Borrowing may allocate a slab, and the first run on a slab records commands.
             if not hosting.submits_quickly(slot.execution, slab):
                 self.starts_quickly = self.ends_quickly = False

@@ -98,6 +98,9 @@ class Builder:
             return slot
 
         slot = await self._read_files(model, build, self._threads)
+        # With no scratch slot, a rehearsal takes a whole slab, which a size that has run before is not worth.
+        if slot.traits.uses_state and slot.traits.largest_batch == 1 and queue.has_size(size):
+            rehearse = False
         if rehearse and not files.has_shaders:  # zeros may not be a valid input for a shader
             await self._rehearse(queue, slot)
         if not queue.has_size(size):
@@ -131,7 +134,7 @@ class Builder:
             try:
                 state = await self._read_files(model, open_slot, self._readers)
             except OutOfDeviceMemoryError:
-                if not await self._make_room(model, waits):
+                if not await self.make_room(model, waits):
                     raise
             else:
                 self._cache.trim()
@@ -150,6 +153,17 @@ class Builder:
     async def verify(self, model: LoadedModel) -> None:
         """The caller holds the model."""
         await self._read_files(model, lambda: None, self._readers)
+
+    async def make_room(self, model: LoadedModel, waits: Iterator[int]) -> bool:
+        """After the device has run out of memory. False once it is not worth trying again."""
+        cache = self._cache
+        log.warning("out of device memory; evicting", extra={"model": model.digest})
+        if not (cache.evict_oldest(spare=model) or cache.evict_shapes(model, keep=0)):
+            if next(waits) >= _MEMORY_WAITS:
+                return False
+            await asyncio.sleep(_MEMORY_WAIT_SECONDS)  # for a busy model to become idle
+        await cache.freed()
+        return True
 
     def close(self) -> None:
         self._worker.kill()
@@ -200,19 +214,8 @@ class Builder:
                     raise
                 await cache.freed()
             except OutOfDeviceMemoryError:
-                if not await self._make_room(model, waits):
+                if not await self.make_room(model, waits):
                     raise
-
-    async def _make_room(self, model: LoadedModel, waits: Iterator[int]) -> bool:
-        """After the device has run out of memory. False once it is not worth trying again."""
-        cache = self._cache
-        log.warning("out of device memory; evicting", extra={"model": model.digest})
-        if not (cache.evict_oldest(spare=model) or cache.evict_shapes(model, keep=0)):
-            if next(waits) >= _MEMORY_WAITS:
-                return False
-            await asyncio.sleep(_MEMORY_WAIT_SECONDS)  # for a busy model to become idle
-        await cache.freed()
-        return True
 
     async def _rehearse(self, queue: BatchQueue, slot: Slot) -> None:
         rehearsal = Rehearsal(queue, slot)

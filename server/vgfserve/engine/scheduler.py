@@ -6,7 +6,7 @@ a request costs no task, no lock and no wake-up of its own.
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING
 
 from vgfserve.engine.batch import Batch
@@ -14,10 +14,12 @@ from vgfserve.engine.batch_queue import BatchQueue, Part
 from vgfserve.engine.device_queue import DeviceQueue
 from vgfserve.engine.errors import translate
 from vgfserve.engine.job import Job
+from vgfserve.engine.loaded_model import LoadedModel
 from vgfserve.engine.slot import Slot
 from vgfserve.errors import ExpiredError, ServiceError
 from vgfserve.protocol.engine import Observer
 from vgfserve.protocol.requests import Request, Result
+from vgfserve.runtime import OutOfDeviceMemoryError
 
 if TYPE_CHECKING:
     from vgfserve.engine.sequences import Sequence
@@ -36,15 +38,18 @@ class Scheduler:
         crowded: Callable[[BatchQueue], None],
         settle: Callable[[BatchQueue], None],
         grown: Callable[[], None],
+        make_room: Callable[[LoadedModel, Iterator[int]], Awaitable[bool]],
     ) -> None:
         """`crowded` hears of a queue that larger batches would help, `settle` of one that may be idle, and
-        `grown` of a batch that may have allocated state."""
+        `grown` of a batch that may have allocated state. `make_room` is for one that could not."""
         self._device = device
         self._observer = observer
         self._max_padding = max_padding
         self._crowded = crowded
         self._settle = settle
         self._grown = grown
+        self._make_room = make_room
+        self._retries: set[asyncio.Task[None]] = set()
         self._loop = asyncio.get_running_loop()
         self._jobs: dict[int, Job] = {}  # by ticket, until they are answered or cancelled
         self._turns: dict[BatchQueue, None] = {}  # those with jobs waiting, the longest unserved first
@@ -124,6 +129,22 @@ class Scheduler:
             self.fail(job, ExpiredError("the deadline passed while the request was waiting for the device"))
 
     def _finished(self, batch: Batch) -> None:
+        if batch.borrows_state and isinstance(batch.error, OutOfDeviceMemoryError):
+            self._retries.add(retry := asyncio.create_task(self._retry(batch)))
+            retry.add_done_callback(self._retries.discard)
+        else:
+            self._conclude(batch)
+
+    async def _retry(self, batch: Batch) -> None:
+        """Its rows start from the initial state, so running them again does no harm."""
+        is_awaited = any(job.request.ticket in self._jobs for job, _, _ in batch.parts)
+        if is_awaited and await self._make_room(batch.queue.model, batch.memory_waits):
+            batch.error = None
+            self._device.run(batch)
+        else:
+            self._conclude(batch)
+
+    def _conclude(self, batch: Batch) -> None:
         queue = batch.queue
         self._flying -= 1
         queue.give_back(batch.slot, batch.rows)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 
@@ -69,7 +69,7 @@ class VulkanEngine:
         self._cache = Cache(context, store, settings)
         padding = 1 if info.is_cpu else _GPU_PADDING
         self._scheduler = Scheduler(
-            device, observer, padding, self._crowded, self._cache.settle, self._cache.trim
+            device, observer, padding, self._crowded, self._cache.settle, self._cache.trim, self._make_room
         )
         self._builder = Builder(context, store, settings, self._cache, device, self._scheduler.built)
         self._batch_sizes = BatchSizeBuilder(context, settings, self._cache, self._builder)
@@ -185,6 +185,9 @@ class VulkanEngine:
 
     def _crowded(self, queue: BatchQueue) -> None:
         self._batch_sizes.want(queue)
+
+    async def _make_room(self, model: LoadedModel, waits: Iterator[int]) -> bool:
+        return await self._builder.make_room(model, waits)
 
     @asynccontextmanager
     async def _using(self, digest: str, staged: StagedFiles | None = None) -> AsyncIterator[LoadedModel]:
