@@ -1,7 +1,9 @@
 """Calls that share a model's state. They stay on one stream, and nothing of them is ever resent."""
 
+import asyncio
 import weakref
 from collections.abc import Generator
+from contextlib import suppress
 from typing import Any, Self
 
 import grpc
@@ -13,6 +15,7 @@ from ._stream import Purpose, PushConstants, Stream, as_results, encode_call
 from ._types import Model, Results
 
 _CLOSING_SECONDS = 1.0
+_CLOSED, _DROPPED, _INTERRUPTED = "it was closed", "it was dropped", "a call was interrupted"
 
 
 class _Calls:
@@ -26,6 +29,7 @@ class _Calls:
         self._end: str | None = None  # why no call can be made any more
         self._turn = core.transport.queue()
         self._turn.put_nowait(True)
+        self._is_taken = False
 
     @property
     def model(self) -> Model:
@@ -34,38 +38,55 @@ class _Calls:
         return self._stream.model
 
     async def open(self) -> None:
-        await self._turn.get()
+        await self._take_turn("its opening was interrupted")
         try:
             await self._usable_stream()
         finally:
-            self._turn.put_nowait(True)
+            self._give_turn()
 
     async def call(
         self, method: str, arguments: tuple[Any, ...], push: PushConstants | None, timeout: float | None
     ) -> Results:
         options = self._core.options(push, None, self._timeout if timeout is None else timeout)
-        await self._turn.get()
+        await self._take_turn(_INTERRUPTED)
         try:
             stream = await self._usable_stream()
             messages = encode_call(next(self._core.request_ids), method, arguments, stream.model, options)
             return await self._exchange(stream, messages, deadline_after(options.timeout))
         finally:
-            self._turn.put_nowait(True)
+            self._give_turn()
 
     async def close(self) -> None:
-        await self._turn.get()
+        await self._take_turn(_CLOSED)
         try:
             # So that a sequence opened next finds this one's place free.
             if self._stream and not (self._end or self._core.is_closed):
                 await self._stream.finish(_CLOSING_SECONDS)
         finally:
-            self.end("it was closed")
-            self._turn.put_nowait(True)
+            self.end(_CLOSED)
+            self._give_turn()
 
     def end(self, reason: str) -> None:
         self._end = self._end or reason
         if self._stream:
             self._stream.close()
+
+    async def _take_turn(self, if_interrupted: str) -> None:
+        """A call that never gets its turn ends the sequence too: those behind it count on its changes."""
+        try:
+            await self._turn.get()
+        except BaseException:
+            self._end = self._end or if_interrupted
+            if not self._is_taken:  # else the call under way still gets its answer
+                self.end(if_interrupted)
+            raise
+        self._is_taken = True
+
+    def _give_turn(self) -> None:
+        self._is_taken = False
+        if self._end:
+            self.end(self._end)
+        self._turn.put_nowait(True)
 
     async def _usable_stream(self) -> Stream:
         if self._end:
@@ -90,7 +111,7 @@ class _Calls:
             self.end(str(error))
             raise VgfError(error.code, f"{error}; the sequence has ended, and its state is lost") from None
         except BaseException:
-            self.end("a call was interrupted")
+            self.end(_INTERRUPTED)
             raise
         if isinstance(answer, VgfError):
             raise answer
@@ -109,7 +130,7 @@ class Sequence:
         self._calls = _Calls(core, model, timeout)
         complete(self._calls.open())
         # Its stream has a thread, which would keep the state of a sequence that is dropped without `close`.
-        weakref.finalize(self, self._calls.end, "it was dropped")
+        weakref.finalize(self, self._calls.end, _DROPPED)
 
     def __enter__(self) -> Self:
         return self
@@ -148,6 +169,7 @@ class AsyncSequence:
 
     async def __aenter__(self) -> Self:
         await self._calls.open()
+        weakref.finalize(self, _end_on_loop, asyncio.get_running_loop(), self._calls)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -169,3 +191,9 @@ class AsyncSequence:
 
     async def close(self) -> None:
         await self._calls.close()
+
+
+def _end_on_loop(loop: asyncio.AbstractEventLoop, calls: _Calls) -> None:
+    """gRPC's sending task would keep a dropped sequence's stream, and the collector runs in any thread."""
+    with suppress(RuntimeError):  # the loop is closed
+        loop.call_soon_threadsafe(calls.end, _DROPPED)

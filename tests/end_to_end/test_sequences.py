@@ -173,17 +173,54 @@ def test_a_call_that_is_cancelled_on_the_device_leaves_nothing_for_the_next_sequ
             check(sequence, *calls)
 
 
+def test_a_call_that_is_cancelled_while_it_waits_for_its_turn_ends_it(strict, client):
+    calls = case_of("running_total").calls
+
+    async def cancel_the_second_of_three():
+        async with AsyncClient(strict.address) as other, other.sequence("total") as sequence:
+            with strict.faults.during("slow-device"):
+                first, second, third = (asyncio.create_task(sequence.call(*x.arguments)) for x in calls[:3])
+                await asyncio.sleep(0)
+                second.cancel()
+                await asyncio.wait([second])
+            assert_results(await first, calls[0].results)
+            with refused("FAILED_PRECONDITION", "has ended: a call was interrupted"):
+                await third
+            await asyncio.to_thread(wait_until, lambda: strict.metric("vgf_sequences") == 0)
+
+    asyncio.run(cancel_the_second_of_three())
+
+
+def test_one_that_is_dropped_unclosed_gives_up_its_place(strict, client):
+    calls = case_of("running_total").calls
+    check(client.sequence("total"), *calls)
+    wait_until(lambda: strict.metric("vgf_sequences") == 0)
+
+    async def drop():
+        async with AsyncClient(strict.address) as other:
+            sequence = await other.sequence("total")
+            await sequence.call(*calls[0].arguments)
+            del sequence
+            await asyncio.to_thread(wait_until, lambda: strict.metric("vgf_sequences") == 0)
+
+    asyncio.run(drop())
+
+
 def test_an_idle_sequence_expires_and_a_restart_keeps_programs_but_no_state(tmp_path):
-    case, options = case_of("swapped_state"), ("--max-sequences", 1, "--max-sequence-idle-seconds", 1)
-    with running_server(tmp_path, *options) as server, server.client() as client:
+    case, options = case_of("swapped_state"), ("--max-sequences", 1, "--max-sequence-idle-seconds", 0.1)
+    faults = Faults(tmp_path)
+    faults.set("no-expiry")  # a busy machine can pause for any time between two steps
+    with running_server(tmp_path, *options, prelude=faults.prelude) as server, server.client() as client:
         model = client.upload(case.program, "kept")
         with client.sequence(model) as idle:
             check(idle, case.calls[0])
+            faults.clear("no-expiry")
             wait_until(lambda: ended(server, "expired"))
+            faults.set("no-expiry")
             with client.sequence(model) as later:
                 check(later, case.calls[0])
             for _ in range(2):
-                with refused("FAILED_PRECONDITION", "expired after 1 s .*--max-sequence-idle-seconds"):
+                with refused("FAILED_PRECONDITION", "expired after 0.1 s .*--max-sequence-idle-seconds"):
                     check(idle, case.calls[1])
     with running_server(tmp_path) as server, server.client() as client:
         assert client.list_models() == [model]

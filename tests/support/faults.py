@@ -18,6 +18,9 @@ class Faults:
     def set(self, name):
         (self.folder / name).touch()
 
+    def clear(self, name):
+        (self.folder / name).unlink()
+
     def is_set(self, name):
         return (self.folder / name).exists()
 
@@ -27,7 +30,7 @@ class Faults:
         try:
             yield
         finally:
-            (self.folder / name).unlink()
+            self.clear(name)
 
     def count(self, name):
         """Of "submits", "builds", "held-polls", "held-waits", "quick-polls" or "held-builds" so far."""
@@ -37,10 +40,11 @@ class Faults:
 def plant(folder, patch=setattr):
     """The engine's side."""
     from vgfserve import runtime
+    from vgfserve.engine.sequences import Sequence
 
     folder = Path(folder)
     submit, wait, stage = runtime.StagedExecution.submit, runtime.StagedExecution.wait, runtime.Session.stage
-    done = runtime.StagedExecution.done
+    done, expire = runtime.StagedExecution.done, Sequence._expire
 
     def note(name):
         with (folder / name).open("ab") as file:
@@ -90,6 +94,13 @@ def plant(folder, patch=setattr):
         note("builds")
         return stage(self, batch=batch, **options)
 
+    def faulty_expire(self, seconds):
+        if (folder / "no-expiry").exists():
+            self._advance()  # it starts to count again
+        else:
+            expire(self, seconds)
+
+    patch(Sequence, "_expire", faulty_expire)
     patch(runtime.StagedExecution, "submit", faulty_submit)
     patch(runtime.StagedExecution, "wait", faulty_wait)
     patch(runtime.StagedExecution, "done", faulty_done)
