@@ -35,14 +35,18 @@ def test_a_float_program_is_its_vgf(vgf, inline):
     assert read_vgf(program(vgf, method, inline=inline)) == read_vgf(vgf)
 
 
-def test_order_and_quantization_are_the_programs(vgf):
+@pytest.mark.parametrize(
+    ("quantize", "dequantize"),
+    [(QUANTIZE, DEQUANTIZE), ("cortex_m::quantize_per_tensor.out", "cortex_m::dequantize_per_tensor.out")],
+)
+def test_order_and_quantization_are_the_programs(vgf, quantize, dequantize):
     method = Method()
     first, second, a, b, x, y, real_x = (method.tensor([2, 3]) for _ in range(7))
     method.inputs, method.outputs = [first, second], [y, real_x]
-    method.convert(QUANTIZE, first, 0.5, -128, b)
-    method.convert(QUANTIZE, second, 2.0, 7, a)
+    method.convert(quantize, first, 0.5, -128, b)
+    method.convert(quantize, second, 2.0, 7, a)
     method.delegate(a, b, x, y)
-    method.convert(DEQUANTIZE, x, 0.125, 1, real_x)
+    method.convert(dequantize, x, 0.125, 1, real_x)
 
     assert interface(read_vgf(program(vgf, method))) == [
         ("b", Quantization(0.5, -128)),
