@@ -103,6 +103,22 @@ def test_all_reasons_for_a_refusal_come_in_one_list():
 
 
 @pytest.mark.parametrize(
+    ("name", "causes"),
+    [
+        ("control_flow", ["control flow"]),
+        ("mapped", ["control flow"]),
+        ("scanned", ["control flow"]),
+        ("mapped_and_data_dependent", ["control flow", "shapes that depend on data", "aten::nonzero.out"]),
+    ],
+)
+def test_control_flow_is_not_blamed_for_what_comes_with_it(name, causes):
+    with pytest.raises(aten.UnsupportedProgramError) as refusal:
+        exported(name).methods["forward"].lower()
+    assert len(refusal.value.reasons) == len(causes), refusal.value.reasons
+    assert all(cause in reason for cause, reason in zip(causes, refusal.value.reasons, strict=True))
+
+
+@pytest.mark.parametrize(
     ("shape", "fields", "reason"),
     [
         ([2], {"scalarType": 9}, "argument 1: tensors of type complex64"),

@@ -4,6 +4,8 @@ import torch
 from executorch.exir.passes import MemoryPlanningPass
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from torch import nn
+from torch._higher_order_ops import map as map_rows
+from torch._higher_order_ops import scan
 
 from tests.aten.authoring import call, case, floats, integers
 
@@ -200,6 +202,22 @@ class unshared_state(_Decoder):
 @case(floats(3), refused="control flow")
 def control_flow(x):
     return torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), (x,))
+
+
+@case(floats(3, 2), refused="control flow", decompose=True)
+def mapped(x):
+    return map_rows(lambda row: row.sin(), x) + 1
+
+
+@case(floats(2), floats(3, 2), refused="control flow", decompose=True)
+def scanned(start, x):
+    total, products = scan(lambda total, row: (total + row, total * row), start, x)
+    return total, products, products + 1
+
+
+@case(floats(3, 2), refused="control flow", decompose=True)
+def mapped_and_data_dependent(x):
+    return map_rows(lambda row: row.sin(), x).nonzero()
 
 
 @case(floats(3), refused="shapes that depend on data")

@@ -9,6 +9,7 @@ from vgfserve.compiler.errors import UnsupportedGraphError
 
 _REASONS_SHOWN = 20
 _SIZE_ARITHMETIC = ("executorch_prim::", "aten::sym_")
+_STACK_ITERATION = "executorch_prim::et_copy_index.tensor"
 
 
 class UnsupportedProgramError(UnsupportedGraphError):
@@ -32,8 +33,15 @@ def untraceable(method: pte.Method) -> Iterator[str]:
     }
     if dynamic.intersection(method.inputs):
         yield "its arguments have dynamic shapes; export without `dynamic_shapes`, a method for each shape"
-    elif dynamic:
+    elif dynamic.difference(_stacked_results(method)):
         yield "it has shapes that depend on data; keep shapes fixed, with a mask and torch.where"
+
+
+def _stacked_results(method: pte.Method) -> Iterator[int]:
+    """Those of map and scan. They are marked as dynamic only because each iteration adds a row."""
+    for instruction in method.instructions:
+        if isinstance(instruction, pte.KernelCall) and instruction.operator == _STACK_ITERATION:
+            yield from instruction.arguments[:1]
 
 
 def missing_parts(method: pte.Method) -> Iterator[str]:
