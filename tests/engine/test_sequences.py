@@ -373,7 +373,7 @@ async def test_state_that_finds_no_room_refuses_the_sequence(start, slab_of):
     harness = start(max_model_device_bytes=1024)
     model = await harness.add(TALLY, Warmup())
     tallies = []
-    with pytest.raises(LimitError, match="limit on device memory"):
+    with pytest.raises(LimitError, match=r"close a sequence: .*limit on device memory"):
         for _ in range(32):
             tallies += await open_tallies(harness, model, 1)
     assert await counts(harness.engine) == (len(tallies), {})

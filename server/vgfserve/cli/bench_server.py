@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import grpc
 import uvloop
 
-from vgfclient import AsyncClient, Method, Outputs, Results, Timings, VgfError
+from vgfclient import AsyncClient, AsyncSequence, Method, Outputs, Results, Timings, VgfError
 
 from .arrays import Array, in_order
 from .display import print_facts
@@ -77,10 +77,17 @@ class Load:
 
     async def _generate(self, streams: int) -> _Samples:
         samples = _Samples()
-        start = time.perf_counter() + self.warm_up
-        send = partial(self._calls, self.method) if self.method else self._stream
         async with self.remote.connect(AsyncClient) as client:
-            await asyncio.gather(*(send(client, start, samples) for _ in range(streams)))
+            # Under load a server opens them slowly, and fewer would be timed than are reported.
+            sequences = [
+                await client.sequence(self.model) if self.has_state else None for _ in range(streams)
+            ]
+            start = time.perf_counter() + self.warm_up
+            if self.method:
+                senders = [self._calls(self.method, client, each, start, samples) for each in sequences]
+            else:
+                senders = [self._stream(client, start, samples) for _ in range(streams)]
+            await asyncio.gather(*senders)
         return samples
 
     async def _stream(self, client: AsyncClient, start: float, samples: _Samples) -> None:
@@ -107,7 +114,14 @@ class Load:
                 samples.latencies.append(now - sent_at)
                 samples.timings.append(answer.timings)
 
-    async def _calls(self, method: Method, client: AsyncClient, start: float, samples: _Samples) -> None:
+    async def _calls(
+        self,
+        method: Method,
+        client: AsyncClient,
+        sequence: AsyncSequence | None,
+        start: float,
+        samples: _Samples,
+    ) -> None:
         end = start + self.duration
         arguments = in_order(self.inputs, method.arguments)
 
@@ -128,9 +142,10 @@ class Load:
                     samples.timings.append(results.timings)
 
         while time.perf_counter() < end:
-            if self.has_state:
-                async with client.sequence(self.model) as sequence:
+            if sequence:
+                async with sequence:
                     await repeat(sequence.call)
+                sequence = client.sequence(self.model)
             else:
                 await repeat(partial(client.call, self.model))
 

@@ -22,7 +22,7 @@ from vgfserve.gpu.submission import CommandPool
 from vgfserve.runtime._build.ledger import MemoryLedger
 from vgfserve.runtime._build.programs import Weights
 from vgfserve.runtime._context.open_device import OpenDevice
-from vgfserve.runtime._errors import UnsupportedError
+from vgfserve.runtime._errors import LimitExceededError, UnsupportedError
 from vgfserve.runtime._workload.model import StateTensor
 
 _MAX_CAPACITY = 32
@@ -161,7 +161,14 @@ class StatePool:
         if self._initial is None:
             self._initial = [_initial_value(each) for each in self._state]
         with self._opened.building() as scope:
-            self._ledger.reserve(scope, self.layout.byte_size)
+            try:
+                self._ledger.reserve(scope, self.layout.byte_size)
+            except LimitExceededError as error:
+                if not self._slabs:
+                    raise
+                raise LimitExceededError(
+                    f"there is no room for more copies of the state, so close a sequence: {error}"
+                ) from None
             slab = Slab(scope, self.layout, self._initial, self._weights)
         with self._lock:
             self._slabs.append(slab)
