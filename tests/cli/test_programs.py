@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tests.support.programs import assert_results, load_case
+from tests.support.server import running_server
 from vgfserve.cli.inspect_program import print_program
 
 HERE_AND_ON_A_SERVER = pytest.mark.parametrize("remote", [False, True], ids=["here", "server"])
@@ -71,6 +72,14 @@ def test_a_missing_or_wrong_method_is_answered_with_the_right_ones(cli, command)
         assert "give --method with one of ['decode', 'prefill']" in message
 
 
+def test_a_dynamic_methods_names_count_its_arguments_though_its_vgfs_do_not(cli):
+    call = save("dynamic_delegate", "sequences").calls[0]
+    np.savez("in.npz", input_0=call.arguments[0], input_1=call.arguments[1])
+    cli("run model.pte in.npz --method forward -o got.npy")
+    assert_results([np.load("got.npy")], call.results)
+    assert cli("verify model.pte in.npz -e out.npz --method forward --json")["passed"]
+
+
 def test_run_and_verify_call_a_method(cli):
     case = save("prefill_and_decode")
     cli("run model.pte in.npz --method prefill -o got.npy")
@@ -122,6 +131,14 @@ def test_bench_times_state_as_sequences_and_starts_again_when_they_run_out(cli, 
     report = cli(f"bench model.pte {several} --duration 0.5 --json", remote=remote)
     assert (report["sequences"], report.get("errors", {})) == (2, {})
     assert "Time a token" in cli("bench model.pte --duration 0.3", remote=remote)
+
+
+def test_bench_opens_every_sequence_before_it_times_any(cli, tmp_path):
+    save("running_total")
+    with running_server(tmp_path / "small", "--max-sequences", 2) as small:
+        command = f"bench model.pte --server {small.address} --concurrency 3 --duration 0.01"
+        assert "--max-sequences" in cli(command, fails=True, remote=False)
+        assert small.metric("vgf_requests_total", status="OK") == 1  # the one that tries the inputs
 
 
 def test_inspect_gives_one_row_to_a_run_of_like_state_tensors(capsys):

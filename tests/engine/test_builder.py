@@ -6,6 +6,7 @@ import pytest
 
 from tests.engine.harness import until
 from tests.engine.models import DOUBLE, adder, doubler, shader
+from tests.support.programs import load_case
 from vgfserve.errors import InvalidRequestError, LimitError
 from vgfserve.protocol.engine import Warmup
 
@@ -34,6 +35,18 @@ async def test_a_sound_dynamic_model_is_built_only_for_its_predecessors_shapes(h
         await harness.run(old, [0] * length)
     await engine.load(harness.put(doubler(None), double=DOUBLE), warmup=Warmup(replaces=old))
     assert faults.count("builds") == 4
+
+
+async def test_a_dynamic_program_is_built_for_the_method_that_its_predecessor_ran(harness, faults):
+    case = load_case("sequences", "dynamic_delegate")
+    old = await harness.add(case.program, Warmup())
+    await harness.run(old, case.calls[0].arguments, method="forward")
+    new = await harness.add(case.program + bytes(4), Warmup(replaces=old))
+    assert faults.count("builds") == 2
+    assert (
+        await harness.run(new, case.calls[0].arguments, method="forward") == case.calls[0].results[0].tolist()
+    )
+    assert faults.count("builds") == 2
 
 
 async def test_a_flood_of_new_shapes_does_not_hold_up_another_models_new_version(harness, faults):

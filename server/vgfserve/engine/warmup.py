@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
+from vgfserve.engine.batch_queue import BatchQueue
 from vgfserve.engine.batch_size_builder import BatchSizeBuilder
 from vgfserve.engine.builder import Builder
 from vgfserve.engine.cache import Cache
@@ -28,7 +29,7 @@ class Warmer:
         old_queues = list(old.shared.values()) if old else []
         if model.files.workload.dynamic:
             await self._builder.check_without_shapes(model)
-            await self._try_shapes(model, [queue.shapes for queue in old_queues if queue.shapes], warmup)
+            await self._try_shapes(model, [queue for queue in old_queues if queue.shapes], warmup)
         else:
             methods = [RUN]  # a program that `run` takes as a VGF has its own methods built once called
             if model.files.is_whole_program:
@@ -42,10 +43,10 @@ class Warmer:
         if warmup.replaces != model.digest:
             self._batch_sizes.forget(warmup.replaces)
 
-    async def _try_shapes(self, model: LoadedModel, old_shapes: list[Shapes], warmup: Warmup) -> None:
+    async def _try_shapes(self, model: LoadedModel, old_queues: list[BatchQueue], warmup: Warmup) -> None:
         failures = []
-        for shapes in old_shapes:
-            failure = await self._build(model, RUN, shapes, warmup)
+        for queue in old_queues:
+            failure = await self._build(model, queue.method, queue.shapes, warmup)
             if failure and self._is_lost():
                 raise failure
             failures.append(failure)

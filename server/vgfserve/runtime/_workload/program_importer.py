@@ -41,10 +41,10 @@ def import_program(data: memoryview) -> Model:
         return Model((), (), interface.methods.get(FORWARD), lambda: interface)
     model = import_vgf(file)
     assert model.default
-    return replace(model, read_interface=partial(_interface_around_vgf, data, model.default))
+    return replace(model, read_interface=partial(_interface_around_vgf, data, file, model.default))
 
 
-def _interface_around_vgf(data: memoryview, default: Definition) -> Interface:
+def _interface_around_vgf(data: memoryview, file: vgf.VgfFile, default: Definition) -> Interface:
     """It never fails, since `run` works whatever is wrong with the program around the VGF."""
     clauses = []
     try:
@@ -53,22 +53,36 @@ def _interface_around_vgf(data: memoryview, default: Definition) -> Interface:
             clauses = contradictions(tables)
             interface = _interface(tables)
             if default.dynamic:
-                interface = _with_dynamic_shapes(interface, tables, default)
+                interface = _with_dynamic_shapes(interface, tables, file, default)
     except WorkloadError as error:
         interface = Interface({}, unreadable=str(error))
     return interface._replace(contradiction=f"`run` {'; it '.join(clauses)}") if clauses else interface
 
 
-def _with_dynamic_shapes(interface: Interface, tables: pte.Program, default: Definition) -> Interface:
+def _with_dynamic_shapes(
+    interface: Interface, tables: pte.Program, file: vgf.VgfFile, default: Definition
+) -> Interface:
     """Lowering needs static shapes. But `run` has the program's order, which may be all that `call` needs."""
     method, call = only_delegate_call(tables)
     if passes_straight_through(method, call):
-        return interface._replace(methods={**interface.methods, method.name: default})
+        return interface._replace(methods={**interface.methods, method.name: _numbered(file, default)})
     reason = (
         "it has dynamic shapes, and also quantises, repeats, drops or transposes an argument or a result; "
         "export without `dynamic_shapes`, a method for each shape"
     )
     return interface._replace(methods={}, unreadable=reason)
+
+
+def _numbered(file: vgf.VgfFile, default: Definition) -> Definition:
+    """A method's names count its arguments and results, which the VGF's own may do in another order."""
+    inputs, outputs = (
+        tuple(replace(each, name=f"{side}_{at}") for at, each in enumerate(endpoints))
+        for side, endpoints in [("input", file.inputs), ("output", file.outputs)]
+    )
+    has_placeholders = any(each.language is None for each in file.modules)  # they are bound to `default`
+    if has_placeholders or (inputs, outputs) == (file.inputs, file.outputs):
+        return default
+    return import_vgf(replace(file, inputs=inputs, outputs=outputs)).default or default
 
 
 def _interface(tables: pte.Program) -> Interface:
