@@ -110,6 +110,18 @@ def test_old_magic_unaligned_sections_and_legacy_constants():
     assert read_vgf(data) == replace(expected, version=(0, 3, 0))
 
 
+def test_inputs_that_the_converter_dropped_are_counted():
+    def edit(sequence):
+        sequence.inputNames = ["a", "b", "c", "d"]
+        sequence.inputs[0].binding, sequence.inputs[1].binding = 0, 2
+
+    data = every_feature().to_bytes()
+    file = read_vgf(with_sequence(data, edit))
+
+    assert [endpoint.name for endpoint in file.inputs] == ["a", "c"]
+    assert (file.dropped_inputs, read_vgf(data).dropped_inputs) == (2, 0)
+
+
 def test_missing_names_and_set_indexes_come_from_positions():
     def edit(sequence):
         sequence.inputNames, sequence.outputNames = None, ["", "named"]

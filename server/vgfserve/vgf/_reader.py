@@ -55,14 +55,24 @@ def decode_vgf(data: memoryview) -> VgfFile:
         root = buffer.root(schema.SequenceTable)
         segments = tuple(_segment(buffer, entry) for entry in buffer.tables(root, "Segments"))
         inputs, outputs = _endpoints(buffer, root, "Input"), _endpoints(buffer, root, "Output")
+        dropped_inputs = max(0, root.InputNamesLength() - len(inputs))
     with _reading(resource_data, "the resource section") as buffer:
         root = buffer.root(schema.ResourceTable)
         resources = tuple(_resource(buffer, entry) for entry in buffer.tables(root, "Resources"))
     is_raw = constant_data[: len(layout.CONSTANTS_TAG)] == layout.CONSTANTS_TAG
     constants = _raw_constants(constant_data) if is_raw else _legacy_constants(constant_data)
 
+    version = major, minor, patch
     file = VgfFile(
-        modules, resources, constants, segments, inputs, outputs, (major, minor, patch), vulkan_header_version
+        modules,
+        resources,
+        constants,
+        segments,
+        inputs,
+        outputs,
+        version,
+        vulkan_header_version,
+        dropped_inputs,
     )
     validate(file)
     return file

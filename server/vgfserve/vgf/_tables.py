@@ -163,6 +163,8 @@ class VgfFile:
     outputs: tuple[Endpoint, ...]
     version: tuple[int, int, int] = CURRENT_VERSION
     vulkan_header_version: int = 0
+    # How many unused inputs the converter left out. The others' bindings still count them.
+    dropped_inputs: int = field(default=0, compare=False)
 
     def graph_constants(self, segment: Segment) -> dict[int, memoryview]:
         """The data of a segment's constants, by the ids that its graph uses."""

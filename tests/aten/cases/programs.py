@@ -22,6 +22,15 @@ def xnnpack():
     return XnnpackPartitioner()
 
 
+def vgf_without_ignored_operands():
+    from executorch.backends.arm.vgf import VgfCompileSpec, VgfPartitioner
+    from executorch.exir.backend.operator_support import DontPartition
+    from executorch.exir.dialects._ops import ops
+
+    kept_out = DontPartition(ops.edge.aten.copy.default, ops.edge.aten.full_like.default)
+    return VgfPartitioner(VgfCompileSpec(), additional_checks=[kept_out])
+
+
 @case(floats(2, 3), floats(2, 3), delegate=True)
 def reordered(a, b):
     return b.relu() - a, a * 2
@@ -36,6 +45,43 @@ def repeated(a, b):
 @case(floats(2, 4), floats(2, 3), floats(3, 4), floats(2, 4), delegate=True)
 def dropped_inputs(a, b, c, d):
     return torch.addmm(a, b, c, alpha=0) - d
+
+
+@case(floats(2, 3), floats(3, 2), floats(2, 3), delegate=True)
+def operand_ignored_for_its_shape(a, b, c):
+    """The call passes `a` first, though the delegate has no input for it."""
+    return torch.ones_like(a), b * 2, c.relu()
+
+
+@case(floats(2, 3), floats(2, 3), delegate=True, refused="the file does not say which")
+def ignored_operand_unknown(a, b):
+    return torch.ones_like(a) + b
+
+
+@case(floats(2, 3), floats(2, 3), lowering_options={"partitioner": [vgf_without_ignored_operands()]})
+def ignored_operand_kept_out(a, b):
+    total = torch.ones_like(a) + b
+    return a.copy_(total) * 2
+
+
+@case(calls=[call(floats(2, 3), integers(2, low=0, high=2))] * 3, delegate=True)
+class overwritten_state(nn.Module):
+    """The delegate is passed the old frame and the new one, and has an input only for the new."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("frame", torch.zeros(2, 3))
+
+    def forward(self, x, rows):
+        old = self.frame[rows]
+        self.frame.copy_(x)
+        self.frame[0] = old[0]
+        return old, self.frame * 2
+
+
+@case(floats(3), floats(3), delegate=True)
+def overwritten_argument(x, y):
+    return x.copy_(y) * 2
 
 
 @case(channels_last(1, 3, 4, 5), delegate=True, tolerance=1e-4)

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from vgfserve import pte, vgf
+from vgfserve.compiler.aten.matching import Certainty, match_operands
 from vgfserve.compiler.aten.tensor import Tensor
+from vgfserve.compiler.aten.write_backs import write_backs
 from vgfserve.compiler.contents import Facts
 from vgfserve.compiler.errors import InvalidGraphError
 from vgfserve.compiler.ir import Node
@@ -23,6 +25,7 @@ class DelegateUse(NamedTuple):
     file: vgf.VgfFile
     reads: tuple[int, ...]
     writes: tuple[int, ...]
+    certainty: Certainty  # of `reads`
 
 
 class Delegates:
@@ -30,19 +33,28 @@ class Delegates:
 
     def __init__(self) -> None:
         self._files: dict[int, vgf.VgfFile] = {}
+        self._destinations: dict[int, dict[int, int]] = {}  # of each method's write-backs, by source
 
-    def use(self, call: pte.DelegateCall) -> DelegateUse:
+    def use(self, method: pte.Method, call: pte.DelegateCall) -> DelegateUse:
         file = self._file(call.delegate)
         count = len(call.arguments) - len(file.outputs)
-        positions: Sequence[int] = range(len(file.inputs))
-        if count > len(positions):  # the converter dropped those that the graph does not use
-            positions = [endpoint.binding for endpoint in file.inputs]
-        if max(positions, default=-1) >= count:
+        if count < len(file.inputs):
             raise InvalidGraphError(
                 f"it passes {len(call.arguments)} tensors to a delegate with "
                 f"{len(file.inputs)} inputs and {len(file.outputs)} outputs"
             )
-        return DelegateUse(file, tuple(call.arguments[at] for at in positions), call.arguments[count:])
+        operands, writes = call.arguments[:count], call.arguments[count:]
+        if id(method) not in self._destinations:
+            copies = write_backs(method)
+            self._destinations[id(method)] = {each.arguments[1]: each.arguments[0] for each in copies}
+        destinations = self._destinations[id(method)]
+        overwritten = {destinations[index] for index in writes if index in destinations}
+        reads, certainty = match_operands(method, operands, file, overwritten)
+        return DelegateUse(file, reads, writes, certainty)
+
+    def uses(self, method: pte.Method) -> list[DelegateUse]:
+        calls = (each for each in method.instructions if isinstance(each, pte.DelegateCall))
+        return [self.use(method, call) for call in calls if call.delegate.backend == BACKEND]
 
     def _file(self, delegate: pte.Delegate) -> vgf.VgfFile:
         if id(delegate) not in self._files:

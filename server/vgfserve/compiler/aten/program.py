@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from vgfserve import pte, vgf
-from vgfserve.compiler.aten.delegates import BACKEND, Delegates, can_splice
+from vgfserve.compiler.aten.delegates import Delegates, can_splice
+from vgfserve.compiler.aten.matching import ADVICE, Certainty
 from vgfserve.compiler.aten.narrowing import narrowed_operators
 from vgfserve.compiler.aten.refusals import UnsupportedProgramError, missing_parts, untraceable
 from vgfserve.compiler.aten.signature import argument_values, result_values, tensor_type
@@ -18,6 +19,8 @@ from vgfserve.compiler.options import UNLIMITED, Budget
 
 MAX_METHODS = 64  # that run; each is built when the program is uploaded
 
+_IGNORED_OPERAND = "a delegate ignores one of several like operands, and the file does not say which"
+
 
 class ProgramMethod:
     """Its arguments and results are in PyTorch's order. Any whose type cannot run are left out."""
@@ -27,6 +30,7 @@ class ProgramMethod:
         self._method = method
         self._file = file
         self._delegates = delegates
+        self._uses = delegates.uses(method)
         self._state_table = state
         self._blockers = list(untraceable(method))  # after which no instruction can be followed
         self._arguments, self._results = argument_values(method), result_values(method)
@@ -42,15 +46,19 @@ class ProgramMethod:
     def uses_state(self) -> bool:
         return bool(self._state)
 
+    @property
+    def assumes_operands(self) -> bool:
+        return any(use.certainty is Certainty.ASSUMED for use in self._uses)
+
     def cutting_delegates(self) -> list[vgf.VgfFile]:
         """Those that will be steps of their own. It reads their tables, but not their graphs."""
-        calls = (each for each in self._method.instructions if isinstance(each, pte.DelegateCall))
-        files = (self._delegates.use(call).file for call in calls if call.delegate.backend == BACKEND)
-        return [file for file in files if not can_splice(file)]
+        return [use.file for use in self._uses if not can_splice(use.file)]
 
     def lower(self, budget: Budget = UNLIMITED) -> LoweredMethod:
         """Raises an UnsupportedProgramError with all the reasons why it cannot run, if there are any."""
         reasons = [*self._blockers, *missing_parts(self._method)]
+        if any(use.certainty is Certainty.UNKNOWN for use in self._uses):
+            reasons.append(f"{_IGNORED_OPERAND}; {ADVICE}")
         if not (self._blockers or self._results or self._state):
             reasons.append("it has neither results nor state")
         if self._blockers:
@@ -116,6 +124,12 @@ def import_program(program: pte.Program) -> WholeProgram:
         f"unless their operands are constants: {', '.join(narrowed)}"
         for method in program.methods
         if (narrowed := narrowed_operators(method))
+    ]
+    warnings += [
+        f"in method {name!r:.100}, {_IGNORED_OPERAND}. The one that it overwrites is assumed; "
+        f"to be certain, {ADVICE}"
+        for name, each in methods.items()
+        if each.assumes_operands
     ]
     if len(state.methods_with_unshared) > 1:
         warnings.append(

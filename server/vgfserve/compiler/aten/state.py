@@ -121,6 +121,6 @@ def _accesses(method: pte.Method, delegates: Delegates) -> Iterator[tuple[list[i
                 yield [index for index in tensors_in(method, arguments[:-1]) if index not in outs], writes
             case pte.DelegateCall(delegate, written):
                 if delegate.backend == BACKEND:
-                    _, reads, written = delegates.use(instruction)
+                    _, reads, written, _ = delegates.use(method, instruction)
                 yield list(tensors_in(method, reads)), list(tensors_in(method, written))
     yield list(tensors_in(method, method.outputs)), []

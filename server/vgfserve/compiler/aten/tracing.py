@@ -18,6 +18,7 @@ from vgfserve.compiler.aten.state import tensors_in, works_in_place
 from vgfserve.compiler.aten.tensor import Tensor
 from vgfserve.compiler.aten.types import Declared, memory_order
 from vgfserve.compiler.aten.values import Values
+from vgfserve.compiler.aten.write_backs import write_backs
 from vgfserve.compiler.contents import Facts
 from vgfserve.compiler.errors import InvalidGraphError, UnsupportedGraphError
 from vgfserve.compiler.ir import Node, in_dependency_order
@@ -26,8 +27,6 @@ from vgfserve.compiler.options import Budget
 from vgfserve.tracebacks import detached
 
 MAX_NODES = 500_000  # whatever the budget: a small file can call one large delegate many times
-
-_WRITE_BACK = "aten::copy_."
 
 
 @dataclass(frozen=True)
@@ -66,14 +65,14 @@ class Tracer:
         trace.arguments += map(self._argument, arguments, range(len(arguments)))
         leaves = {index: self._leaf("STATE", index, index=position) for index, position in state.items()}
         instructions = self._method.instructions
-        write_backs = _write_backs(instructions)
-        for instruction in instructions[: len(instructions) - len(write_backs)]:
+        last_copies = write_backs(self._method)
+        for instruction in instructions[: len(instructions) - len(last_copies)]:
             self._budget.check_time()
             self._follow(instruction)
         with self._refusing("its results"):
             trace.results += map(self._result, results)
             # The exporter appends these to a graph without mutation, so each must see the old state.
-            copies = [(copy.arguments[0], self._written_back(copy)) for copy in write_backs]
+            copies = [(copy.arguments[0], self._written_back(copy)) for copy in last_copies]
             for index, contents in copies:
                 values.overwrite(index, contents)
             trace.updates |= {leaf: values.read(index).node for index, leaf in leaves.items()}
@@ -117,7 +116,7 @@ class Tracer:
             case pte.DelegateCall(delegate, arguments):
                 written = list(tensors_in(self._method, arguments))
                 if delegate.backend == BACKEND:
-                    file, reads, writes = self._delegates.use(instruction)
+                    file, reads, writes, _ = self._delegates.use(self._method, instruction)
                     written = list(writes)
                     with self._refusing("a delegate"):
                         self._delegate(file, reads, writes)
@@ -208,18 +207,6 @@ class Tracer:
         self._known.update(node for node in nodes if node.inputs)
         self._budget.check_operators(len(self._known))
         Budget(max_operators=MAX_NODES).check_operators(len(self._known))
-
-
-def _write_backs(instructions: Sequence[pte.Instruction]) -> list[pte.KernelCall]:
-    """The copies with which a method ends."""
-    found = []
-    for each in reversed(instructions):
-        if not (
-            isinstance(each, pte.KernelCall) and each.operator == _WRITE_BACK and len(each.arguments) == 4
-        ):
-            break
-        found.append(each)
-    return found[::-1]
 
 
 def _as_declared(x: Tensor, type: Declared) -> Tensor:
