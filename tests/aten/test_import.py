@@ -65,9 +65,9 @@ def test_state_that_methods_cannot_share_gets_a_warning():
 def test_an_ignored_operand_gets_a_warning_only_where_it_is_assumed():
     for name in "dropped_inputs", "operand_ignored_for_its_shape", "ignored_operand_kept_out":
         assert exported(name).warnings == ()
-    for name in "overwritten_state", "overwritten_argument":
+    for name in "overwritten_state", "overwritten_argument", "reordered_cache":
         [warning] = exported(name).warnings
-        assert "The one that it overwrites is assumed" in warning
+        assert "The one that the method overwrites is assumed" in warning
 
 
 def test_float64_gets_a_warning_only_where_it_is_computed_in_fp32():

@@ -17,7 +17,7 @@ KINDS = {
 }
 
 
-def match(operands, inputs, overwritten=()):
+def match(operands, inputs, *overwritten):
     """In `inputs`, a dash is one that the converter dropped."""
     method = pte.Method("forward", tuple(KINDS[kind][0] for kind in operands), (), (), (), ())
     kept = {number: KINDS[kind][1:] for number, kind in enumerate(inputs) if kind != "-"}
@@ -27,7 +27,7 @@ def match(operands, inputs, overwritten=()):
     )
     endpoints = tuple(vgf.Endpoint("", number, row) for row, number in enumerate(kept))
     file = vgf.VgfFile((), rows, (), (), endpoints, (), dropped_inputs=inputs.count("-"))
-    return match_operands(method, range(len(operands)), file, overwritten)
+    return match_operands(method, range(len(operands)), file, *overwritten)
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def match(operands, inputs, overwritten=()):
     ],
 )
 def test_order_and_types_show_the_operands(operands, inputs, reads):
-    assert match(operands, inputs, overwritten=range(len(operands))) == (reads, Certainty.KNOWN)
+    assert match(operands, inputs, range(len(operands))) == (reads, Certainty.KNOWN)
 
 
 @pytest.mark.parametrize(
@@ -59,6 +59,10 @@ def test_order_and_types_show_the_operands(operands, inputs, reads):
 )
 def test_of_like_operands_the_overwritten_are_assumed_to_be_ignored(operands, inputs, overwritten, reads):
     assert match(operands, inputs, overwritten) == (reads, Certainty.ASSUMED)
+
+
+def test_the_first_set_of_overwritten_operands_that_decides_is_taken():
+    assert match("aaa", "aa", set(), {1}, {0}) == ((0, 2), Certainty.ASSUMED)
 
 
 @pytest.mark.parametrize(("inputs", "overwritten"), [("a", ()), ("a", {0}), ("aa", {0, 2}), ("-a", ())])

@@ -79,6 +79,23 @@ class overwritten_state(nn.Module):
         return old, self.frame * 2
 
 
+@case(
+    calls=[call(floats(3, 1), integers(3, low=0, high=3), torch.tensor([at])) for at in range(4)],
+    delegate=True,
+)
+class reordered_cache(nn.Module):
+    """As in beam search. An operator changes the copy again before it is written back."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("cache", torch.zeros(3, 4))
+
+    def forward(self, x, beams, position):
+        self.cache.copy_(self.cache.index_select(0, beams))
+        self.cache.index_copy_(1, position, x)
+        return self.cache * 2
+
+
 @case(floats(3), floats(3), delegate=True)
 def overwritten_argument(x, y):
     return x.copy_(y) * 2

@@ -33,7 +33,7 @@ class Delegates:
 
     def __init__(self) -> None:
         self._files: dict[int, vgf.VgfFile] = {}
-        self._destinations: dict[int, dict[int, int]] = {}  # of each method's write-backs, by source
+        self._sources: dict[int, dict[int, int]] = {}  # of each method's write-backs, by destination
 
     def use(self, method: pte.Method, call: pte.DelegateCall) -> DelegateUse:
         file = self._file(call.delegate)
@@ -44,12 +44,11 @@ class Delegates:
                 f"{len(file.inputs)} inputs and {len(file.outputs)} outputs"
             )
         operands, writes = call.arguments[:count], call.arguments[count:]
-        if id(method) not in self._destinations:
-            copies = write_backs(method)
-            self._destinations[id(method)] = {each.arguments[1]: each.arguments[0] for each in copies}
-        destinations = self._destinations[id(method)]
-        overwritten = {destinations[index] for index in writes if index in destinations}
-        reads, certainty = match_operands(method, operands, file, overwritten)
+        if id(method) not in self._sources:
+            self._sources[id(method)] = {each.arguments[0]: each.arguments[1] for each in write_backs(method)}
+        sources, outputs = self._sources[id(method)], set(writes)
+        replaced_here = {index for index in operands if sources.get(index) in outputs}
+        reads, certainty = match_operands(method, operands, file, replaced_here, sources)
         return DelegateUse(file, reads, writes, certainty)
 
     def uses(self, method: pte.Method) -> list[DelegateUse]:

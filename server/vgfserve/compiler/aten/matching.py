@@ -5,7 +5,7 @@ A call also passes the operands whose values its graph ignores: the destination 
 of the others can show which they were. The converter then drops more, but keeps their numbers.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Container, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ ADVICE = "keep aten.copy and aten.full_like out of the delegates"
 
 class Certainty(Enum):
     KNOWN = auto()
-    ASSUMED = auto()  # that the operands which the delegate ignores are those that it overwrites
+    ASSUMED = auto()  # that the operands which the delegate ignores are those that the method overwrites
     UNKNOWN = auto()
 
 
@@ -28,9 +28,9 @@ class Match(NamedTuple):
 
 
 def match_operands(
-    method: pte.Method, operands: Sequence[int], file: vgf.VgfFile, overwritten: Collection[int]
+    method: pte.Method, operands: Sequence[int], file: vgf.VgfFile, *overwritten: Container[int]
 ) -> Match:
-    """`overwritten` has the values to which the method writes the delegate's outputs back."""
+    """`overwritten` are sets of values that may be a copy's destination, the likeliest set first."""
     numbers = [each.binding for each in file.inputs] if file.dropped_inputs else range(len(file.inputs))
     rows = {number: file.resources[each.resource] for number, each in zip(numbers, file.inputs, strict=True)}
     inputs = [rows.get(number) for number in range(len(file.inputs) + file.dropped_inputs)]
@@ -53,9 +53,10 @@ def match_operands(
     if first == last:
         return Match(first, Certainty.KNOWN)
     settled = {one for one, other in zip(first, last, strict=True) if one == other}
-    found = extremes([each for each in operands if each in settled or each not in overwritten])
-    if found and found[0] == found[1]:
-        return Match(found[0], Certainty.ASSUMED)
+    for suspects in overwritten:
+        found = extremes([each for each in operands if each in settled or each not in suspects])
+        if found and found[0] == found[1]:
+            return Match(found[0], Certainty.ASSUMED)
     return Match(first, Certainty.UNKNOWN)
 
 

@@ -126,7 +126,7 @@ def import_program(program: pte.Program) -> WholeProgram:
         if (narrowed := narrowed_operators(method))
     ]
     warnings += [
-        f"in method {name!r:.100}, {_IGNORED_OPERAND}. The one that it overwrites is assumed; "
+        f"in method {name!r:.100}, {_IGNORED_OPERAND}. The one that the method overwrites is assumed; "
         f"to be certain, {ADVICE}"
         for name, each in methods.items()
         if each.assumes_operands
