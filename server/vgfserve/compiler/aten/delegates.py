@@ -1,7 +1,7 @@
 """A program's VGF delegates: which arguments they take, and their graphs as parts of a larger one."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from vgfserve import pte, vgf
@@ -29,13 +29,30 @@ class DelegateUse(NamedTuple):
 
 
 class Delegates:
-    """Reads each delegate's tables once."""
+    """Reads each delegate's tables once, and matches each call's operands once."""
 
     def __init__(self) -> None:
         self._files: dict[int, vgf.VgfFile] = {}
-        self._sources: dict[int, dict[int, int]] = {}  # of each method's write-backs, by destination
+        self._uses: dict[int, dict[int, DelegateUse]] = {}  # by method, then by call
 
     def use(self, method: pte.Method, call: pte.DelegateCall) -> DelegateUse:
+        return self._uses_by_call(method)[id(call)]
+
+    def uses(self, method: pte.Method) -> list[DelegateUse]:
+        return list(self._uses_by_call(method).values())
+
+    def _uses_by_call(self, method: pte.Method) -> dict[int, DelegateUse]:
+        if id(method) not in self._uses:
+            sources = {each.arguments[0]: each.arguments[1] for each in write_backs(method)}
+            self._uses[id(method)] = {
+                id(call): self._match(method, call, sources)
+                for call in method.instructions
+                if isinstance(call, pte.DelegateCall) and call.delegate.backend == BACKEND
+            }
+        return self._uses[id(method)]
+
+    def _match(self, method: pte.Method, call: pte.DelegateCall, sources: Mapping[int, int]) -> DelegateUse:
+        """`sources` are those of the method's write-backs, by destination."""
         file = self._file(call.delegate)
         count = len(call.arguments) - len(file.outputs)
         if count < len(file.inputs):
@@ -44,16 +61,10 @@ class Delegates:
                 f"{len(file.inputs)} inputs and {len(file.outputs)} outputs"
             )
         operands, writes = call.arguments[:count], call.arguments[count:]
-        if id(method) not in self._sources:
-            self._sources[id(method)] = {each.arguments[0]: each.arguments[1] for each in write_backs(method)}
-        sources, outputs = self._sources[id(method)], set(writes)
+        outputs = set(writes)
         replaced_here = {index for index in operands if sources.get(index) in outputs}
         reads, certainty = match_operands(method, operands, file, replaced_here, sources)
         return DelegateUse(file, reads, writes, certainty)
-
-    def uses(self, method: pte.Method) -> list[DelegateUse]:
-        calls = (each for each in method.instructions if isinstance(each, pte.DelegateCall))
-        return [self.use(method, call) for call in calls if call.delegate.backend == BACKEND]
 
     def _file(self, delegate: pte.Delegate) -> vgf.VgfFile:
         if id(delegate) not in self._files:

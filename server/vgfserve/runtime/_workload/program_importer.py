@@ -79,7 +79,7 @@ def _numbered(file: vgf.VgfFile, default: Definition) -> Definition:
         tuple(replace(each, name=f"{side}_{at}") for at, each in enumerate(endpoints))
         for side, endpoints in [("input", file.inputs), ("output", file.outputs)]
     )
-    has_placeholders = any(each.language is None for each in file.modules)  # they are bound to `default`
+    has_placeholders = any(each.is_placeholder for each in file.modules)  # they are bound to `default`
     if has_placeholders or (inputs, outputs) == (file.inputs, file.outputs):
         return default
     return import_vgf(replace(file, inputs=inputs, outputs=outputs)).default or default
