@@ -12,6 +12,7 @@ from tests.engine.harness import PATIENCE, Harness
 from tests.support.devices import glslang  # noqa: F401
 from tests.support.faults import Faults, plant
 from vgfserve.engine import batch_size_builder
+from vgfserve.runtime._build import state
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -76,3 +77,15 @@ def no_collector():
     gc.disable()
     yield
     gc.enable()
+
+
+@pytest.fixture
+def no_compile_worker(monkeypatch):
+    """Starting one would take longer than the rest of a test."""
+    monkeypatch.setattr(batch_size_builder, "_QUICK_BUILD_SECONDS", float("inf"))
+
+
+@pytest.fixture
+def slab_of(monkeypatch):
+    """A function that sets how many sequences a slab holds."""
+    return lambda capacity: monkeypatch.setattr(state, "_MAX_CAPACITY", capacity)

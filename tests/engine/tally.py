@@ -2,9 +2,11 @@
 
 from tests.support.programs import load_case
 from vgfserve.errors import SequenceEndedError
+from vgfserve.protocol.engine import Warmup
 
 TALLY = load_case("sequences", "tally").program
 INITIAL = [10, 20, 30, 40]
+BATCHED = Warmup(rehearse=True, batch_size=8)
 
 
 class Tally:
@@ -51,3 +53,14 @@ class Tally:
         assert result.error is None
         assert (await self.harness.values(answer) if result.outputs else None) == expected
         return result
+
+
+async def open_tallies(harness, model, count):
+    return [await Tally.open(harness, model) for _ in range(count)]
+
+
+async def counts(engine):
+    """Those open, and those ended by reason."""
+    status = await engine.status()
+    assert status.sequences_started == status.sequences_open + sum(status.sequences_ended.values())
+    return status.sequences_open, status.sequences_ended
