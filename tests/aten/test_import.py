@@ -1,5 +1,7 @@
 """What the importer makes of whole programs, before anything is compiled."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -172,3 +174,21 @@ def test_limits_refuse_before_the_cost_is_paid():
     operators = sum(bool(node.inputs) for node in forward.lower().steps[0].module.graph.nodes())
     with pytest.raises(BudgetExceededError, match="limit on operators"):
         forward.lower(Budget(max_operators=operators * 2 // 3))
+
+
+def test_an_inverse_transform_is_refused_for_its_length_before_its_tables_are_made():
+    method = Method()
+    pairs, spectrum = method.planned([3, 2], 0), method.tensor([3], scalarType=9)
+    result = method.planned([2**24], 64)
+    method.inputs, method.outputs = [pairs], [result]
+    method.kernel("aten::view_as_complex_copy.out", pairs, spectrum, spectrum)
+    options = method.list_of("Integers", method.number(0)), method.number(0), method.number(2**24)
+    method.kernel("aten::_fft_c2r.out", spectrum, *options, result, result)
+    forward = written(method).methods["forward"]
+    tracemalloc.start()
+    try:
+        with pytest.raises(aten.UnsupportedProgramError, match=f"a transform of length {2**24} is too long"):
+            forward.lower()
+        assert tracemalloc.get_traced_memory()[1] < 2**24
+    finally:
+        tracemalloc.stop()

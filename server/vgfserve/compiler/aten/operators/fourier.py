@@ -17,15 +17,19 @@ _FORWARD, _INVERSE = -1, 1  # the sign of the exponent
 _MAX_ROOTS = 1 << 21
 
 
-def _along(x: Parts, dim: int, sign: int, normalisation: int) -> Parts:
-    """`normalisation` is 0, 1 or 2: how many times the result is divided by the root of the length."""
-    real, imaginary = (part.move_axis(dim, -1) for part in x)
-    length = real.shape[-1]
+def _check_length(length: int) -> None:
     if count_roots(length) > _MAX_ROOTS:
         raise UnsupportedGraphError(
             f"a transform of length {length} is too long, or has too large a prime factor; "
             f"pad it to a power of two, of at most {_MAX_ROOTS}"
         )
+
+
+def _along(x: Parts, dim: int, sign: int, normalisation: int) -> Parts:
+    """`normalisation` is 0, 1 or 2: how many times the result is divided by the root of the length."""
+    real, imaginary = (part.move_axis(dim, -1) for part in x)
+    length = real.shape[-1]
+    _check_length(length)
     parts = (Tensor.of(part).move_axis(-1, dim) for part in transform((real.node, imaginary.node), sign))
     return Parts(*(part * math.sqrt(length) ** -normalisation if normalisation else part for part in parts))
 
@@ -58,6 +62,7 @@ def _fft_of_reals(call: Call, x: Tensor, dims: Sequence[int], normalisation: int
 def _fft_to_reals(call: Call, x: Tensor, dims: Sequence[int], normalisation: int, length: int) -> Tensor:
     """The half of the spectrum that is left out mirrors the other, conjugated."""
     *others, last = dims
+    _check_length(length)  # before tables of that length are made
     half, steps = _transform(split(x), others, _INVERSE, normalisation), count_to(length)
     real, imaginary = (take(part, last, constant(np.minimum(steps, length - steps), INT32)) for part in half)
     signs = constant(np.sign(length - 2 * steps), FP32).with_rank(x.rank).move_axis(-1, last)
