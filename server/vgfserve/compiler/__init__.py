@@ -11,6 +11,7 @@ from vgfserve.compiler.errors import (
 )
 from vgfserve.compiler.module import GraphModule, Port
 from vgfserve.compiler.options import Budget, Options
+from vgfserve.compiler.precision import Precision
 from vgfserve.compiler.program import Binding, Constant, Dispatch, Kernel, Program, Space, slot_bytes
 from vgfserve.compiler.target import MatrixShape, Target
 from vgfserve.compiler.tosa.reader import read_graph
@@ -30,6 +31,7 @@ __all__ = [
     "MatrixShape",
     "Options",
     "Port",
+    "Precision",
     "Program",
     "Space",
     "Target",

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 
 from vgfserve.compiler.errors import BudgetExceededError
+from vgfserve.compiler.precision import Precision
 from vgfserve.compiler.schedule.schedules import Schedule
 
 Strides = tuple[int, ...] | None
@@ -18,6 +19,7 @@ class Options:
     # Byte strides of each input and output, in the graph's order. None, or no entry, means dense.
     input_strides: tuple[Strides, ...] = ()
     output_strides: tuple[Strides, ...] = ()
+    precision: Precision = Precision.DEFAULT
     fuse: bool = True
     several_results: bool = False  # let a kernel also store tensors that it computes on the way
     reuse_memory: bool = True
