@@ -21,10 +21,13 @@ MINIMAL = {
     "storage_8bit": False,
     "storage_16bit": False,
     "packed_dot_product": False,
+    "rounds_halves": False,
+    "shuffles": False,
     "matrix_shapes": (),
+    "workgroup_shapes": (),
 }
 # Drivers without fast dot products still run the instruction, so lavapipe can test those kernels.
-DOT_PRODUCTS = {"packed_dot_product": True, "matrix_shapes": ()}
+DOT_PRODUCTS = {"packed_dot_product": True, "matrix_shapes": (), "workgroup_shapes": ()}
 # Kernels are tiled by these, so a CPU can run the tilings that small and large GPUs get.
 OTHER_DEVICES = [
     DOT_PRODUCTS | {"is_cpu": False, "multiprocessors": 1},

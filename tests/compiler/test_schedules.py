@@ -14,7 +14,8 @@ from tests.compiler.random_graphs import SEEDS, random_case
 from tests.compiler.signatures import operator_case
 from tests.support.tosa import Graph
 from vgfserve.compiler import DiskCache, IllegalScheduleError, MatrixShape, Target, list_schedules
-from vgfserve.compiler.schedule.schedules import MapSchedule, Triple
+from vgfserve.compiler.schedule.schedules import MapSchedule
+from vgfserve.compiler.schedule.tilings import Triple
 
 GPU = Target(
     max_workgroup_size=256, packed_dot_product=True, matrix_shapes=(MatrixShape("fp16", 16, 16, 16),)

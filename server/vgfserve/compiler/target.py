@@ -18,6 +18,16 @@ class MatrixShape:
 
 
 @dataclass(frozen=True)
+class WorkgroupShape:
+    """A workgroup of `threads` can multiply fp16 into fp32, at sizes that are multiples of m, n and k."""
+
+    threads: int
+    m: int
+    n: int
+    k: int
+
+
+@dataclass(frozen=True)
 class Target:
     """Limits and enabled features. The defaults are what every Vulkan 1.2 device guarantees."""
 
@@ -39,9 +49,15 @@ class Target:
     storage_16bit: bool = False  # storageBuffer16BitAccess
     packed_dot_product: bool = False  # shaderIntegerDotProduct, with signed 4x8-bit products accelerated
     preserves_nan: bool = False  # shaderSignedZeroInfNanPreserveFloat32
+    rounds_halves: bool = False  # shaderFloat16 and shaderRoundingModeRTEFloat16, whatever fp32's mode is
+    shuffles: bool = False  # subgroups can be held at `subgroup_size`, and their threads can exchange values
     # These need cooperativeMatrix, vulkanMemoryModel, shaderInt8, shaderFloat16, subgroupSizeControl
     # and computeFullSubgroups.
     matrix_shapes: tuple[MatrixShape, ...] = ()
+    # These also need all of VK_NV_cooperative_matrix2 but its block loads.
+    workgroup_shapes: tuple[WorkgroupShape, ...] = ()
+    max_workgroup_matrix: int = 0  # rows or columns
+    workgroup_matrix_bytes: int = 0  # of shared memory that the driver keeps for itself in such a kernel
 
     def matrix_shape(self, operand: str) -> MatrixShape | None:
         """The largest multiply-add for an element type, if there is any."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeAlias
 
-from vgfserve.gpu import arm
+from vgfserve.gpu import arm, nvidia
 from vgfserve.gpu.errors import DeviceError, DeviceLostError, DeviceUnavailableError, OutOfDeviceMemoryError
 
 Handle: TypeAlias = Any
@@ -56,7 +56,9 @@ def check(result: int, what: str) -> None:
 
 
 def ffi_for(name: str) -> Any:
-    """The declarations that hold a type or function: the package's, or ours for Arm's extensions."""
+    """The declarations that hold a type or function: the package's, or ours for newer extensions."""
+    if nvidia.declares(name):
+        return nvidia.declarations()
     return arm.declarations() if "ARM" in name else vk.ffi
 
 
@@ -98,7 +100,8 @@ def struct(name: str, /, **fields: Any) -> Struct:
 
 
 def structure_type(name: str) -> int | None:
-    return arm.STRUCTURE_TYPES.get(name) or _structure_types().get(name.removeprefix("Vk").upper())
+    ours = arm.STRUCTURE_TYPES.get(name) or nvidia.STRUCTURE_TYPES.get(name)
+    return ours or _structure_types().get(name.removeprefix("Vk").upper())
 
 
 def array(item: str, values: Sequence[Any]) -> Any:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from vgfserve.gpu import nvidia
 from vgfserve.gpu.api import Handle, Struct, check, ffi_for, struct, vk
 from vgfserve.gpu.errors import DeviceLostError, DeviceUnavailableError
 from vgfserve.gpu.features import feature_request, supported_features
@@ -60,7 +61,7 @@ class Device:
         if "pipelineRobustness" in features:  # then only clients' shaders pay for bounds checks
             features.discard("robustBufferAccess")
         if not cooperative_matrix:
-            features.discard("cooperativeMatrix")
+            features -= {"cooperativeMatrix", *nvidia.FEATURES}
         counts = _choose_queues(physical, data_graph)
         chain, extensions = feature_request(features, physical.extensions)
         description = struct(

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from vgfserve.gpu import nvidia
 from vgfserve.gpu.api import Handle, Struct, query, struct, structure_type, vk
 
 
@@ -52,6 +53,9 @@ _GROUPS = (
         "VkPhysicalDevicePipelineRobustnessFeaturesEXT", "VK_EXT_pipeline_robustness", "pipelineRobustness"
     ),
     _Group("VkPhysicalDeviceCooperativeMatrixFeaturesKHR", "VK_KHR_cooperative_matrix", "cooperativeMatrix"),
+    _Group(
+        "VkPhysicalDeviceCooperativeMatrix2FeaturesNV", "VK_NV_cooperative_matrix2", " ".join(nvidia.FEATURES)
+    ),
     _Group(
         "VkPhysicalDeviceShaderAtomicFloatFeaturesEXT",
         "VK_EXT_shader_atomic_float",

@@ -2,11 +2,12 @@
 
 import uuid
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from vgfserve.compiler.target import MatrixShape, Target
+from vgfserve.compiler.target import MatrixShape, Target, WorkgroupShape
+from vgfserve.gpu import nvidia
 from vgfserve.gpu.api import Handle, Struct, enumerate_all, query, struct, text, vk
 from vgfserve.gpu.errors import DeviceUnavailableError
 from vgfserve.gpu.instance import EMULATION_LAYERS, instance_function, split_version
@@ -119,7 +120,7 @@ class PhysicalDevice:
                 largest_buffer, self.more_properties("VkPhysicalDeviceMaintenance4Properties").maxBufferSize
             )
         x, y, z = limits.maxComputeWorkGroupCount
-        return Target(
+        target = Target(
             is_cpu=self.info.is_cpu,
             multiprocessors=self._multiprocessors(),
             subgroup_size=version_11.subgroupSize,
@@ -141,7 +142,40 @@ class PhysicalDevice:
             storage_16bit="storageBuffer16BitAccess" in features,
             packed_dot_product=dot_product,
             preserves_nan=bool(version_12.shaderSignedZeroInfNanPreserveFloat32),
+            rounds_halves="shaderFloat16" in features
+            and bool(version_12.shaderRoundingModeRTEFloat16)
+            and version_12.roundingModeIndependence != vk.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE,
+            shuffles=self._can_hold_subgroups(features)
+            and bool(version_11.subgroupSupportedOperations & vk.VK_SUBGROUP_FEATURE_SHUFFLE_BIT),
             matrix_shapes=self._matrix_shapes if _MATRIX_FEATURES.issubset(features) else (),
+        )
+        if target.matrix_shapes and {"storageBuffer16BitAccess", *nvidia.FEATURES}.issubset(features):
+            return self._with_workgroup_matrices(target)
+        return target
+
+    def _can_hold_subgroups(self, features: Collection[str]) -> bool:
+        if not {"subgroupSizeControl", "computeFullSubgroups"}.issubset(features):
+            return False
+        control = self.more_properties("VkPhysicalDeviceSubgroupSizeControlProperties")
+        return bool(control.requiredSubgroupSizeStages & vk.VK_SHADER_STAGE_COMPUTE_BIT)
+
+    def _with_workgroup_matrices(self, target: Target) -> Target:
+        limits = self.more_properties("VkPhysicalDeviceCooperativeMatrix2PropertiesNV")
+        function = instance_function(self.instance, nvidia.LIST_DIMENSIONS)
+        half, single = vk.VK_COMPONENT_TYPE_FLOAT16_KHR, vk.VK_COMPONENT_TYPE_FLOAT32_KHR
+        shapes = tuple(
+            WorkgroupShape(each.workgroupInvocations, each.MGranularity, each.NGranularity, each.KGranularity)
+            for each in enumerate_all(
+                function, "VkCooperativeMatrixFlexibleDimensionsPropertiesNV", self.handle
+            )
+            if (each.AType, each.BType, each.CType, each.ResultType) == (half, half, single, single)
+            and each.scope == vk.VK_SCOPE_WORKGROUP_KHR
+        )
+        return replace(
+            target,
+            workgroup_shapes=shapes,
+            max_workgroup_matrix=limits.cooperativeMatrixFlexibleDimensionsMaxDimension,
+            workgroup_matrix_bytes=limits.cooperativeMatrixWorkgroupScopeReservedSharedMemory,
         )
 
     def _multiprocessors(self) -> int:

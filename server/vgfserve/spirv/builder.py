@@ -82,6 +82,7 @@ class Builder:
         self._interface: list[int] = []
         self._locals: list[tuple[int, Sequence[int]]] = []
         self._body: list[tuple[int, Sequence[int], int]] = []  # the last part is the result's id, or 0
+        self._functions: list[tuple[int, Sequence[int]]] = []  # all but "main"
         self._declared: dict[Hashable, Any] = {}
         self._in_scope: dict[Hashable, Any] = {}
         if preserve_nan:
@@ -295,6 +296,31 @@ class Builder:
         self.statement(Op.BRANCH_CONDITIONAL, (following < count).id, header, merge)
         self._begin(merge)
 
+    def function(self, parameters: Sequence[Type], body: Callable[..., Value]) -> int:
+        """The id of a new function. `body` can use its parameters, constants and memory, but no other value."""
+        outer = self._label, self._locals, self._body, self._in_scope
+        id, label = self._new_id(), self._new_id()
+        self._label, self._locals, self._body, self._in_scope = label, [], [], {}
+        values = [Value(self, type, self._new_id()) for type in parameters]
+        result = body(*values)
+        self.statement(Op.RETURN_VALUE, result.id)
+        self._functions += self._definition(id, label, result.type, values)
+        self._label, self._locals, self._body, self._in_scope = outer
+        return id
+
+    def _definition(
+        self, id: int, label: int, result: Type, parameters: Sequence[Value]
+    ) -> list[tuple[int, Sequence[int]]]:
+        type = Type(Op.TYPE_FUNCTION, (result, *(value.type for value in parameters)))
+        return [
+            (Op.FUNCTION, (self.type_id(result), id, 0, self.type_id(type))),
+            *((Op.FUNCTION_PARAMETER, (self.type_id(value.type), value.id)) for value in parameters),
+            (Op.LABEL, (label,)),
+            *self._locals,
+            *self._live_body(),
+            (Op.FUNCTION_END, ()),
+        ]
+
     def _live_body(self) -> list[tuple[int, Sequence[int]]]:
         # Loops carry values in variables, so every use follows its definition. A literal that
         # happens to equal an id only keeps an instruction that could have gone.
@@ -310,9 +336,8 @@ class Builder:
         # Values refer back to their builder, so it waits for the garbage collector. What its caller had
         # it remember may lead to a model's weights, which should not wait too.
         self._in_scope.clear()
-        void = Type(Op.TYPE_VOID)
-        function = (self.type_id(void), self._main, 0, self.type_id(Type(Op.TYPE_FUNCTION, (void,))))
-        body = self._live_body()
+        self.statement(Op.RETURN)
+        body = self._definition(self._main, self._entry_label, Type(Op.TYPE_VOID), ()) + self._functions
         modes = [(self._main, ExecutionMode.LOCAL_SIZE, self.workgroup_size, 1, 1)]
         preserve = [(self._main, ExecutionMode.SIGNED_ZERO_INF_NAN_PRESERVE, 32)] * self._preserve_nan
         memory_model = _VULKAN_MEMORY_MODEL if self.uses_vulkan_memory_model else _GLSL_MEMORY_MODEL
@@ -330,11 +355,6 @@ class Builder:
                 if opcode in _CONTRACTIBLE
             ),
             *self._globals,
-            (Op.FUNCTION, function),
-            (Op.LABEL, (self._entry_label,)),
-            *self._locals,
             *body,
-            (Op.RETURN, ()),
-            (Op.FUNCTION_END, ()),
         ]
         return assemble(_VERSION, self._bound, instructions)

@@ -23,6 +23,7 @@ class Type(NamedTuple):
 BOOL = Type(Op.TYPE_BOOL)
 INT = Type(Op.TYPE_INT, (), (32, 0))
 FLOAT = Type(Op.TYPE_FLOAT, (), (32,))
+HALF = Type(Op.TYPE_FLOAT, (), (16,))  # only moved and converted
 
 
 def vector(component: Type, count: int) -> Type:

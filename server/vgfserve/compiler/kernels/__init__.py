@@ -9,13 +9,12 @@ from vgfserve.compiler.kernels.reduce import emit_reduce
 from vgfserve.compiler.kernels.vector import emit_vector
 from vgfserve.compiler.schedule.schedules import (
     MapSchedule,
-    MatrixSchedule,
     OverwriteSchedule,
     RowSchedule,
     ScatterSchedule,
     Schedule,
-    VectorSchedule,
 )
+from vgfserve.compiler.schedule.tilings import MatrixSchedule, VectorSchedule
 from vgfserve.compiler.target import Target
 
 
@@ -33,3 +32,4 @@ def emit_group(group: Group, schedule: Schedule, target: Target) -> list[Emitted
             return emit_vector(group, schedule, target)
         case MatrixSchedule():
             return emit_cooperative(group, schedule, target)
+    raise NotImplementedError(schedule)

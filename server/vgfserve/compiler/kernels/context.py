@@ -13,7 +13,7 @@ from vgfserve.compiler.kernels.index import Atom, Index, flatten
 from vgfserve.compiler.operators import Family, family
 from vgfserve.compiler.target import Target
 from vgfserve.spirv.builder import Builder
-from vgfserve.spirv.enums import BuiltIn, Op
+from vgfserve.spirv.enums import BuiltIn, Capability, Op
 from vgfserve.spirv.values import BOOL, INT, Value
 
 _MAX_UNROLL = 128
@@ -49,14 +49,16 @@ class KernelContext:
         threads: int,
         *,
         matrices: bool = False,
+        shuffles: bool = False,
         window_unroll: int = 1,
     ) -> None:
+        """With `shuffles`, `threads` must be whole subgroups, and neighbouring threads share one."""
         self.group = group
         self.target = target
         self.results = tuple(buffer_of(node, group.slots) for node in group.results)
         self.window_unroll = window_unroll
         self.builder = Builder(threads, preserve_nan=target.preserves_nan, vulkan_memory_model=matrices)
-        self._subgroup_size = target.subgroup_size if matrices else None
+        self._subgroup_size = target.subgroup_size if matrices or shuffles else None
         self._uses: dict[Use, int] = {}
         self._iterations = 0  # of all loops so far, which are never nested
         self._grid = self._fit_grid(workgroups)
@@ -67,6 +69,12 @@ class KernelContext:
         )
         self.workgroup = self.only_below(workgroup, workgroups)
         self.thread = self.index(self.builder.built_in(BuiltIn.LOCAL_INVOCATION_ID, 3)[0], threads)
+        if shuffles:  # Vulkan does not say how a workgroup's threads fall into subgroups
+            self.builder.require(Capability.GROUP_NON_UNIFORM)
+            size = target.subgroup_size
+            [subgroup] = self.builder.built_in(BuiltIn.SUBGROUP_ID)
+            [lane] = self.builder.built_in(BuiltIn.SUBGROUP_LOCAL_INVOCATION_ID)
+            self.thread = self.index(subgroup, threads // size) * size + self.index(lane, size)
 
     def unsupported(self, reason: str) -> UnsupportedGraphError:
         return UnsupportedGraphError(

@@ -18,7 +18,7 @@ from vgfserve.compiler.kernels.contraction import Contraction
 from vgfserve.compiler.kernels.elements import Lanes
 from vgfserve.compiler.kernels.evaluate import Evaluator
 from vgfserve.compiler.kernels.index import ZERO, Index, unflatten
-from vgfserve.compiler.schedule.schedules import EPILOGUE_LANES, MatrixSchedule
+from vgfserve.compiler.schedule.tilings import EPILOGUE_LANES, MatrixSchedule
 from vgfserve.compiler.target import WIDEST_ACCESS, Target
 from vgfserve.spirv.enums import BuiltIn
 from vgfserve.spirv.matrices import Matrices

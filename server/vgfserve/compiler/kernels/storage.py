@@ -58,6 +58,14 @@ def store(context: KernelContext, node: Node, points: Sequence[Point], lanes: La
             _store_narrow(context, node, encode(node.dtype, part.values[0]), offset)
 
 
+def whole(context: KernelContext, node: Node, element: Type) -> Array:
+    """A tensor that fits one binding and is not state, as an array of its own elements."""
+    if node.dtype.size in _NARROW_CAPABILITIES:
+        context.builder.require(_NARROW_CAPABILITIES[node.dtype.size])
+    binding = context.binding(Use(node, 0, stored_bytes(node)))
+    return context.builder.buffer(binding, element, node.dtype.size, read_only=node not in context.results)
+
+
 def _offset(context: KernelContext, node: Node, point: Point) -> Index:
     if not is_in_slot(node):
         return dot(point, node.strides) if node.strides else flatten(point, node.shape)

@@ -13,7 +13,7 @@ from vgfserve.compiler.kernels.elements import literal
 from vgfserve.compiler.kernels.evaluate import Evaluator
 from vgfserve.compiler.kernels.index import Index, unflatten
 from vgfserve.compiler.kernels.operators.elementwise import add
-from vgfserve.compiler.schedule.schedules import VectorSchedule
+from vgfserve.compiler.schedule.tilings import VectorSchedule
 from vgfserve.compiler.target import Target
 from vgfserve.spirv.values import Value
 

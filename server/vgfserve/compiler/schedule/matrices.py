@@ -11,7 +11,7 @@ from vgfserve.compiler.errors import UnsupportedGraphError
 from vgfserve.compiler.groups import Group
 from vgfserve.compiler.schedule.product import Product
 from vgfserve.compiler.schedule.scheduler import Scheduler
-from vgfserve.compiler.schedule.schedules import EPILOGUE_LANES, MatrixSchedule, Triple
+from vgfserve.compiler.schedule.tilings import EPILOGUE_LANES, MatrixSchedule, Triple
 from vgfserve.compiler.target import WIDEST_ACCESS, MatrixShape, Target
 
 _REGISTERS, _SHARED_BYTES = 65_536, 200_000  # of a multiprocessor; Vulkan does not report them

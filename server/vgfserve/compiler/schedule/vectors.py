@@ -8,7 +8,7 @@ from vgfserve.compiler.build import divide_up
 from vgfserve.compiler.groups import Group
 from vgfserve.compiler.schedule.product import Product
 from vgfserve.compiler.schedule.scheduler import Scheduler, power_of_two_below
-from vgfserve.compiler.schedule.schedules import VectorSchedule
+from vgfserve.compiler.schedule.tilings import VectorSchedule
 from vgfserve.compiler.target import WIDEST_ACCESS, Target
 
 _SHORTEST_SHARE = 4  # steps; below this, splitting the depth costs more than it hides
