@@ -297,7 +297,7 @@ class Builder:
         self._begin(merge)
 
     def function(self, parameters: Sequence[Type], body: Callable[..., Value]) -> int:
-        """The id of a new function. `body` can use its parameters, constants and memory, but no other value."""
+        """The id of a new function. `body` can use its parameters, constants and memory, and no more."""
         outer = self._label, self._locals, self._body, self._in_scope
         id, label = self._new_id(), self._new_id()
         self._label, self._locals, self._body, self._in_scope = label, [], [], {}

@@ -2,11 +2,13 @@
 
 from vgfserve.compiler.groups import Group
 from vgfserve.compiler.kernels import operators  # noqa: F401 (registers what each operator computes)
+from vgfserve.compiler.kernels.attention import emit_attention
 from vgfserve.compiler.kernels.context import EmittedKernel
 from vgfserve.compiler.kernels.cooperative import emit_cooperative
 from vgfserve.compiler.kernels.map import emit_map, emit_overwrite, emit_scatter
 from vgfserve.compiler.kernels.reduce import emit_reduce
 from vgfserve.compiler.kernels.vector import emit_vector
+from vgfserve.compiler.schedule.attention import AttentionSchedule
 from vgfserve.compiler.schedule.schedules import (
     MapSchedule,
     OverwriteSchedule,
@@ -32,4 +34,6 @@ def emit_group(group: Group, schedule: Schedule, target: Target) -> list[Emitted
             return emit_vector(group, schedule, target)
         case MatrixSchedule():
             return emit_cooperative(group, schedule, target)
+        case AttentionSchedule():
+            return emit_attention(group, schedule, target)
     raise NotImplementedError(schedule)

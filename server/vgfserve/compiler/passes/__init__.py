@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from vgfserve.compiler.ir import Graph
+from vgfserve.compiler.passes.attention import find_attention
 from vgfserve.compiler.passes.constants import fold_constants
 from vgfserve.compiler.passes.convolutions import lower_convolutions
 from vgfserve.compiler.passes.fourier import lower_fourier_transforms
@@ -10,10 +11,12 @@ from vgfserve.compiler.passes.interface import add_request_axis, isolate_interfa
 from vgfserve.compiler.passes.layouts import lay_out_contractions
 from vgfserve.compiler.passes.operands import normalise_operands
 from vgfserve.compiler.passes.pools import lower_pools
+from vgfserve.compiler.passes.reductions import merge_reductions
 from vgfserve.compiler.passes.settings import Settings
 from vgfserve.compiler.passes.simplify import merge_common_subexpressions, simplify_views
 from vgfserve.compiler.passes.splitting import split_concatenations, split_long_reductions
 from vgfserve.compiler.passes.state import place_state
+from vgfserve.compiler.passes.transposes import move_transposes
 from vgfserve.compiler.verify import verify
 
 Pass = Callable[[Graph, Settings], Graph]
@@ -21,10 +24,13 @@ Pass = Callable[[Graph, Settings], Graph]
 PASSES: tuple[Pass, ...] = (
     normalise_operands,
     fold_constants,
+    find_attention,
     lower_fourier_transforms,
     lower_pools,
     lower_convolutions,
     fold_constants,
+    move_transposes,
+    merge_reductions,
     lay_out_contractions,
     split_long_reductions,
     split_concatenations,

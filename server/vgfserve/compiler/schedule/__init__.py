@@ -5,6 +5,7 @@ from typing import Any
 from vgfserve.compiler.buffers import is_in_slot
 from vgfserve.compiler.groups import Group
 from vgfserve.compiler.operators import Family, family
+from vgfserve.compiler.schedule.attention import attention_scheduler
 from vgfserve.compiler.schedule.maps import (
     MapScheduler,
     OverwriteScheduler,
@@ -29,6 +30,8 @@ def scheduler_for(group: Group, target: Target) -> Scheduler[Any]:
         return WindowScheduler(group, target)
     if family(anchor) is Family.SCATTER:
         return OverwriteScheduler(group, target) if is_in_slot(anchor) else ScatterScheduler(group, target)
+    if anchor.operator == "ATTENTION":
+        return attention_scheduler(group, target)
     if anchor["layout"] == MatrixScheduler.path:
         return MatrixScheduler(group, target)
     return VectorScheduler(group, target)
