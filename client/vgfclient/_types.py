@@ -53,7 +53,8 @@ class Model:
     """One version of a model on a server. An unnamed one has the name "" and version 0.
 
     `inputs` and `outputs` are for `run` and `stream`, and `methods` for `call`. `state` is what a sequence
-    keeps. `metadata` holds the results of a program's methods that only return constants.
+    keeps. `metadata` holds the results of a program's methods that only return constants. `precision` is
+    "strict", "default" or "fast", or "" if the server's driver decides or the server is too old to say.
     """
 
     digest: str
@@ -69,6 +70,7 @@ class Model:
     state: tuple[TensorSpec, ...] = ()
     metadata: dict[str, tuple[Any, ...]] = field(default_factory=dict, hash=False)
     warnings: tuple[str, ...] = ()
+    precision: str = ""
 
     def __str__(self) -> str:
         """The reference to exactly this version."""
@@ -105,6 +107,7 @@ class ServerInfo:
     backend: str
     uploads: str
     limits: dict[str, float]
+    precision: str = ""  # that of every model
 
 
 class Timings(NamedTuple):
@@ -169,9 +172,11 @@ def read_model(model: pb.Model) -> Model:
         state=tuple(map(_read_spec, model.state)),
         metadata={entry.name: tuple(map(_read_value, entry.values)) for entry in model.metadata},
         warnings=tuple(model.warnings),
+        precision=model.precision,
     )
 
 
 def read_server_info(info: pb.GetServerInfoResponse) -> ServerInfo:
     device = Device(**{name: getattr(info.device, name) for name in Device.__dataclass_fields__})
-    return ServerInfo(info.version, device, info.backend, info.uploads, dict(sorted(info.limits.items())))
+    limits = dict(sorted(info.limits.items()))
+    return ServerInfo(info.version, device, info.backend, info.uploads, limits, info.precision)

@@ -26,6 +26,7 @@ _SETTINGS = {
     "uploads": Uploads.ALL,
     "cache_bytes": None,
     "poll_seconds": 1,
+    "precision": "default",
     "max_batch_size": 32,
     "max_loaded_models": 64,
     "max_model_bytes": GIB,

@@ -13,6 +13,7 @@ from tests.engine.models import doubler
 from tests.support.served import adder
 from tests.support.workloads import reversing_code
 from vgfserve import errors
+from vgfserve.compiler import compile as compiling
 from vgfserve.engine import compile_worker
 from vgfserve.engine.builder import Builder
 from vgfserve.errors import InternalError, LimitError, PreconditionError
@@ -94,3 +95,10 @@ async def test_no_process_keeps_a_built_models_file_resident(harness, monkeypatc
     await harness.builds_ended()
     assert resident_kilobytes("self") == ["0"]
     assert resident_kilobytes(harness.engine._builder._worker._process.pid) == ["0"]
+
+
+async def test_the_worker_compiles_at_the_servers_precision(start, monkeypatch):
+    monkeypatch.setattr(Builder, "_reaches_driver", lambda *_: True)
+    compiled_here, harness = spy(monkeypatch, compiling, "_compile"), start(precision="strict")
+    assert await harness.run(await harness.add(doubler()), [1, 2]) == [2, 4]
+    assert not compiled_here, "the worker's program is the one that the engine looks for"

@@ -149,7 +149,7 @@ class Timings(_message.Message):
     def __init__(self, queue_us: _Optional[int] = ..., gpu_us: _Optional[int] = ..., total_us: _Optional[int] = ..., batch_size: _Optional[int] = ...) -> None: ...
 
 class Model(_message.Message):
-    __slots__ = ("digest", "name", "version", "inputs", "outputs", "executables", "size_bytes", "created", "batchable", "methods", "state", "metadata", "warnings")
+    __slots__ = ("digest", "name", "version", "inputs", "outputs", "executables", "size_bytes", "created", "batchable", "methods", "state", "metadata", "warnings", "precision")
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -163,6 +163,7 @@ class Model(_message.Message):
     STATE_FIELD_NUMBER: _ClassVar[int]
     METADATA_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    PRECISION_FIELD_NUMBER: _ClassVar[int]
     digest: str
     name: str
     version: int
@@ -176,7 +177,8 @@ class Model(_message.Message):
     state: _containers.RepeatedCompositeFieldContainer[TensorSpec]
     metadata: _containers.RepeatedCompositeFieldContainer[Metadata]
     warnings: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, digest: _Optional[str] = ..., name: _Optional[str] = ..., version: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., executables: _Optional[_Iterable[_Union[Executable, _Mapping]]] = ..., size_bytes: _Optional[int] = ..., created: _Optional[float] = ..., batchable: _Optional[bool] = ..., methods: _Optional[_Iterable[_Union[Method, _Mapping]]] = ..., state: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., metadata: _Optional[_Iterable[_Union[Metadata, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+    precision: str
+    def __init__(self, digest: _Optional[str] = ..., name: _Optional[str] = ..., version: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., executables: _Optional[_Iterable[_Union[Executable, _Mapping]]] = ..., size_bytes: _Optional[int] = ..., created: _Optional[float] = ..., batchable: _Optional[bool] = ..., methods: _Optional[_Iterable[_Union[Method, _Mapping]]] = ..., state: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., metadata: _Optional[_Iterable[_Union[Metadata, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ..., precision: _Optional[str] = ...) -> None: ...
 
 class Method(_message.Message):
     __slots__ = ("name", "arguments", "results", "executables", "batchable")
@@ -342,7 +344,7 @@ class GetServerInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetServerInfoResponse(_message.Message):
-    __slots__ = ("version", "device", "backend", "uploads", "limits")
+    __slots__ = ("version", "device", "backend", "uploads", "limits", "precision")
     class LimitsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -355,12 +357,14 @@ class GetServerInfoResponse(_message.Message):
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     UPLOADS_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
+    PRECISION_FIELD_NUMBER: _ClassVar[int]
     version: str
     device: Device
     backend: str
     uploads: str
     limits: _containers.ScalarMap[str, float]
-    def __init__(self, version: _Optional[str] = ..., device: _Optional[_Union[Device, _Mapping]] = ..., backend: _Optional[str] = ..., uploads: _Optional[str] = ..., limits: _Optional[_Mapping[str, float]] = ...) -> None: ...
+    precision: str
+    def __init__(self, version: _Optional[str] = ..., device: _Optional[_Union[Device, _Mapping]] = ..., backend: _Optional[str] = ..., uploads: _Optional[str] = ..., limits: _Optional[_Mapping[str, float]] = ..., precision: _Optional[str] = ...) -> None: ...
 
 class Device(_message.Message):
     __slots__ = ("name", "type", "driver", "vulkan_version", "memory_bytes", "cooperative_matrix")

@@ -8,7 +8,7 @@ import grpc
 import numpy as np
 import typer
 
-from vgfclient import Client, Method, Model, VgfError
+from vgfclient import Client, Method, Model, ServerInfo, VgfError
 
 from .arrays import Array, in_order
 from .bench_inputs import accepted, read_inputs
@@ -22,6 +22,7 @@ from .options import (
     JsonOption,
     MethodOption,
     ModulesOption,
+    PrecisionOption,
     PushConstantsOption,
     parse_modules,
     parse_push_constants,
@@ -43,6 +44,7 @@ def bench(
     profile: Annotated[bool, typer.Option("--profile", help="For a file: time each kernel too.")] = False,
     device: DeviceOption = "auto",
     backend: BackendOption = "auto",
+    precision: PrecisionOption = None,
     concurrency: Annotated[int, typer.Option(min=1, help="For a server: streams open at once.")] = 1,
     in_flight: Annotated[int, typer.Option(min=1, help="For a server: requests outstanding a stream.")] = 1,
     processes: Annotated[int, typer.Option(min=1, help="For a server: processes to share the streams.")] = 1,
@@ -71,6 +73,7 @@ def bench(
                 batch=batch,
                 duration=duration,
                 profile=profile,
+                precision=precision or "default",
             )
         return print_json(report) if as_json else print_engine_report(report)
     if profile or (device, backend) != ("auto", "auto"):
@@ -78,6 +81,8 @@ def bench(
             "--profile, --device and --backend are for a file on this machine, not for a server"
         )
     with remote.connect(Client) as client:
+        server = client.server_info()
+        _check_precision(precision, server)
         found = find_model(client, model, bound)
         chosen = find_method(found, method)
         if found.state:
@@ -88,7 +93,6 @@ def bench(
             raise CommandError("calls go one at a time on each stream; use --concurrency, not --in-flight")
         refusal_of = partial(_refusal, client, found, chosen, payloads, batch)
         arrays = accepted(read_inputs(inputs, chosen.arguments), refusal_of, are_made_up=not inputs)
-        device_name = client.server_info().device.name
     load = Load(
         remote,
         str(found),
@@ -102,8 +106,17 @@ def bench(
         chosen if chosen.name else None,
         has_state=bool(found.state),
     )
-    report = {"device": device_name} | load.measure(processes)
+    report = {"device": server.device.name, "precision": server.precision or None} | load.measure(processes)
     return print_json(report) if as_json else print_server_report(report)
+
+
+def _check_precision(wanted: str | None, server: ServerInfo) -> None:
+    if wanted and wanted != server.precision:
+        actual = f"runs at {server.precision} precision" if server.precision else "names no precision level"
+        raise CommandError(
+            f"the server {actual}, which a client cannot change; "
+            f"start it with `vgf-serve serve --backend compute --precision {wanted}`"
+        )
 
 
 def _repeated(arrays: dict[str, Array], rows: int) -> dict[str, Array]:

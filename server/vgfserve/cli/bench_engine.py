@@ -18,6 +18,7 @@ from vgfserve.runtime import (
     InvalidInputError,
     ModuleImplementation,
     Session,
+    SessionOptions,
     StagedExecution,
     Workload,
     hosting,
@@ -26,7 +27,7 @@ from vgfserve.signatures import check_inputs
 
 from .arrays import Array
 from .bench_inputs import accepted, read_inputs
-from .display import UNWRAPPED, console, print_facts, print_table
+from .display import UNWRAPPED, console, describe_precision, print_facts, print_table
 from .errors import CommandError
 from .latency import describe_percentiles, describe_subject, describe_token_time, percentiles_ms
 from .local_model import find_method
@@ -108,13 +109,15 @@ def measure_engine(
     batch: int,
     duration: float,
     profile: bool,
+    precision: str = "default",
 ) -> dict[str, Any]:
     workload = Workload.from_vgf(file)
     specs = find_method(workload, method).arguments
     bound = {name: ModuleImplementation.from_file(path) for name, path in modules.items()}
     payloads = by_executable(hosting.outline(workload, method), push_constants)
+    options = SessionOptions(precision=precision)
     with (
-        CompiledExecution(context, workload, modules=bound) as compiled,
+        CompiledExecution(context, workload, modules=bound, options=options) as compiled,
         Session(context, compiled) as session,
     ):
         if batch > 1 and not hosting.is_batchable(workload, context.backend, method):
@@ -136,6 +139,7 @@ def measure_engine(
             "sequences": timer.sequences,
             "device": context.info.name,
             "backend": context.backend,
+            "precision": compiled.precision,
             "batch": batch,
             "dispatches": len(execution.plan.steps),
             "paths": dict(Counter(step.path for step in execution.plan.steps).most_common()),
@@ -159,6 +163,7 @@ def print_engine_report(report: dict[str, Any]) -> None:
         {
             "Model": describe_subject(report),
             "Device": f"{report['device']}, {report['backend']} back end",
+            **describe_precision(report["precision"]),
             "Dispatches": f"{report['dispatches']} ({paths})",
             "Set-up": f"{report['setup_seconds']:.2f} s, {decimal(report['device_bytes'])} of device memory",
             "Submit to fence": describe_percentiles(report["engine_ms"]),

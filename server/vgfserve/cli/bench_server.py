@@ -17,7 +17,7 @@ import uvloop
 from vgfclient import AsyncClient, AsyncSequence, Method, Outputs, Results, Timings, VgfError
 
 from .arrays import Array, in_order
-from .display import print_facts
+from .display import describe_precision, print_facts
 from .errors import CommandError
 from .latency import describe_percentiles, describe_subject, describe_token_time, percentiles_ms
 from .remote import Remote
@@ -172,6 +172,7 @@ def print_server_report(report: dict[str, Any]) -> None:
         {
             "Model": describe_subject(report),
             "Device": report["device"],
+            **describe_precision(report["precision"]),
             "Load": f"streams {report['concurrency']}, in flight on each {report['in_flight']}, "
             f"client processes {report['processes']}",
             "Throughput": f"{report['requests_per_second']:,.1f} requests/s, "

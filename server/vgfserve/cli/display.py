@@ -60,6 +60,11 @@ def describe_metadata(metadata: Mapping[str, Iterable[object]]) -> dict[str, obj
     return {f"Metadata {name}": ", ".join(map(str, values)) for name, values in metadata.items()}
 
 
+def describe_precision(level: str | None) -> dict[str, object]:
+    """Nothing where the driver decides."""
+    return {"Precision": level} if level else {}
+
+
 def milliseconds(seconds: float) -> str:
     return f"{seconds * 1e3:.3f} ms"
 
@@ -104,5 +109,6 @@ def print_model(model: Model) -> None:
             },
             **_describe_program(model),
             "Batching": "across requests" if batchable else "rows run in turn",
+            **describe_precision(model.precision),
         }
     )

@@ -11,7 +11,7 @@ from vgfserve.vgf import VgfFile, VgfFormatError, read_vgf
 from .display import UNWRAPPED, console, print_json
 from .errors import CommandError
 from .inspect_file import Json, file_as_json, print_file
-from .options import DeviceOption, JsonOption, MethodOption, ModulesOption, parse_modules
+from .options import DeviceOption, JsonOption, MethodOption, ModulesOption, PrecisionOption, parse_modules
 
 
 def inspect(
@@ -28,8 +28,11 @@ def inspect(
         typer.Option("--shape", metavar="NAME=1x8x8", help="The shape to plan a dynamic input for."),
     ] = None,
     modules: ModulesOption = None,
+    precision: PrecisionOption = None,
 ) -> None:
     """Show what a model takes, gives and holds, and what cannot run. Only --plan needs a Vulkan device."""
+    if precision and not plan:
+        raise CommandError("--precision changes only the plan: add --plan")
     data = memoryview(file.expanduser().read_bytes())
     tables = _read_tables(data)
     report = file_as_json(tables) if tables else {}
@@ -47,7 +50,7 @@ def inspect(
             report |= program_as_json(workload, method)
         if plan and not is_refused(workload, method, report):
             given = parse_shapes(shapes), parse_modules(modules)
-            report["plan"] = make_plan(workload, method, device, batch, *given)
+            report["plan"] = make_plan(workload, method, device, batch, *given, precision or "default")
     console.width = UNWRAPPED
     if as_json:
         print_json(report)

@@ -10,7 +10,7 @@ from typing import Any
 from rich.filesize import decimal
 
 from vgfserve.compiler import Program, Space
-from vgfserve.runtime import CompiledExecution, Context, ModuleImplementation, Workload
+from vgfserve.runtime import CompiledExecution, Context, ModuleImplementation, SessionOptions, Workload
 from vgfserve.runtime.hosting import programs_of
 
 from .display import console, print_facts, print_table
@@ -37,6 +37,7 @@ def make_plan(
     batch: int,
     shapes: Mapping[str, tuple[int, ...]],
     modules: Mapping[str, Path],
+    precision: str,
 ) -> Json:
     declared = {resource.name: resource.shape for resource in find_method(workload, method).arguments}
     if unknown := shapes.keys() - declared.keys():
@@ -46,13 +47,15 @@ def make_plan(
         if -1 in shape:
             raise CommandError(f"input {name!r} has the dynamic shape {list(shape)}: give --shape NAME=SHAPE")
     implementations = {name: ModuleImplementation.from_file(path) for name, path in modules.items()}
+    options = SessionOptions(precision=precision)
     with (
         Context.create(device, "compute") as context,
-        CompiledExecution(context, workload, modules=implementations) as compiled,
+        CompiledExecution(context, workload, modules=implementations, options=options) as compiled,
     ):
         plan = compiled.compile(batch, shapes, method=method)
         return {
             "device": context.info.name,
+            "precision": compiled.precision,
             "batch": plan.batch,
             "input_shapes": dict(plan.input_shapes),
             "output_shapes": dict(plan.output_shapes),
@@ -121,6 +124,7 @@ def print_plan(plan: Mapping[str, Any]) -> None:
     print_facts(
         {
             "Device": plan["device"],
+            "Precision": plan["precision"],
             "Batch": plan["batch"],
             "Dispatches": f"{len(steps)}, with {sum(step['barrier'] for step in steps)} barriers",
             "Weights": f"{decimal(plan['constant_bytes'])}, shared by all sessions",

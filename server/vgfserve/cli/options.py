@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
 
 import typer
 
@@ -15,9 +15,16 @@ if TYPE_CHECKING:
 
 _Method = TypeVar("_Method")
 
+# The names of `runtime.Precision`, which takes long to import.
+PrecisionName = Literal["strict", "default", "fast"]
+PRECISION_HELP = "strict rounds after every operator; fast also runs fp32 products on fp16 matrices."
+
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 DeviceOption = Annotated[str, typer.Option(metavar="auto|gpu|cpu|INDEX", help="The Vulkan device.")]
 BackendOption = Annotated[str, typer.Option(metavar="auto|compute|data-graph", help="How graphs are run.")]
+PrecisionOption = Annotated[
+    PrecisionName | None, typer.Option(case_sensitive=False, show_default="default", help=PRECISION_HELP)
+]
 MethodOption = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="Use this method of a program, in PyTorch's order, as `call` does."),

@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from .errors import CommandError
+from .options import PRECISION_HELP, PrecisionName
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +75,9 @@ def serve(
     backend: Annotated[
         str, _option("backend", "How graphs are run.", metavar="auto|compute|data-graph")
     ] = "auto",
+    precision: Annotated[
+        PrecisionName, _option("precision", PRECISION_HELP, case_sensitive=False)
+    ] = "default",
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"],
         _option("log-level", "debug logs every request.", case_sensitive=False),
@@ -181,6 +185,7 @@ def serve(
         uploads=Uploads(uploads or ("all" if address.is_loopback else "graphs")),
         cache_bytes=cache_bytes,
         poll_seconds=poll_seconds,
+        precision=precision,
         max_batch_size=max_batch_size,
         max_loaded_models=max_loaded_models,
         max_operators=max_operators,

@@ -8,7 +8,15 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from vgfserve.runtime import CompiledExecution, Context, ModuleImplementation, Session, Workload, hosting
+from vgfserve.runtime import (
+    CompiledExecution,
+    Context,
+    ModuleImplementation,
+    Session,
+    SessionOptions,
+    Workload,
+    hosting,
+)
 
 from .arrays import Array, describe, in_order, load_arrays
 from .display import print_json, print_table, print_warnings
@@ -21,6 +29,7 @@ from .options import (
     JsonOption,
     MethodOption,
     ModulesOption,
+    PrecisionOption,
     PushConstantsOption,
     by_executable,
     parse_modules,
@@ -59,6 +68,7 @@ def verify(
     device: DeviceOption = "auto",
     backend: BackendOption = "auto",
     as_json: JsonOption = False,
+    precision: PrecisionOption = None,
 ) -> None:
     """Run a model on this machine, and report how far its outputs are from the expected ones."""
     workload = Workload.from_vgf(file)
@@ -69,7 +79,9 @@ def verify(
     bound = {name: ModuleImplementation.from_file(path) for name, path in parse_modules(modules).items()}
     payloads = by_executable(hosting.outline(workload, method), parse_push_constants(push_constants))
     with Context.create(device, backend) as context:
-        session = Session(context, CompiledExecution(context, workload, bound))
+        options = SessionOptions(precision=precision or "default")
+        compiled = CompiledExecution(context, workload, bound, options=options)
+        session = Session(context, compiled)
         if method is None:
             print_warnings(hosting.warnings(workload, context.backend))
             outputs = session.run(arrays, payloads)
@@ -82,7 +94,7 @@ def verify(
     failed = [difference.output for difference in differences if difference.mismatches]
     if as_json:
         report = {"passed": not failed, "outputs": list(map(asdict, differences)), "unchecked": unchecked}
-        print_json({"device": context.info.name, **report})
+        print_json({"device": context.info.name, "precision": compiled.precision, **report})
     else:
         rows: list[Sequence[object]] = [
             *map(_row, differences),

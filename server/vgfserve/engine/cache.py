@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from vgfserve.engine.batch_queue import BatchQueue
-from vgfserve.engine.compile_worker import compile_limits
+from vgfserve.engine.compile_worker import compile_limits, session_options
 from vgfserve.engine.errors import translate
 from vgfserve.engine.loaded_model import LoadedModel, State
 from vgfserve.engine.model_files import ModelFiles
@@ -148,8 +148,8 @@ class Cache:
         return None
 
     def _compile(self, files: ModelFiles) -> CompiledExecution:
-        limits = compile_limits(self._settings)
-        return CompiledExecution(self._context, files.workload, files.modules, limits, MAX_SHAPES)
+        limits, options = compile_limits(self._settings), session_options(self._settings)
+        return CompiledExecution(self._context, files.workload, files.modules, limits, MAX_SHAPES, options)
 
 
 def _last_used(used: LoadedModel | BatchQueue) -> float:

@@ -51,6 +51,10 @@ def compile_limits(settings: Settings) -> runtime.Limits:
     )
 
 
+def session_options(settings: Settings) -> runtime.SessionOptions:
+    return runtime.SessionOptions(precision=settings.precision)
+
+
 class CompileWorker:
     """Started on demand, and again after a crash. Thread-safe; orders take turns."""
 
@@ -190,7 +194,11 @@ class _Compiler:
             if is_trial:
                 workload = hosting.trial_workload(workload)
             modules, limits = implementations(order.module_code), compile_limits(order.settings)
-            self._last = key, runtime.CompiledExecution(self._context, workload, modules, limits)
+            options = session_options(order.settings)
+            self._last = (
+                key,
+                runtime.CompiledExecution(self._context, workload, modules, limits, options=options),
+            )
         return self._last[1]
 
 

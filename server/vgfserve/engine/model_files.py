@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from vgfserve.errors import InvalidRequestError, PreconditionError
-from vgfserve.protocol.engine import StagedFiles
+from vgfserve.protocol.engine import Device, StagedFiles
 from vgfserve.protocol.models import FORWARD, RUN, Description, Executable, Method
 from vgfserve.protocol.tensors import TensorSpec
 from vgfserve.runtime import ModuleImplementation, Resource, Workload, hosting
@@ -64,8 +64,8 @@ class ModelFiles:
         signature = self._signatures.get(method)
         return RUN if signature and signature is self._signatures.get(RUN) else method
 
-    def describe(self, backend: str, max_batch_size: int) -> Description:
-        workload = self.workload
+    def describe(self, device: Device, max_batch_size: int) -> Description:
+        workload, backend = self.workload, device.backend
         methods = {
             name: Method(
                 tuple(map(_spec, signature.arguments)),
@@ -77,7 +77,7 @@ class ModelFiles:
         }
         state = tuple(TensorSpec(each.name, each.dtype, each.shape) for each in workload.state)
         metadata, warnings = dict(workload.metadata), hosting.warnings(workload, backend)
-        return Description(self.digest, self.size, methods, state, metadata, warnings)
+        return Description(self.digest, self.size, methods, state, metadata, warnings, device.precision)
 
     def close(self) -> None:
         """The mapping goes with the last object that refers to the workload."""

@@ -10,6 +10,7 @@ from vgfserve.engine.batch_queue import BatchQueue, Feedback
 from vgfserve.engine.batch_size_builder import BatchSizeBuilder
 from vgfserve.engine.builder import Builder
 from vgfserve.engine.cache import Cache
+from vgfserve.engine.compile_worker import session_options
 from vgfserve.engine.device_queue import DeviceQueue
 from vgfserve.engine.errors import translating
 from vgfserve.engine.loaded_model import LoadedModel
@@ -29,7 +30,7 @@ from vgfserve.protocol.models import RUN, Description
 from vgfserve.protocol.requests import Request, Result
 from vgfserve.protocol.settings import Settings
 from vgfserve.protocol.tensors import Shapes
-from vgfserve.runtime import Context, DeviceTimeoutError
+from vgfserve.runtime import Context, DeviceTimeoutError, hosting
 from vgfserve.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -57,6 +58,7 @@ class VulkanEngine:
             info.memory_bytes,
             info.cooperative_matrix,
             context.backend,
+            hosting.precision_on(context, session_options(settings)) or "",
         )
         self._context = context
         self._settings = settings
@@ -181,7 +183,7 @@ class VulkanEngine:
         self._builder.close()
 
     def _describe(self, files: ModelFiles) -> Description:
-        return files.describe(self._context.backend, self._settings.max_batch_size)
+        return files.describe(self.device, self._settings.max_batch_size)
 
     def _crowded(self, queue: BatchQueue) -> None:
         self._batch_sizes.want(queue)

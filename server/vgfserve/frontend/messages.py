@@ -29,6 +29,7 @@ def describe_model(model: Model) -> pb.Model:
             for name, values in description.metadata.items()
         ],
         warnings=description.warnings,
+        precision=description.precision,
     )
 
 

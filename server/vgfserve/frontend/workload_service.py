@@ -96,4 +96,5 @@ class WorkloadServicer:
             backend=device.backend,
             uploads=self._backend.settings.uploads,
             limits=self._backend.settings.limits(),
+            precision=device.precision,
         )

@@ -20,6 +20,7 @@ class Device(NamedTuple):
     memory_bytes: int
     cooperative_matrix: bool
     backend: str
+    precision: str = ""  # the level that graphs are compiled at; empty if the driver decides
 
 
 class StagedFiles(NamedTuple):

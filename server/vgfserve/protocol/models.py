@@ -46,6 +46,7 @@ class Description:
     state: tuple[TensorSpec, ...] = ()  # what a sequence keeps from call to call; all methods share it
     metadata: Mapping[str, tuple[bool | int | float | str | None, ...]] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()  # for whoever uploads it
+    precision: str = ""  # that of the engine's `Device`
 
     @property
     def own_methods(self) -> dict[str, Method]:

@@ -25,6 +25,7 @@ class Settings:
     uploads: Uploads
     cache_bytes: int | None  # None: sized for the device
     poll_seconds: float
+    precision: str  # "strict", "default" or "fast"
 
     max_batch_size: int
     max_loaded_models: int

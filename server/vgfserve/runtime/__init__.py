@@ -1,5 +1,6 @@
 """Runs VGF workloads, ExecuTorch programs, compute shaders and data graphs on a Vulkan device."""
 
+from vgfserve.compiler import Precision
 from vgfserve.gpu.errors import (
     DeviceError,
     DeviceLostError,
@@ -78,6 +79,7 @@ __all__ = [
     "ModuleImplementation",
     "OutOfDeviceMemoryError",
     "Plan",
+    "Precision",
     "PreparedExecution",
     "Requirements",
     "Resource",

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from vgfserve.compiler import Budget, aten
-from vgfserve.runtime._build.compiled import CompiledExecution, variants_of
+from vgfserve.runtime._build.compiled import CompiledExecution, precision_on, variants_of
 from vgfserve.runtime._build.options import Limits
 from vgfserve.runtime._build.plan import programs_of
 from vgfserve.runtime._build.variants import NEEDS_COMPUTE, budget_of
@@ -35,6 +35,7 @@ __all__ = [
     "is_whole_program",
     "open_slot",
     "outline",
+    "precision_on",
     "programs_of",
     "refusals",
     "signature",

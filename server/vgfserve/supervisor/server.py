@@ -129,6 +129,8 @@ class Supervisor:
         await self._front_end.start()
         device = self._engine.device
         fields |= {"device": device.name, "backend": device.backend, "uploads": self._settings.uploads}
+        if device.precision:
+            fields["precision"] = device.precision
         log.info("listening", extra=fields)
 
     async def _snapshot(self) -> Snapshot:

@@ -106,6 +106,8 @@ class Metadata:
             dynamic_batching=pb.ModelDynamicBatching() if model.run_method.batchable else None,
         )
         config.parameters["digest"].string_value = model.id.digest
+        if precision := model.description.precision:
+            config.parameters["precision"].string_value = precision
         for spec in (*model.run_method.inputs, *model.run_method.outputs):
             if spec.scale is not None:
                 config.parameters[f"scale:{spec.name}"].string_value = str(spec.scale)

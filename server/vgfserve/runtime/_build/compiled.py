@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from vgfserve.compiler import Precision
 from vgfserve.gpu.device import temporary
 from vgfserve.runtime._build.choices import Draft
 from vgfserve.runtime._build.options import Limits, SessionOptions
@@ -23,7 +24,8 @@ class CompiledExecution(Closable):
 
     It holds a plan for each method, batch size and set of input shapes, up to `max_shapes` sets; the least
     recently used set is then dropped. `modules` implements placeholder modules by name. Where no `method` is
-    named, it is the one that `Session.run` runs.
+    named, it is the one that `Session.run` runs. `precision` is the level of its `options`, or None on the
+    data-graph back end, where the driver decides.
     """
 
     def __init__(
@@ -45,6 +47,7 @@ class CompiledExecution(Closable):
             raise UsageError(f"max_shapes must be at least 1, not {max_shapes}")
         self.context = context
         self.workload = workload
+        self.precision = precision_on(context, options)
         model, opened = model_of(workload), device_of(context)
         self.batchable = model.default is not None and model.default.is_batchable(context.backend)
         draft = Draft()
@@ -88,6 +91,19 @@ class CompiledExecution(Closable):
 
 def variants_of(compiled: CompiledExecution) -> VariantCache:
     return compiled._variants
+
+
+def precision_on(context: Context, options: SessionOptions) -> Precision | None:
+    """The level that graphs get, or None if the driver decides. Raises if it cannot be the one asked for."""
+    level = Precision(options.precision)
+    if context.backend == "compute":
+        return level
+    if level is not Precision.DEFAULT:
+        raise UnsupportedError(
+            f"{level} precision needs the compute back end, since a driver's data graphs round as the driver "
+            'likes; choose it with --backend compute, or Context.create(backend="compute")'
+        )
+    return None
 
 
 def _check_options(context: Context, options: SessionOptions) -> None:

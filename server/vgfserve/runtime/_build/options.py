@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 
+from vgfserve.compiler import Precision
 from vgfserve.gpu.api import Handle
+from vgfserve.runtime._errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,16 @@ class SessionOptions:
     pipeline_cache: Handle | None = None  # the caller's VkPipelineCache, in place of the context's disk cache
     robustness: Robustness | None = None  # for shaders, which are otherwise as robust as the device allows
     neural_statistics: StatisticsMode | None = None
+    precision: Precision | str = Precision.DEFAULT  # of graphs' floats; a level, or its name in any case
+
+    def __post_init__(self) -> None:
+        try:
+            level = Precision(str(self.precision).strip().lower())
+        except ValueError:
+            raise UsageError(
+                f"the precision must be strict, default or fast, not {self.precision!r}"
+            ) from None
+        object.__setattr__(self, "precision", level)
 
 
 class BinaryStorage(StrEnum):

@@ -5,7 +5,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 
-from vgfserve.compiler import Options
+from vgfserve.compiler import Options, Precision
 from vgfserve.gpu.device import Scope, temporary
 from vgfserve.runtime._build.choices import Choices, Draft
 from vgfserve.runtime._build.shapes import InputShapes, input_shapes_of
@@ -39,7 +39,9 @@ class VariantCache:
         max_shapes: int,
     ) -> None:
         self.builder = builder
-        self.compiler_options = Options(verify=os.environ.get(VERIFY_VARIABLE) == "1")
+        self.compiler_options = Options(
+            precision=Precision(builder.options.precision), verify=os.environ.get(VERIFY_VARIABLE) == "1"
+        )
         self.fixed: Choices | None = None
         self._scope = scope
         self._opened = opened

@@ -55,11 +55,11 @@ class VariantBuilder:
 
     def __init__(self, opened: OpenDevice, model: Model, limits: Limits, options: SessionOptions) -> None:
         self.ledger = MemoryLedger(limits.max_device_bytes)
+        self.options = options
         self._opened = opened
         self._model = model
         self._native = opened.native_tensors
         self._limits = limits
-        self._options = options
         # A driver that runs graphs keeps its own copy of the constants.
         self._driver_bytes = sum(len(constant.data) for constant in model.constants) if self._native else 0
         self._code = CodeReader()
@@ -150,11 +150,11 @@ class VariantBuilder:
 
         self.ledger.reserve(scope, self._driver_bytes)
         spans = self._weights.load(scope, bound.values())
-        own_cache = self._options.pipeline_cache
+        own_cache = self.options.pipeline_cache
         cache = self._opened.cache if own_cache is None else handle("VkPipelineCache", own_cache)
         for stage in stages:
             with translating(str(stage.executable)):
-                stage.build(BuildContext(scope, self._options, cache, budget))
+                stage.build(BuildContext(scope, self.options, cache, budget))
         steps = [
             replace(step, barrier=True) if position and not index else step
             for position, stage in enumerate(stages)
