@@ -85,6 +85,15 @@ def error_bound(name, operands, result, element, attributes):
     return np.where(np.isfinite(real), error + may_flush * tiny, math.inf)
 
 
+def unrounded_bound(name, result, error):
+    """How much further an fp16 result may be from the reference model's if it stays in fp32."""
+    rounds = name in (*FUNCTIONS, *_DEPTH_AXES, "add", "sub", "mul", "pow", "cast", "avg_pool2d")
+    if not (rounds or name in ("reduce_sum", "reduce_product")):
+        return 0
+    with np.errstate(all="ignore"):
+        return np.nan_to_num(_ulp(abs(result.astype(np.float64)) + error, "f16") / 2, nan=math.inf)
+
+
 def _error(name, operands, result, element, attributes):
     a, b = operands[0], operands[min(1, len(operands) - 1)]
 

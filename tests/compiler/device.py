@@ -79,6 +79,7 @@ class Device:
 
     def check(self, case, *, batched=False, limits=None, **options):
         """Runs a traced case's requests, in one batch or in turn, and compares them with the reference."""
+        options = {"precision": case.precision} | options
         requests = len(case.inputs["input_0"])
         rounds = []
         with (

@@ -9,6 +9,7 @@ from tests.compiler import recipes as r
 from tests.compiler.bounds import is_float
 from tests.compiler.tracing import Tracer
 from tests.support.tosa import UnpredictableError
+from vgfserve.compiler import Precision
 
 # VGF_TEST_SEEDS is how many graphs to try, or a range such as 100:400.
 SEEDS = range(*map(int, os.environ.get("VGF_TEST_SEEDS", "10").split(":")))
@@ -18,9 +19,9 @@ _LARGE_ALIGNED, _LARGE_ODD = (16, 32, 64, 64, 96, 128, 256), (3, 10, 24, 40, 65,
 
 
 @functools.lru_cache(maxsize=32)
-def random_case(seed, *, large=None):
+def random_case(seed, *, large=None, precision=Precision.STRICT):
     """With `large`, the contractions span several of a GPU's tiles. By default, one graph in five is."""
-    return _Grower(seed, seed % 5 == 1 if large is None else large).grow()
+    return _Grower(seed, seed % 5 == 1 if large is None else large, precision).grow()
 
 
 def softmax(t, x, axis):
@@ -41,8 +42,8 @@ def layer_norm(t, x, axis):
 
 
 class _Grower:
-    def __init__(self, seed, large):
-        self.t = Tracer(seed, coarse=seed % 4 != 3)
+    def __init__(self, seed, large, precision):
+        self.t = Tracer(seed, coarse=seed % 4 != 3, precision=precision)
         self.large = large
         self.most_elements = 40_000 if large else 6_000
         self.tensors = []

@@ -9,6 +9,7 @@ from tests.compiler.assembly import assemble
 from tests.compiler.bounds import FUNCTIONS, function_bound, power_bound
 from tests.compiler.signatures import FLOATS, FP8, INTEGERS
 from tests.support.tosa import DTYPES, Graph
+from vgfserve.compiler import Precision
 from vgfserve.spirv.values import FLOAT, INT, Value
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, about overflows and NaN
@@ -30,12 +31,12 @@ def is_subnormal(x, element):
     return (x != 0) & (abs(x) < float(ml_dtypes.finfo(DTYPES[element]).smallest_normal))
 
 
-def apply(device, name, *arrays, results=None):
+def apply(device, name, *arrays, results=None, **options):
     """One elementwise operator, once for each type of result."""
     graph = Graph()
     inputs = [graph.input(array.shape, array.dtype) for array in arrays]
     outputs = [graph.op(name, inputs, (arrays[0].shape, element)) for element in results or [arrays[0].dtype]]
-    return device.run(assemble(graph, *outputs), *arrays)
+    return device.run(assemble(graph, *outputs), *arrays, **options)
 
 
 def assert_within(got, exact, bound, element, operand):
@@ -51,13 +52,15 @@ def assert_within(got, exact, bound, element, operand):
     )
 
 
-@pytest.mark.parametrize("element", FLOATS)
+@pytest.mark.parametrize(
+    ("element", "precision"), [*((each, Precision.DEFAULT) for each in FLOATS), ("f16", Precision.STRICT)]
+)
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_function_is_within_its_bound(device, name, element):
+def test_function_is_within_its_bound(device, name, element, precision):
     x = samples(element)
     real = x.astype(np.float64)
 
-    (got,) = apply(device, name, x)
+    (got,) = apply(device, name, x, precision=precision)
 
     assert_within(got, FUNCTIONS[name](real), function_bound(name, real, element), element, real)
 
@@ -134,7 +137,7 @@ def test_fp16_is_rounded_after_each_operator_of_a_fused_chain(device, factor):
     steps = np.float64([a, b, c, a + b, c - c, a + b - a, a - b])
     is_kept = ~is_subnormal(steps, "f16").any(0)
 
-    got = device.run(vgf, a, b, c)
+    got = device.run(vgf, a, b, c, precision=Precision.STRICT)
 
     np.testing.assert_array_equal(np.array(got)[:, is_kept], steps[-3:, is_kept])
 

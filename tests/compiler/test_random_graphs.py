@@ -8,6 +8,7 @@ from tests.compiler.device import MINIMAL, OTHER_DEVICES
 from tests.compiler.programs import read_module
 from tests.compiler.random_graphs import SEEDS, random_case
 from tests.compiler.random_state import StateCase
+from vgfserve.compiler import Precision
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -21,6 +22,13 @@ def test_random_graph(device, seed):
     device.check(case, batched=seed % 2 == 0, several_results=True)
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_graph_at_the_default_precision(device, seed):
+    case = random_case(seed, precision=Precision.DEFAULT)
+
+    device.check(case, batched=seed % 2 == 1, limits=OTHER_DEVICES[1] if seed % 3 else None)
+
+
 @pytest.mark.parametrize("seed", SEEDS[::2])
 def test_random_graph_from_slots_to_slots(device, seed):
     case = random_case(seed)
@@ -28,7 +36,9 @@ def test_random_graph_from_slots_to_slots(device, seed):
     before = [*case.inputs.values(), *(np.ones_like(x.data) for x in case.outputs.values())]
 
     limits = OTHER_DEVICES[seed // 2 % 4]
-    _, _, after = stateful.run(device, stateful.through_state(module), [], before, limits=limits)
+    _, _, after = stateful.run(
+        device, stateful.through_state(module), [], before, limits=limits, precision=case.precision
+    )
 
     case.check(dict(zip(case.outputs, after[len(case.inputs) :], strict=True)))
 

@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from tests.compiler.bounds import error_bound, is_float
+from tests.compiler.bounds import error_bound, is_float, unrounded_bound
 from tests.support.tosa import DTYPES, Graph, Value, convert, reference
+from vgfserve.compiler import Precision
 
 REQUESTS = 3
 
@@ -48,6 +49,7 @@ class Case:
     text: str
     inputs: dict  # arrays with a first axis of requests
     outputs: dict  # of Traced
+    precision: Precision  # the level that the bounds allow for
 
     @property
     def vgf(self):
@@ -70,7 +72,8 @@ class Case:
 class Tracer:
     """With `coarse`, floats are drawn from a few round numbers, so that most sums of them are exact."""
 
-    def __init__(self, seed, *, coarse=True):
+    def __init__(self, seed, *, coarse=True, precision=Precision.STRICT):
+        self.precision = precision
         self.random = np.random.default_rng(seed)
         self.coarse = coarse
         self._graph = Graph()
@@ -121,16 +124,23 @@ class Tracer:
         inputs = [x.value if isinstance(x, Traced) else self._graph.shape(x) for x in operands]
         tensors = [x for x in operands if isinstance(x, Traced)]
         results = [
-            Traced(value, data, error_bound(name, tensors, data, kind[1], attributes))
+            Traced(value, data, self._error(name, tensors, data, kind[1], attributes))
             for value, data in zip(self._graph.op(name, inputs, kinds, **attributes), arrays, strict=True)
         ]
         return results if len(results) > 1 else results[0]
+
+    def _error(self, name, operands, result, element, attributes):
+        error = error_bound(name, operands, result, element, attributes)
+        if element == "f16" and self.precision is not Precision.STRICT:
+            return error + unrounded_bound(name, result, error)
+        return error
 
     def case(self, *outputs):
         return Case(
             self._graph.mlir(*(x.value for x in outputs)),
             {f"input_{i}": x.data for i, x in enumerate(self._inputs)},
             {f"output_{i}": x for i, x in enumerate(outputs)},
+            self.precision,
         )
 
 

@@ -30,6 +30,7 @@ class Node:
     contents: Contents | None = None  # of a constant; its array lacks the request axis
     origin: str | None = None  # the model's own operator that this node stands for, in plans and messages
     strides: Shape | None = None  # in elements, of an input or output that is not dense
+    is_relaxed: bool = False  # it may stay in fp32 until it is stored, and use shorter forms of functions
 
     def __repr__(self) -> str:
         return f"{self.origin or self.operator} {self.dtype}{list(self.shape)}"

@@ -68,7 +68,15 @@ class Array:
 class Builder:
     """One entry point, "main". Repeated pure instructions are emitted once, and unused ones not at all."""
 
-    def __init__(self, workgroup_size: int, *, preserve_nan: bool = False, vulkan_memory_model: bool = False):
+    def __init__(
+        self,
+        workgroup_size: int,
+        *,
+        preserve_nan: bool = False,
+        round_halves: bool = False,
+        vulkan_memory_model: bool = False,
+    ) -> None:
+        self.rounds_halves = round_halves  # conversions to fp16 go to the nearest value, ties to even
         self.workgroup_size = workgroup_size
         self.uses_vulkan_memory_model = vulkan_memory_model
         self._preserve_nan = preserve_nan
@@ -87,6 +95,8 @@ class Builder:
         self._in_scope: dict[Hashable, Any] = {}
         if preserve_nan:
             self.require(Capability.SIGNED_ZERO_INF_NAN_PRESERVE)
+        if round_halves:
+            self.require(Capability.ROUNDING_MODE_RTE)
         if vulkan_memory_model:
             self.require(Capability.VULKAN_MEMORY_MODEL)
 
@@ -339,7 +349,8 @@ class Builder:
         self.statement(Op.RETURN)
         body = self._definition(self._main, self._entry_label, Type(Op.TYPE_VOID), ()) + self._functions
         modes = [(self._main, ExecutionMode.LOCAL_SIZE, self.workgroup_size, 1, 1)]
-        preserve = [(self._main, ExecutionMode.SIGNED_ZERO_INF_NAN_PRESERVE, 32)] * self._preserve_nan
+        controls = [(self._main, ExecutionMode.SIGNED_ZERO_INF_NAN_PRESERVE, 32)] * self._preserve_nan
+        controls += [(self._main, ExecutionMode.ROUNDING_MODE_RTE, 16)] * self.rounds_halves
         memory_model = _VULKAN_MEMORY_MODEL if self.uses_vulkan_memory_model else _GLSL_MEMORY_MODEL
         instructions = [
             *((Op.CAPABILITY, (capability,)) for capability in sorted(self._capabilities)),
@@ -347,7 +358,7 @@ class Builder:
             (Op.EXT_INST_IMPORT, (self.glsl_set, *encode_string("GLSL.std.450"))),
             (Op.MEMORY_MODEL, (0, memory_model)),
             (Op.ENTRY_POINT, (_GL_COMPUTE, self._main, *encode_string("main"), *self._interface)),
-            *((Op.EXECUTION_MODE, mode) for mode in (*modes, *preserve)),
+            *((Op.EXECUTION_MODE, mode) for mode in (*modes, *controls)),
             *self._decorations,
             *(
                 (Op.DECORATE, (operands[1], Decoration.NO_CONTRACTION))

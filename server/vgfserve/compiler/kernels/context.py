@@ -57,7 +57,12 @@ class KernelContext:
         self.target = target
         self.results = tuple(buffer_of(node, group.slots) for node in group.results)
         self.window_unroll = window_unroll
-        self.builder = Builder(threads, preserve_nan=target.preserves_nan, vulkan_memory_model=matrices)
+        self.builder = Builder(
+            threads,
+            preserve_nan=target.preserves_nan,
+            round_halves=any(node.is_relaxed for node in group.members),
+            vulkan_memory_model=matrices,
+        )
         self._subgroup_size = target.subgroup_size if matrices or shuffles else None
         self._uses: dict[Use, int] = {}
         self._iterations = 0  # of all loops so far, which are never nested

@@ -2,6 +2,7 @@
 
 In registers, integers of up to 32 bits are extended to int32, wider ones are pairs of words, and every float
 is an fp32 that its own type can represent exactly. So kernels need no optional arithmetic type.
+Only a relaxed node's fp16 values may be inexact. They are rounded as they are packed into words.
 """
 
 from __future__ import annotations
@@ -13,8 +14,8 @@ import numpy as np
 
 from vgfserve.compiler.element_types import BF16, BOOLEAN, FP8_E4M3, FP16, FP32, ElementType
 from vgfserve.spirv.builder import Builder
-from vgfserve.spirv.enums import Glsl
-from vgfserve.spirv.values import BOOL, FLOAT, INT, Value, vector
+from vgfserve.spirv.enums import Capability, Glsl, Op
+from vgfserve.spirv.values import BOOL, FLOAT, HALF, INT, Value, vector
 
 _SIGN, _EXPONENT, _FRACTION_BITS, _BIAS = 0x8000_0000, 0x7F80_0000, 23, 127
 
@@ -100,7 +101,16 @@ def encode(dtype: ElementType, x: Value) -> Value:
 
 
 def _pack_halves(low: Value, high: Value) -> Value:
-    return low.builder.compose([low, high]).glsl(Glsl.PACK_HALF_2X_16, result=INT)
+    pair = low.builder.compose([low, high])
+    if low.builder.rounds_halves:
+        return to_half(pair).bitcast(INT)
+    return pair.glsl(Glsl.PACK_HALF_2X_16, result=INT)
+
+
+def to_half(x: Value) -> Value:
+    """Of a scalar or a vector. It rounds to nearest only if the builder `rounds_halves`."""
+    x.builder.require(Capability.FLOAT_16)
+    return x.unary(Op.F_CONVERT, vector(HALF, x.type.literals[0]) if x.type.parts else HALF)
 
 
 class Lanes:

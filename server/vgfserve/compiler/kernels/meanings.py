@@ -1,8 +1,11 @@
 """The three forms in which a file of kernels/operators/ can say what an operator computes."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, TypeVar
 
+from vgfserve.compiler.element_types import FP32
 from vgfserve.compiler.ir import Node
 from vgfserve.compiler.kernels.context import KernelContext
 from vgfserve.compiler.kernels.elements import Lanes
@@ -27,6 +30,11 @@ class Reducer(NamedTuple):
 
 COMPUTES: dict[str, Compute] = {}
 REDUCERS: dict[str, Reducer] = {}
+APPROXIMATIONS: dict[str, Element] = {}  # for relaxed nodes; these take only the operands
+
+
+def _as_computed(node: Node) -> Node:
+    return replace(node, dtype=FP32) if node.is_relaxed else node
 
 
 def at_points(operator: str) -> Callable[[Compute], Compute]:
@@ -47,7 +55,8 @@ def elementwise(operator: str) -> Callable[[_Element], _Element]:
         @at_points(operator)
         def compute(_: KernelContext, read: Read, node: Node, points: Points) -> Lanes:
             operands = [read(operand, points).values for operand in node.inputs]
-            return Lanes(node.dtype, [element(node, *lane) for lane in zip(*operands, strict=True)])
+            shorter = APPROXIMATIONS.get(operator) if node.is_relaxed else None
+            return Lanes(node.dtype, list(map(shorter or partial(element, _as_computed(node)), *operands)))
 
         return element
 
@@ -56,4 +65,6 @@ def elementwise(operator: str) -> Callable[[_Element], _Element]:
 
 def reduction(operator: str, reducer: Reducer) -> None:
     assert operator not in REDUCERS, f"{operator} has two meanings"
-    REDUCERS[operator] = reducer
+    REDUCERS[operator] = reducer._replace(
+        finish=lambda node, state: reducer.finish(_as_computed(node), state)
+    )

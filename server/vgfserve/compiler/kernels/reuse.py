@@ -61,6 +61,7 @@ def _form(group: Group, nodes: list[Node], buffers: list[Buffer]) -> str:
             attributes = {**node.attributes, "index": None} if is_in_slot(node) else node.attributes
             inputs = [numbers[operand] for operand in node.inputs]
             parts.append((node.operator, node.origin, attributes, inputs, _ranges_of_parameters(node)))
+            parts.append(node.is_relaxed)
         elif node.contents is not None and node.uniform_value is not None:
             value = node.uniform_value
             parts.append(value if value == value else node.contents.digest)  # NaNs differ in their bits

@@ -12,6 +12,7 @@ from vgfserve.compiler.passes.layouts import lay_out_contractions
 from vgfserve.compiler.passes.operands import normalise_operands
 from vgfserve.compiler.passes.pools import lower_pools
 from vgfserve.compiler.passes.reductions import merge_reductions
+from vgfserve.compiler.passes.rounding import relax_rounding
 from vgfserve.compiler.passes.settings import Settings
 from vgfserve.compiler.passes.simplify import merge_common_subexpressions, simplify_views
 from vgfserve.compiler.passes.splitting import split_concatenations, split_long_reductions
@@ -37,6 +38,7 @@ PASSES: tuple[Pass, ...] = (
     simplify_views,
     fold_constants,
     merge_common_subexpressions,
+    relax_rounding,
     place_state,
     isolate_interface,
     add_request_axis,

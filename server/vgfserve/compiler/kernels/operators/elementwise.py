@@ -16,7 +16,7 @@ from vgfserve.spirv.values import FLOAT, INT, Value
 
 
 def narrow(dtype: ElementType, x: Value) -> Value:
-    """Floats round and integers wrap after every operator, so fusing never changes a result."""
+    """Floats round and integers wrap after every operator, so fusing changes no strict result."""
     if dtype.is_float:
         return round_to(dtype, x)
     return x.field(0, dtype.bits, signed=not dtype.is_unsigned) if dtype.is_integer and dtype.size < 4 else x

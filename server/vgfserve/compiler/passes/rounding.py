@@ -1,0 +1,32 @@
+"""Marks the nodes that need not round as written, because they end as fp16 and decide nothing."""
+
+from dataclasses import replace
+
+from vgfserve.compiler.element_types import FP16, FP32
+from vgfserve.compiler.ir import Graph, Node
+from vgfserve.compiler.operators import Family, family
+from vgfserve.compiler.passes.settings import Settings
+from vgfserve.compiler.precision import Precision
+
+_COMPUTING = (Family.ELEMENTWISE, Family.REDUCTION)
+_STEPS = frozenset({"CEIL", "FLOOR", "FMOD", "ROUND", "TRUNC"})
+
+
+def relax_rounding(graph: Graph, settings: Settings) -> Graph:
+    # A relaxed value is rounded when it is stored, which takes a conversion that is known to round well.
+    if settings.options.precision is Precision.STRICT or not settings.target.rounds_halves:
+        return graph
+    deciding: set[Node] = set()  # the last bit of these may turn into a whole step
+    staying_wide = {*graph.outputs, *graph.updates}  # these are used before anything narrows them to fp16
+    relaxed: set[Node] = set()
+    for node in reversed(nodes := graph.nodes()):
+        if family(node) not in (*_COMPUTING, Family.VIEW):
+            staying_wide.update(node.inputs)
+        elif node in deciding or node.dtype not in (FP16, FP32) or node.operator in _STEPS:
+            deciding.update(node.inputs)
+        elif node.dtype is FP32 and node in staying_wide:
+            staying_wide.update(node.inputs)
+        elif family(node) in _COMPUTING and any(x.dtype.is_float for x in node.inputs):
+            relaxed.add(node)
+    marks = iter([node in relaxed for node in nodes])  # `rewrite` visits them in the same order
+    return graph.rewrite(lambda node: replace(node, is_relaxed=True) if next(marks) else None)
