@@ -227,6 +227,8 @@ def _step(
     own_route = (*route, (node, position))
     if node.operator == "SCATTER_STATE":  # one thread for each of the updates
         return own_route, _Use.BROADCAST, operand
+    if node.operator == "ATTENTION" and (position > 2 or node["method"] == "stream"):
+        return own_route, _Use.BROADCAST, operand  # masks, and streamed operands, go straight to registers
     if (kind is Family.ELEMENTWISE and not has_trait(node, Trait.LOOKS_UP)) or position == 0:
         if node.operator == "TRANSPOSE":
             return (*route, node), _Use.PERMUTED, operand

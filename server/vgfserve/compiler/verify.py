@@ -80,7 +80,7 @@ def _check_form(node: Node, graph: Graph) -> None:
 
 def _check_ready_for_kernels(node: Node, graph: Graph) -> None:
     require(family(node) is not Family.COMPOSITE, "no pass has lowered it, and it has no kernel")
-    if family(node) is Family.CONTRACTION:
+    if node.operator == "CONTRACT":
         require(node["layout"] != "plain", "its weights are not laid out")
     if (first := OPERATORS[node.operator].parameters) is not None:
         ranks = {len(operand.shape) for operand in node.inputs[first:]}

@@ -80,5 +80,9 @@ INDEX = Attribute("index")  # of a state tensor, among all of its model's
 FIRST, STEPS = Attribute("first"), Attribute("steps", Kind.LIST)
 KEPT = Attribute("kept")  # how many elements of each pair of runs a merge gives
 FILL = Attribute("fill")  # what a tap outside the input reads
+# Attention: the factor of the products, and whether a row whose scores are all -inf gives zeros, not NaN.
+SCORE_SCALE, GUARDED = Attribute("scale", Kind.NUMBER), Attribute("guarded")
+# Whether it multiplies fp16 matrices, or streams the keys past a few queries in fp32.
+METHOD = Attribute("method", Kind.TEXT, choices=("matrices", "stream"))
 # The path that a contraction's weights are arranged for; passes/layouts.py has the arrangements.
 LAYOUT = Attribute("layout", Kind.TEXT, choices=("plain", "cooperative-matrix", "dot-product", "vector"))

@@ -170,6 +170,25 @@ def matmul(node: Node) -> Shape:
     return (*a[:2], b[2])
 
 
+def attention(node: Node) -> Shape:
+    """softmax(keep ? scale * queries . keys + bias : fill) . values, where heads share their group's keys.
+
+    The last three operands broadcast against 'shape', which is any shape of the scores that keeps their rows.
+    """
+    queries, keys, values, *masks = node.inputs
+    groups, heads, rows, depth = _shape(queries, 4)
+    _, length, width = _shape(values, 3)
+    _require_equal(keys.shape, (groups, length, depth), "the keys do not match the queries and values")
+    require(values.shape[0] == groups, "the queries and the values differ in groups")
+    scores = node["shape"]
+    require((math.prod(scores[:-1]), scores[-1]) == (groups * heads * rows, length), "'shape' does not fit")
+    for mask in masks:
+        sizes = zip(_shape(mask, len(scores)), scores, strict=True)
+        require(all(size in (1, full) for size, full in sizes), "a mask does not broadcast against 'shape'")
+    require(0 < node["scale"] < math.inf, "'scale' must be positive")
+    return groups, heads, rows, width
+
+
 def fourier(node: Node) -> Shape:
     batch, height, width = shape = _shape(node.inputs[0], 3)
     _require_equal(node.inputs[-1].shape, shape, "the real and imaginary parts differ in shape")

@@ -134,6 +134,8 @@ _ROWS = (
     Operator("REDUCE_SUM", 53, Family.REDUCTION, unary(*ALL_NUMBERS), (a.AXIS,), rules.reduce, neutral=0),
 
     Operator("CONTRACT", None, Family.CONTRACTION, types.SUM_OF_PRODUCTS, (*_TAPS, a.LAYOUT), rules.contract),
+    Operator("ATTENTION", None, Family.CONTRACTION, types.ATTENTION,
+             (a.SHAPE, a.SCORE_SCALE, a.GUARDED, a.METHOD), rules.attention),
     Operator("SCATTER", 62, Family.SCATTER, types.SCATTER, (), rules.scatter),
     Operator("SCATTER_STATE", None, Family.SCATTER, types.SCATTER, (a.INDEX, a.SHAPE, a.PERMS),
              rules.scatter_state, [Trait.IN_SLOT]),

@@ -74,6 +74,10 @@ CONVOLUTION = signatures(
 SUM_OF_PRODUCTS = signatures((t, t, FP32) for t in FLOATS) | {
     (a, b, total) for a in (INT8, INT16) for b in (INT8, INT16) for total in (INT32, INT48)
 }
+ATTENDED = (FP16, BF16, FP32)
+ATTENTION = signatures(
+    (q, k, v, FP32, BOOLEAN, FP32, FP32) for q in ATTENDED for k in ATTENDED for v in ATTENDED
+)
 SUM = signatures((t, FP32 if t.is_float else INT32) for t in NUMBERS)
 
 # By the value of `acc_type`: the accumulator, and the inputs that may use it.
