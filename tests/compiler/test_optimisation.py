@@ -9,6 +9,7 @@ from tests.compiler.assembly import assemble
 from tests.compiler.random_graphs import layer_norm, softmax
 from tests.compiler.tracing import Tracer
 from tests.support.tosa import DTYPES, Graph
+from vgfserve.compiler import Precision
 
 
 def operators(plan):
@@ -76,7 +77,8 @@ def test_operators_on_constants_are_folded(device, element):
     )
 
     assert operators(device.plan(folded, fuse=False)) == ["MAXIMUM"]
-    np.testing.assert_array_equal(device.run(folded, x)[0], device.run(computed, x, values)[0])
+    [expected] = device.run(computed, x, values, precision=Precision.STRICT)
+    np.testing.assert_array_equal(device.run(folded, x)[0], expected)
 
 
 def test_a_constant_is_not_expanded_into_a_large_one(device):

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from vgfserve.compiler import build
+from vgfserve.compiler.arrangement import Arrangement
 from vgfserve.compiler.ir import Graph, Node
 from vgfserve.compiler.passes.settings import Settings
 
@@ -20,6 +21,8 @@ def _simplify(node: Node) -> Node:
             if x.operator == "TRANSPOSE":
                 perms = tuple(x["perms"][axis] for axis in node["perms"])
                 return _simplify(replace(node, inputs=x.inputs, attributes={"perms": perms}))
+            if x.operator == "RESHAPE" and (merged := _merge_transposes(x.inputs[0], node)):
+                return merged
             moved = [axis for axis in node["perms"] if x.shape[axis] > 1]
             if moved == sorted(moved):
                 return _simplify(replace(node, operator="RESHAPE", attributes={"shape": node.shape}))
@@ -31,6 +34,22 @@ def _simplify(node: Node) -> Node:
             if (x.dtype, x.shape) == (node.dtype, node.shape):
                 return x
     return node
+
+
+def _merge_transposes(first: Node, second: Node) -> Node | None:
+    """One transpose, or none, for two that have a reshape between them."""
+    if first.operator != "TRANSPOSE":
+        return None
+    arrangement: Arrangement | None = Arrangement.original(first.size)
+    for step in first, second:
+        arrangement = arrangement and arrangement.transposed(step.inputs[0].shape, step["perms"])
+    if arrangement is None:
+        return None
+    shape, perms = arrangement.as_transpose()
+    x = first.inputs[0]
+    if len(perms) > 1:
+        x = replace(build.transpose(_simplify(build.reshape(x, *shape)), *perms), origin=second.origin)
+    return _simplify(build.reshape(x, *second.shape))
 
 
 def merge_common_subexpressions(graph: Graph, _: Settings) -> Graph:
