@@ -244,7 +244,9 @@ def test_an_execution_outlives_the_slabs_that_it_has_run_on(open_tally):
     ("megabytes", "binding", "limit", "capacity", "scratch"),
     [
         (1, 128, None, 32, 32),
-        (8, 4096, None, 16, 16),
+        (12, 4096, None, 32, 32),  # a small language model's cache
+        (12, 4096, 1024, 16, 16),
+        (16, 4096, None, 16, 16),
         (8, 64, None, 4, 4),
         (8, 4096, 100, 2, 2),
         (200, 128, None, 1, None),

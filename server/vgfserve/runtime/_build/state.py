@@ -26,7 +26,7 @@ from vgfserve.runtime._errors import LimitExceededError, UnsupportedError
 from vgfserve.runtime._workload.model import StateTensor
 
 _MAX_CAPACITY = 32
-_SLAB_BYTES = 1 << 28  # the most that a slab takes, unless a single slot needs more
+_SLAB_BYTES = 1 << 29  # the most that a slab takes, unless a single slot needs more
 _SLABS_IN_LIMIT = 4  # a slab leaves most of a model's limit on memory to its weights and executions
 
 
