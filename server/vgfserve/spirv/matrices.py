@@ -7,6 +7,7 @@ from vgfserve.spirv.values import FLOAT, INT, Type, Value
 _USE_A, _USE_B, _USE_ACCUMULATOR = range(3)
 _ROW_MAJOR, _COLUMN_MAJOR = range(2)
 _ALL_SIGNED = 0xF
+_SHARE_WORKGROUP_MEMORY = 0x6108  # acquire and release it, and make it available and visible
 
 
 class Matrices:
@@ -48,6 +49,21 @@ class Matrices:
     def load_b(self, array: Array, offset: Value, stride: int) -> Value:
         """As in `load_a`, elements that are neighbours along k are neighbours in memory."""
         return self._load(self._b, _COLUMN_MAJOR, array, offset, stride)
+
+    def load_b_by_rows(self, array: Array, offset: Value, stride: int) -> Value:
+        """Elements that are neighbours along n are neighbours in memory."""
+        return self._load(self._b, _ROW_MAJOR, array, offset, stride)
+
+    def load_sums(self, array: Array, offset: Value, stride: int) -> Value:
+        return self._load(self._accumulator, _ROW_MAJOR, array, offset, stride)
+
+    def barrier(self) -> None:
+        """Waits for the subgroup alone, and for its accesses to workgroup memory."""
+        scope, semantics = (
+            self._builder.integer(Scope.SUBGROUP),
+            self._builder.integer(_SHARE_WORKGROUP_MEMORY),
+        )
+        self._builder.statement(Op.CONTROL_BARRIER, scope.id, scope.id, semantics.id)
 
     def multiply_add(self, a: Value, b: Value, total: Value) -> Value:
         return self._builder.impure(

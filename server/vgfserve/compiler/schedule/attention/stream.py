@@ -1,0 +1,108 @@
+"""Schedules attention for a few queries, whose time goes to reading the keys and values once."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+from vgfserve.compiler.build import divide_up, round_up
+from vgfserve.compiler.groups import Group
+from vgfserve.compiler.schedule.attention.problem import AttentionSchedule, Sizes
+from vgfserve.compiler.schedule.scheduler import Scheduler, power_of_two_below
+from vgfserve.compiler.target import Target
+
+RUN = 8  # neighbouring elements of a key or value that a thread loads at once
+_MAX_STREAMED_ROWS = 16
+_MAX_ROWS = 4  # of a workgroup
+_MAX_SHARE = 128  # elements of a key or value that one thread holds
+_LOADED = 64  # elements of keys that a thread has in flight, and as many of values
+_THREADS = 512
+_LONE_THREADS = 64  # without teams, each thread has a part of its own to be merged
+
+
+@dataclass(frozen=True)
+class StreamSchedule(AttentionSchedule):
+    """A workgroup deals the keys out to teams of threads. Each team keeps a softmax of its own."""
+
+    path: ClassVar[str] = "stream-attention"
+
+    team: int  # threads that share a key
+    rows: int  # queries of a workgroup
+    keys: int  # of a team, at each step
+
+    def __str__(self) -> str:
+        return f"{self.rows} rows, {self.threads // self.team} teams of {self.team} x {self.keys} keys"
+
+    def sharers(self, target: Target) -> int:
+        """How many threads merge their results before those go to shared memory."""
+        return target.subgroup_size if self.team > 1 else 1
+
+    def shared_bytes(self, sizes: Sizes, target: Target) -> int:
+        return self.threads // self.sharers(target) * self.rows * (sizes.width + 2) * 4
+
+
+def should_stream(sizes: Sizes, target: Target) -> bool:
+    if sizes.queries > 1 and sizes.rows > _MAX_STREAMED_ROWS:
+        return False
+    return max(sizes.depth, sizes.width) <= _MAX_SHARE * _team(sizes, target)
+
+
+def _team(sizes: Sizes, target: Target) -> int:
+    if not target.shuffles or target.subgroup_size > target.max_workgroup_size:
+        return 1
+    runs = max(size // math.gcd(size, RUN) for size in (sizes.depth, sizes.width))
+    return min(target.subgroup_size, power_of_two_below(2 * runs - 1))
+
+
+class StreamScheduler(Scheduler[StreamSchedule]):
+    kind = StreamSchedule
+    path = StreamSchedule.path
+
+    def __init__(self, group: Group, target: Target) -> None:
+        super().__init__(group, target)
+        self._sizes = Sizes.of(group)
+        self._team = _team(self._sizes, target)
+
+    def choose(self) -> StreamSchedule:
+        sizes, target, team = self._sizes, self.target, self._team
+        share = divide_up(max(sizes.depth, sizes.width), team)
+        # Rows that share a workgroup share its loads, which pays once the device is full.
+        rows = max(
+            rows
+            for rows in self._row_counts()
+            if rows == 1 or (rows * share <= _LOADED and sizes.groups * sizes.rows > target.multiprocessors)
+        )
+        least = target.subgroup_size if team > 1 else 1
+        most = max(least, target.subgroup_size if target.is_cpu else _THREADS if team > 1 else _LONE_THREADS)
+        threads = min(most, round_up(power_of_two_below(2 * sizes.keys - 1) * team, least))
+        while threads > least and any(self._faults(StreamSchedule(threads, team, rows, 1))):
+            threads //= 2
+        keys = min(1 if target.is_cpu else _LOADED // share, RUN, divide_up(sizes.keys * team, threads))
+        return StreamSchedule(threads, team, rows, power_of_two_below(keys))
+
+    def _row_counts(self) -> list[int]:
+        return [rows for rows in range(1, _MAX_ROWS + 1) if self._sizes.rows % rows == 0]
+
+    def _proposals(self) -> Iterator[StreamSchedule]:
+        sizes, target = self._sizes, self.target
+        # A CPU driver takes long to build what is unrolled.
+        counts = (8, 32) if target.is_cpu else (32, 128, 256, 512, 1024)
+        loaded = _LOADED // 4 if target.is_cpu else _LOADED
+        teams = sorted({self._team, max(1, self._team // 2)})
+        for threads, team, rows, keys in itertools.product(counts, teams, self._row_counts(), (1, 2, 4, 8)):
+            is_small = keys == 1 or keys * divide_up(max(sizes.depth, sizes.width), team) <= loaded
+            if is_small and (team > 1 or threads <= _LONE_THREADS):
+                yield StreamSchedule(threads, team, rows, keys)
+
+    def _faults(self, schedule: StreamSchedule) -> Iterator[str]:
+        target = self.target
+        if self._sizes.rows % schedule.rows:
+            yield f"its rows must divide {self._sizes.rows}"
+        if schedule.team > 1 and not target.shuffles:
+            yield "the device's threads cannot exchange values, so a team is one thread"
+        elif schedule.team > 1 and (
+            target.subgroup_size % schedule.team or schedule.threads % target.subgroup_size
+        ):
+            yield f"teams must fill subgroups of {target.subgroup_size}, and those the workgroup"
+        yield from self._workgroup_faults(schedule.threads, schedule.shared_bytes(self._sizes, target))
