@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from load import Case
+from cases import Case
 
 _FORMATS = {
     "int8": "R8_SINT",

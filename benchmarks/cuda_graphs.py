@@ -1,56 +1,78 @@
-"""Times the same networks in PyTorch: fp16, channels last, batch norm folded, replayed as a CUDA graph."""
+"""Times a case's network in PyTorch, eager and compiled, each replayed as a CUDA graph.
 
+torch.compile takes minutes and one core, so each network has a process. They compile side by side, and are
+timed in turn.
+"""
+
+import multiprocessing
+import os
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor, wait
+from typing import Any
 
-import torch
-from torch.fx.experimental.optimization import fuse
-from torchvision import models
+MODES = ("eager", "compiled")
 
-_IMAGE = (3, 224, 224)
-
-
-def _minilm_encoder() -> torch.nn.Module:
-    """Without the embeddings, mask and pooling, which our time includes."""
-    layer = torch.nn.TransformerEncoderLayer(384, 12, 1536, activation="gelu", batch_first=True)
-    return torch.nn.TransformerEncoder(layer, 6)
+_graphs: dict[str, tuple[Any, object]] = {}  # in a peer's process: by mode, a graph and what it points into
 
 
-# By a case's name up to its first underscore: the network, and the shape of one input.
-_ARCHITECTURES: dict[str, tuple[Callable[[], torch.nn.Module], tuple[int, ...]]] = {
-    "resnet18": (lambda: fuse(models.resnet18().eval()), _IMAGE),
-    "resnet50": (lambda: fuse(models.resnet50().eval()), _IMAGE),
-    "mobilenetv2": (lambda: fuse(models.mobilenet_v2().eval()), _IMAGE),
-    "minilm": (_minilm_encoder, (128, 384)),
-    "vittiny": (lambda: models.VisionTransformer(224, 16, 12, 3, 192, 768), _IMAGE),
-}
+class Peer:
+    """One network at one batch size. It starts to compile at once."""
+
+    def __init__(self, case_name: str, batch: int, modes: Sequence[str]) -> None:
+        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self._captures = {mode: self._process.submit(_capture, case_name, batch, mode) for mode in modes}
+
+    def wait_until_idle(self) -> None:
+        wait(self._captures.values())
+
+    def measure(self, mode: str, seconds: float) -> dict[str, float]:
+        """The median time of a replay and a synchronise, with the arguments on the device."""
+        self._captures[mode].result()
+        return {"ms": self._process.submit(_replay, mode, seconds).result() * 1e3}
+
+    def close(self) -> None:
+        self._process.shutdown(cancel_futures=True)
 
 
-@torch.inference_mode()
-def measure(case_name: str, batch: int, seconds: float) -> dict[str, float]:
-    """The median time of a replay and a synchronise, with the input on the device."""
-    architecture = case_name.split("_")[0]
-    if architecture not in _ARCHITECTURES:
-        raise RuntimeError(f"there is no PyTorch network for {architecture}")
+def _capture(case_name: str, batch: int, mode: str) -> None:
+    # Otherwise each of these processes would start a thread and a compiler for every core.
+    os.environ.update(OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="2")
+    import networks
+    import torch
+
     if not torch.cuda.is_available():
         raise RuntimeError("there is no CUDA device")
+    torch.set_grad_enabled(False)
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
     torch.backends.cudnn.benchmark = True
-    build, shape = _ARCHITECTURES[architecture]
-    network = build().eval().to("cuda", torch.float16, memory_format=torch.channels_last)
-    x = torch.randn(batch, *shape, device="cuda", dtype=torch.float16)
-    if x.ndim == 4:
-        x = x.contiguous(memory_format=torch.channels_last)
-    for _ in range(3):  # cuDNN chooses its kernels here, which it cannot do during a capture
-        network(x)
+    network = networks.build(case_name, batch).to("cuda", networks.float_type(case_name))
+    module, arguments = network
+    if arguments[0].ndim == 4:
+        module = module.to(memory_format=torch.channels_last)
+        arguments = (arguments[0].contiguous(memory_format=torch.channels_last),)
+    if mode == "compiled":
+        # Freezing folds batch norms and merges products, but would take a cache for a constant.
+        torch._inductor.config.freezing = not network.has_state
+        module = torch.compile(module, dynamic=False)
+    for _ in range(3):  # kernels are chosen here, which cannot be done during a capture
+        module(*arguments)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        network(x)
-    times: list[float] = []
+        results = module(*arguments)
+    torch.cuda.synchronize()
+    _graphs[mode] = graph, (module, arguments, results)
+
+
+def _replay(mode: str, seconds: float) -> float:
+    import torch
+
+    graph, times = _graphs[mode][0], []
     counted_from = time.perf_counter() + seconds / 5
-    while (start := time.perf_counter()) < counted_from + seconds:
+    while (start := time.perf_counter()) < counted_from + seconds or not times:
         graph.replay()
         torch.cuda.synchronize()
         if start >= counted_from:
             times.append(time.perf_counter() - start)
-    return {"ms": statistics.median(times) * 1e3}
+    return statistics.median(times)

@@ -2,9 +2,8 @@
 
     python benchmarks/load.py CASE [--device gpu] [--json results.json]
 
-A case folder holds model.vgf, input_<i>.npy, expected_<i>.npy and case.json, which names the "inputs" and
-"outputs" and may give "rtol" and "atol". This starts its own servers, checks the outputs on every route
-before timing it, and takes under a minute. Client processes share the machine with the server.
+The case must have a VGF; cases.py describes it. This starts its own servers, checks the outputs on every
+route before timing it, and takes under a minute. Client processes share the machine with the server.
 """
 
 import argparse
@@ -19,7 +18,6 @@ import time
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from multiprocessing.shared_memory import SharedMemory
 from pathlib import Path
 from typing import Any
@@ -27,9 +25,9 @@ from typing import Any
 import grpc
 import numpy as np
 import uvloop
+from cases import Case
 
 from vgfclient import Client, Model
-from vgfserve.cli.arrays import load_arrays
 from vgfserve.cli.bench_engine import measure_engine
 from vgfserve.cli.bench_server import Load, in_processes
 from vgfserve.cli.latency import percentiles_ms
@@ -37,40 +35,11 @@ from vgfserve.cli.local_server import free_port, local_server
 from vgfserve.cli.remote import Remote
 from vgfserve.frontend.kserve._generated import inference_pb2 as kserve
 from vgfserve.frontend.kserve.tensors import DATATYPES
-from vgfserve.runtime import Context, Workload
+from vgfserve.runtime import Context
 
 NAME = "benchmark"
 ECHO = "/echo/Echo"
 KSERVE = "/inference.GRPCInferenceService"
-
-
-@dataclass(frozen=True)
-class Case:
-    file: Path
-    input_files: list[str]
-    inputs: dict[str, np.ndarray]
-    expected: dict[str, np.ndarray]
-    rtol: float
-    atol: float
-
-    @classmethod
-    def load(cls, folder: Path) -> "Case":
-        facts = json.loads((folder / "case.json").read_text())
-        workload = Workload.from_vgf(folder / "model.vgf")
-        inputs = [f"{name}={folder}/input_{i}.npy" for i, name in enumerate(facts["inputs"])]
-        expected = [f"{name}={folder}/expected_{i}.npy" for i, name in enumerate(facts["outputs"])]
-        arrays = load_arrays(inputs, workload.inputs), load_arrays(expected, workload.outputs)
-        return cls(folder / "model.vgf", inputs, *arrays, facts.get("rtol", 0), facts.get("atol", 0))
-
-    def batch(self, rows: int) -> dict[str, np.ndarray]:
-        return {name: np.stack([array] * rows) for name, array in self.inputs.items()}
-
-    def check(self, outputs: dict[str, np.ndarray]) -> None:
-        """Every row of a batch is compared."""
-        for name, expected in self.expected.items():
-            got = outputs[name].astype(np.float64)
-            if not np.allclose(got, expected.astype(np.float64), self.rtol, self.atol, equal_nan=True):
-                raise RuntimeError(f"output {name!r} is wrong")
 
 
 def first_answer(client: Client, case: Case) -> tuple[Model, float]:
@@ -83,15 +52,16 @@ def first_answer(client: Client, case: Case) -> tuple[Model, float]:
 
 
 def settle(client: Client, case: Case, metrics_address: str, quiet_seconds: float) -> float:
-    """Send batches until the server stops building further batch sizes. Returns how long it built for."""
+    """Send batches until the server has all its batch sizes and fastest kernels. Returns the seconds."""
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     start = changed = time.perf_counter()
     builds = None
     while time.perf_counter() < changed + quiet_seconds:
         client.run(NAME, case.batch(4))
         with direct.open(f"http://{metrics_address}/metrics") as response:
-            count = [line for line in response if line.startswith(b"vgf_compile_seconds_count")]
-        if count != builds:
+            metrics = dict(line.rsplit(maxsplit=1) for line in response)
+        count = metrics[b"vgf_compile_seconds_count"]
+        if count != builds or float(metrics[b"vgf_pending_upgrades"]):
             builds, changed = count, time.perf_counter()
         time.sleep(0.05)
     return round(changed - start, 1)
@@ -252,13 +222,17 @@ def measure(
     processes: int = 8,
     in_flight: int = 8,
     rows: int = 16,
+    precision: str = "default",
 ) -> dict[str, Any]:
     """Every serving figure, as JSON data."""
     case = Case.load(folder)
+    if case.method:
+        raise SystemExit(f"error: serving is measured on a VGF, and {folder} has a program")
     report: dict[str, Any] = {"case": folder.name, "cores": len(os.sched_getaffinity(0))}
     with tempfile.TemporaryDirectory() as scratch:
         metrics = f"127.0.0.1:{free_port()}"
         options = ["--device", device, "--cache-dir", f"{scratch}/cache", "--shared-memory"]
+        options += ["--precision", precision]
         # Drivers keep shader caches of their own, which would make the cold start a warm one.
         cold = {"__GL_SHADER_DISK_CACHE_PATH": scratch, "MESA_SHADER_CACHE_DIR": scratch}
 
@@ -282,7 +256,15 @@ def measure(
             report["first_answer_warm_seconds"] = first_answer(client, case)[1]
         with Context.create(device, cache_dir=f"{scratch}/cache") as context:
             timed = measure_engine(
-                context, case.file, case.input_files, {}, {}, batch=1, duration=1, profile=False
+                context,
+                case.file,
+                case.input_files,
+                {},
+                {},
+                batch=1,
+                duration=1,
+                profile=False,
+                precision=precision,
             )
     report["engine_ms"] = timed["engine_ms"]
     report["echo"] = echo(case, processes, in_flight, seconds)
