@@ -1,11 +1,14 @@
 """The one wait for the device. The device is real, and only its answer to the wait is replaced."""
 
 import re
+from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import vgfserve
+from vgfserve.gpu import fence
 from vgfserve.gpu.api import vk
 from vgfserve.gpu.device import temporary
 from vgfserve.gpu.errors import DeviceLostError, DeviceTimeoutError
@@ -23,10 +26,10 @@ def device(cpu_context):
 def unsignalled(device):
     """A fence that seems to have a job, which never ends."""
     with temporary(device) as scope:
-        fence = Fence(scope)
-        fence.pending = True
-        yield fence
-        fence.pending = False
+        endless = Fence(scope)
+        endless.pending = True
+        yield endless
+        endless.pending = False
 
 
 def test_nothing_else_waits_for_the_device():
@@ -56,6 +59,23 @@ def test_an_endless_wait_notices_that_the_device_was_given_up(device, unsignalle
     with pytest.raises(DeviceLostError):
         unsignalled.wait()
     assert slices == [200_000_000] * 3
+
+
+def test_a_wait_polls_for_a_while_and_then_sleeps(unsignalled, monkeypatch):
+    sleeps, ticks = [], count()
+
+    def time_out(*arguments):
+        sleeps.append(arguments[-1] / 1e9)
+        return vk.VK_TIMEOUT
+
+    monkeypatch.setattr(vk, "vkWaitForFences", time_out)
+    monkeypatch.setattr(fence, "time", SimpleNamespace(monotonic=lambda: next(ticks) / 8))
+    unsignalled.poll_seconds = 3 / 8
+    assert not unsignalled.finished(5 / 8)
+    assert sleeps == [0, 0, 0, 0.2, 1 / 8]
+    sleeps.clear()
+    assert not unsignalled.finished(2 / 8)
+    assert sleeps == [0, 0]
 
 
 def test_a_loss_during_a_wait_marks_the_device(device, unsignalled, monkeypatch):

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -125,14 +125,15 @@ def measure_engine(
         inputs = read_inputs(input_files, specs)
         _, shapes = check_inputs(inputs, specs, CommandError)
         start = time.perf_counter()
-        execution = session.stage(batch, shapes, method=method)
+        execution = session.stage(batch, shapes, method=method, timestamps=False)  # as a server does
         setup_seconds = time.perf_counter() - start
         inputs = accepted(inputs, partial(_refusal, execution, payloads), are_made_up=not input_files)
         sequences = batch if hosting.traits(compiled, method).uses_state else 0
         timer = _Timer(session, payloads, sequences, duration)
-        engine, gpu = zip(
-            *((seconds, execution.gpu_seconds) for seconds in timer.runs(execution, inputs)), strict=True
-        )
+        engine, device_bytes = list(timer.runs(execution, inputs)), compiled.device_bytes
+        execution.close()
+        with session.stage(batch, shapes, method=method) as timed:
+            gpu = [timed.gpu_seconds for _ in replace(timer, duration=duration / 5).runs(timed, inputs)]
         report: dict[str, Any] = {
             "model": str(file),
             "method": method,
@@ -144,7 +145,7 @@ def measure_engine(
             "dispatches": len(execution.plan.steps),
             "paths": dict(Counter(step.path for step in execution.plan.steps).most_common()),
             "setup_seconds": round(setup_seconds, 3),
-            "device_bytes": compiled.device_bytes,
+            "device_bytes": device_bytes,
             "runs": len(engine),
             "engine_ms": percentiles_ms(engine),
             "gpu_ms": percentiles_ms(gpu),

@@ -15,9 +15,9 @@ from queue import SimpleQueue
 
 from vgfserve.engine.batch_queue import BatchQueue
 from vgfserve.engine.slot import Slot
-from vgfserve.runtime import DeviceLostError, DeviceTimeoutError
+from vgfserve.runtime import DeviceLostError, DeviceTimeoutError, hosting
 
-POLL_SECONDS = 0.002  # the longest that the loop stays awake for one piece of work
+POLL_SECONDS = hosting.POLL_SECONDS  # the longest that the loop stays awake for one piece of work
 
 
 class Work(ABC):

@@ -23,11 +23,15 @@ class Slot:
         if not full:
             hosting.accept_provisional(self._session)
         try:
-            self.execution = self._session.stage(batch=size, input_shapes=dict(shapes) or None, method=method)
+            self.execution = self._session.stage(
+                batch=size, input_shapes=dict(shapes) or None, method=method, timestamps=False
+            )
             self.traits = hosting.traits(compiled, method)
         except BaseException:
             self._session.close()
             raise
+        # The event loop does the polling. A thread that polled would contend with it for the GIL.
+        self.execution.poll_seconds = 0
         self.is_provisional = hosting.is_provisional(self.execution)
         # Otherwise a run must be told which of its rows are padding.
         self.ignores_padding = not (self.traits.uses_state or self.traits.has_checks)

@@ -9,6 +9,8 @@ from vgfserve.gpu.device import Scope
 from vgfserve.gpu.errors import DeviceError, DeviceTimeoutError
 
 _SLICE_SECONDS = 0.2  # how soon a wait notices a signal, or that the device was abandoned
+# A thread that sleeps in the driver wakes 0.1 to 0.2 ms late, which matters only to a job as short as this.
+POLL_SECONDS = 0.002
 
 
 class Fence:
@@ -21,6 +23,7 @@ class Fence:
     def __init__(self, scope: Scope) -> None:
         self.handle = scope.create("Fence", struct("VkFenceCreateInfo"))
         self.pending = False
+        self.poll_seconds = 0.0  # how long a wait keeps its core before it sleeps
         self._device = scope.device
         self._handles = vk.ffi.new("VkFence[]", [self.handle])
         scope.defer(self.drain)
@@ -33,14 +36,14 @@ class Fence:
         """Whether no job is in flight, after waiting at most this long. Raises if the device is lost."""
         if not self.pending:
             return True
-        device, left, deadline = self._device, timeout, time.monotonic() + timeout
+        device, start, waited = self._device, time.monotonic(), 0.0
         while True:
             device.check_alive()
-            nanoseconds = int(min(left, _SLICE_SECONDS) * 1e9) if left > 0 else 0
-            result = vk.vkWaitForFences(device.handle, 1, self._handles, 1, nanoseconds)
+            sleep = min(timeout - waited, _SLICE_SECONDS) if self.poll_seconds <= waited < timeout else 0
+            result = vk.vkWaitForFences(device.handle, 1, self._handles, 1, int(sleep * 1e9))
             if result != vk.VK_TIMEOUT:
                 break
-            if (left := deadline - time.monotonic()) <= 0:
+            if (waited := time.monotonic() - start) >= timeout:
                 return False
         if result:
             device.check(result, "vkWaitForFences")

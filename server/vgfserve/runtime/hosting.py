@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from vgfserve.compiler import Budget, aten
 from vgfserve.gpu.device import temporary
+from vgfserve.gpu.fence import POLL_SECONDS
 from vgfserve.runtime._build.choices import Draft
 from vgfserve.runtime._build.compiled import CompiledExecution, precision_on, variants_of
 from vgfserve.runtime._build.options import Limits
@@ -27,6 +28,7 @@ from vgfserve.runtime._workload.model import Definition, Interface, Method, Prog
 from vgfserve.runtime._workload.workload import Workload, definition_of, model_of
 
 __all__ = [
+    "POLL_SECONDS",
     "Refusal",
     "StateSlot",
     "StepOutline",

@@ -115,6 +115,27 @@ def test_steps_are_timed_on_request(context, execution):
         assert 0 < sum(profiled.step_seconds) <= profiled.gpu_seconds
 
 
+def test_timestamps_can_be_left_out(context):
+    with Session(context, adder([1, 2, 3, 4])) as session:
+        execution = session.stage(timestamps=False)
+        execution.run()
+        assert execution.outputs["y"].tolist() == [[1, 2, 3, 4]]
+        with pytest.raises(UsageError, match="timestamps=False"):
+            _ = execution.gpu_seconds
+        with pytest.raises(UsageError, match="a profile needs timestamps"):
+            session.stage(profile=True, timestamps=False)
+
+
+@pytest.mark.parametrize("poll_seconds", [0, 60])
+def test_a_wait_sleeps_only_after_its_time_to_poll(execution, monkeypatch, poll_seconds):
+    sleeps, wait = [], vk.vkWaitForFences
+    monkeypatch.setattr(vk, "vkWaitForFences", lambda *given: sleeps.append(given[-1]) or wait(*given))
+    execution.poll_seconds = poll_seconds
+    execution.run()
+    assert {bool(each) for each in sleeps} == {not poll_seconds}
+    assert execution.outputs["y"].tolist() == [[1, 2, 3, 4]]
+
+
 def test_a_run_that_timed_out_is_still_in_flight(execution, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(vk, "vkWaitForFences", lambda *_: vk.VK_TIMEOUT)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from vgfserve.gpu.device import Scope
+from vgfserve.gpu.fence import POLL_SECONDS
 from vgfserve.gpu.memory import Need, allocate_spans
 from vgfserve.gpu.submission import Submitter
 from vgfserve.runtime._build.plan import Plan
@@ -29,6 +30,16 @@ class Execution(Closable):
         scope.defer(self._land)
         self._submitter = Submitter(scope)
         self._fence = self._submitter.fence
+        self.poll_seconds = 0 if scope.device.target.is_cpu else POLL_SECONDS  # a CPU device needs every core
+
+    @property
+    def poll_seconds(self) -> float:
+        """How long `wait` polls before it sleeps. Set it to 0 if other threads need the core."""
+        return self._fence.poll_seconds
+
+    @poll_seconds.setter
+    def poll_seconds(self, seconds: float) -> None:
+        self._fence.poll_seconds = seconds
 
     def wait(self, timeout: float | None = None) -> None:
         """Wait for the submitted run, if any. After DeviceTimeoutError it is still in flight."""

@@ -158,12 +158,16 @@ class Session(Closable):
         profile: bool = False,
         *,
         method: str | None = None,
+        timestamps: bool = True,
     ) -> StagedExecution:
         """An execution that owns all its memory and takes NumPy arrays. `profile` times each step.
 
-        Unless a `method` is named, it runs what `run` does.
+        Unless a `method` is named, it runs what `run` does. Without `timestamps` a run is some microseconds
+        quicker, and has no `gpu_seconds`.
         """
-        return self._stage(definition_of(self.workload, method), batch, input_shapes, profile)
+        if profile and not timestamps:
+            raise UsageError("a profile needs timestamps")
+        return self._stage(definition_of(self.workload, method), batch, input_shapes, profile, timestamps)
 
     def run(
         self,
@@ -196,7 +200,12 @@ class Session(Closable):
             return self._adopt(scope, sequence)
 
     def _stage(
-        self, definition: Definition, batch: int, input_shapes: InputShapes, profile: bool = False
+        self,
+        definition: Definition,
+        batch: int,
+        input_shapes: InputShapes,
+        profile: bool = False,
+        timestamps: bool = False,
     ) -> StagedExecution:
         self._check_open()
         builder = self._variants.builder
@@ -206,7 +215,10 @@ class Session(Closable):
             wiring = Wiring(scope, variant, self._draft.tilings, {})
             state = builder.state_pool() if variant.method.uses_state else None
             clears = not definition.is_batchable(self.context.backend)
-            return self._adopt(scope, StagedExecution(scope, wiring, state, clears=clears, profile=profile))
+            execution = StagedExecution(
+                scope, wiring, state, clears=clears, profile=profile, timestamps=timestamps
+            )
+            return self._adopt(scope, execution)
 
     def _variant(
         self, holder: Scope, definition: Definition, batch: int, input_shapes: InputShapes

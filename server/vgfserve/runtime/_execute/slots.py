@@ -125,8 +125,8 @@ class SlotRunner:
         with building(self._device) as flight:
             if not all(keep_alive(each, flight) for each in sequences):
                 raise UsageError("a sequence was closed while it was being submitted")
-            for lease in leases:
-                flight.hold(lease.scope)
+            if not sequences:  # which keep their own leases
+                flight.hold(leases[0].scope)
             flight.defer(submitter.fence.drain)
             submitter.submit(key, resets)
         for each in sequences:

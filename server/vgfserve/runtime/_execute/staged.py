@@ -44,7 +44,14 @@ class StagedExecution(Execution):
     """
 
     def __init__(
-        self, scope: Scope, wiring: Wiring, state: StatePool | None, *, clears: bool, profile: bool
+        self,
+        scope: Scope,
+        wiring: Wiring,
+        state: StatePool | None,
+        *,
+        clears: bool,
+        profile: bool,
+        timestamps: bool,
     ) -> None:
         """Use `Session.stage`."""
         method = self._method = wiring.variant.method
@@ -69,7 +76,7 @@ class StagedExecution(Execution):
         self._input_count = len(self.inputs)
         self._plain_job = _Job(frozenset(self.outputs), self._input_count > 0, _NONE, _NONE)
         self._has_run = False
-        self._stopwatch = Stopwatch(scope, len(plan.steps) + 2 if profile else 2)
+        self._stopwatch = Stopwatch(scope, len(plan.steps) + 2 if profile else 2) if timestamps else None
         super().__init__(scope, wiring)
         if not self._pushes and not state:
             self._record(self._plain_job)
@@ -78,13 +85,15 @@ class StagedExecution(Execution):
     def gpu_seconds(self) -> float:
         """The device's time for the last run, without uploads and downloads. 0 if it has no timestamps."""
         self._check_idle()
+        if not self._stopwatch:
+            raise UsageError("an execution staged with timestamps=False is not timed")
         return sum(self._stopwatch.intervals())
 
     @property
     def step_seconds(self) -> tuple[float, ...]:
         """The device's time for each of `plan.steps` in the last run."""
         self._check_idle()
-        if not self._profile:
+        if not (self._stopwatch and self._profile):
             raise UsageError("steps are timed only in an execution staged with profile=True")
         return tuple(self._stopwatch.intervals()[:-1])
 
@@ -217,18 +226,21 @@ class StagedExecution(Execution):
         recorder.finish_earlier()
         if self._clears:
             self._clear(recorder)
-        marks = count(1)
+        stopwatch, marks = self._stopwatch, count(1)
 
         def mark() -> None:
-            self._stopwatch.mark(recorder, next(marks))
+            if stopwatch:
+                stopwatch.mark(recorder, next(marks))
 
-        self._stopwatch.start(recorder)
+        if stopwatch:
+            stopwatch.start(recorder)
         after_step = mark if self._profile else None
         self._wiring.record(recorder, dict(job.push_constants), launches=launches, after_step=after_step)
         mark()
         if downloads:
             recorder.finish_earlier()
-        self._stopwatch.publish(recorder)
+        if stopwatch:
+            stopwatch.publish(recorder)
         _copy_for_host(downloads, recorder)
 
     def _clear(self, recorder: Recorder) -> None:
