@@ -33,7 +33,7 @@ class Peer:
         return {"ms": self._process.submit(_replay, mode, seconds).result() * 1e3}
 
     def close(self) -> None:
-        self._process.shutdown(cancel_futures=True)
+        self._process.shutdown(wait=False, cancel_futures=True)  # PyTorch takes seconds to exit
 
 
 def _capture(case_name: str, batch: int, mode: str) -> None:
