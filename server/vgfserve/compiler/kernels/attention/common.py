@@ -15,7 +15,7 @@ from vgfserve.compiler.kernels.context import KernelContext
 from vgfserve.compiler.kernels.elements import Lanes
 from vgfserve.compiler.kernels.evaluate import Evaluator
 from vgfserve.compiler.kernels.index import Index, flatten, unflatten
-from vgfserve.compiler.schedule.attention import Sizes
+from vgfserve.compiler.schedule.attention.problem import Sizes, is_masked
 from vgfserve.spirv.enums import Glsl
 from vgfserve.spirv.values import Value
 
@@ -32,15 +32,10 @@ class Attention:
         self._evaluator = Evaluator(context)
         self.sizes = Sizes.of(context.group)
         self.queries, self.keys, self.values, self._bias, self._keep, self._fill = self._node.inputs
-        self.is_masked = self._bias.uniform_value != 0 or self._keep.uniform_value != 1
+        self.is_masked = is_masked(context.group)
 
-    def read(self, operand: Node, group: Index, row: Index, start: Index, count: int) -> Lanes:
-        """Neighbouring elements of a query, key or value."""
-        return self.read_rows(operand, group, [row], start, count)
-
-    def read_rows(
-        self, operand: Node, group: Index, rows: Sequence[Index], start: Index, count: int
-    ) -> Lanes:
+    def read(self, operand: Node, group: Index, rows: Sequence[Index], start: Index, count: int) -> Lanes:
+        """The same neighbouring elements of each of some queries, keys or values."""
         prefix = divmod(group, self._node.shape[1])
         points = [
             (*prefix, *unflatten(row, operand.shape[2:-1]), start + lane)

@@ -68,9 +68,7 @@ class StreamKernel:
         """This thread's elements of each row, with zeros where it has no run."""
         elements: list[list[Value]] = [[] for _ in rows]
         for exists, start, length in self._runs(operand.shape[-1]):
-            values = (
-                self._attention.read_rows(operand, self._group, rows, start, length).where(exists, 0).values
-            )
+            values = self._attention.read(operand, self._group, rows, start, length).where(exists, 0).values
             for number, each in enumerate(elements):
                 each += values[number * length : (number + 1) * length]
         return elements

@@ -92,7 +92,7 @@ class SubgroupKernel:
         zeros = partial(Lanes.filled, self._builder, FP16, 0, count)
         parts = []
         for first in (start + offset for offset in range(0, _CELL_HALVES, count)):
-            read = partial(self._attention.read, operand, self._group, row, first, count)
+            read = partial(self._attention.read, operand, self._group, [row], first, count)
             parts.append(Lanes.choose(exists & context.inside(first, size), FP16, count, read, zeros))
         return self._builder.compose(Lanes.join(parts).words)
 

@@ -33,7 +33,8 @@ class WorkgroupKernel:
         assert granules is not None and placed is not None
         self._queries, self._keys, self._values, self._result = placed
         self._depth, self._width = round_up(sizes.depth, granules.k), round_up(sizes.width, granules.n)
-        # What is the same along a row needs only the narrowest matrix.
+        self._least_keys = math.lcm(granules.n, granules.k)
+        # A row's peak and total take the narrowest matrix. Every column of it costs registers.
         self._narrow = granules.n
         self._peak = context.builder.variable(self._filled(self._narrow, LOWEST_PEAK))
         self._total = context.builder.variable(self._filled(self._narrow, 0))
@@ -45,11 +46,13 @@ class WorkgroupKernel:
         first_row = block * schedule.rows
         place = self._part(self._queries, head, first_row, schedule.rows, self._depth)
         queries = matrices.load(matrices.type(HALF, schedule.rows, self._depth, Role.A), *place)
-        # Only the last step can be ragged, so the loop's loads need no checks.
-        for step in context.loop(sizes.keys // schedule.keys):
-            self._attend(queries, head // sizes.heads, step * schedule.keys)
-        if sizes.keys % schedule.keys:
-            self._attend(queries, head // sizes.heads, Index(sizes.keys - sizes.keys % schedule.keys))
+        # A shorter step takes the keys that are left over, so the loop's loads need no checks.
+        steps, rest = divmod(sizes.keys, schedule.keys)
+        for step in context.loop(steps):
+            self._attend(queries, head // sizes.heads, step * schedule.keys, schedule.keys)
+        if rest:
+            count = round_up(rest, self._least_keys)
+            self._attend(queries, head // sizes.heads, Index(steps * schedule.keys), count)
 
         factors = matrices.map(lambda _, __, total: self._attention.normaliser(total), self._total.value)
         results = self._sums.value.apply(Op.F_MUL, self._spread(factors, self._width))
@@ -58,11 +61,11 @@ class WorkgroupKernel:
         matrices.store(matrices.convert(results, stored), *place)
         return context.finish(schedule.path, f"{sizes}, {schedule}")
 
-    def _attend(self, queries: Value, group: Index, first: Index) -> None:
-        matrices, rows, count = self._matrices, self._schedule.rows, self._schedule.keys
+    def _attend(self, queries: Value, group: Index, first: Index, count: int) -> None:
+        matrices, rows = self._matrices, self._schedule.rows
         place = self._part(self._keys, group, first, count, self._depth)
         keys = matrices.load(matrices.type(HALF, self._depth, count, Role.B), *place, order=(1, 0))
-        scores = self._masked(matrices.multiply_add(queries, keys, self._filled(count, 0)), first)
+        scores = self._masked(matrices.multiply_add(queries, keys, self._filled(count, 0)), first, count)
 
         old = self._peak.value
         peak = matrices.reduce_rows(scores, Value.maximum, old.type)
@@ -79,32 +82,25 @@ class WorkgroupKernel:
         sums = self._sums.value.apply(Op.F_MUL, self._spread(shrink, self._width))
         self._sums.value = matrices.multiply_add(weights, values, sums)
 
-    def _masked(self, products: Value, first: Index) -> Value:
+    def _masked(self, products: Value, first: Index, count: int) -> Value:
         context, sizes, schedule = self._context, self._sizes, self._schedule
+        left = sizes.keys - first.high
 
         def score(row: Value, column: Value, product: Value, workgroup: Value, step: Value) -> Value:
+            """A function of its own in the shader, which sees none of the kernel's values."""
             heads, block = divmod(context.index(workgroup, self._workgroups), self._blocks)
             group, head = divmod(heads, sizes.heads)
             query = context.clamp(block * schedule.rows + context.index(row, schedule.rows), sizes.queries)
-            start = (
-                context.index(step, first.high // schedule.keys + 1) * schedule.keys if first.terms else first
-            )
-            key = context.clamp(start + context.index(column, schedule.keys), sizes.keys)
-            return self._attention.scores([product], group, head * sizes.queries + query, [key])[0]
+            start = context.index(step, sizes.keys // schedule.keys) * schedule.keys if first.terms else first
+            place = context.index(column, count)
+            key = context.clamp(start + place, sizes.keys)
+            [masked] = self._attention.scores([product], group, head * sizes.queries + query, [key])
+            return context.inside(place, left).select(masked, -math.inf)
 
-        def within(_: Value, column: Value, score: Value, left: Value) -> Value:
-            return column.below(left).select(score, -math.inf)
-
-        if self._attention.is_masked:
-            places = context.value(context.workgroup), context.value(first // schedule.keys)
-            products = self._matrices.map(score, products, *places)
-        left = context.value(first * -1 + sizes.keys)
-        [scores] = context.builder.choose(
-            context.inside(first + (schedule.keys - 1), sizes.keys),
-            lambda: [products],
-            lambda: [self._matrices.map(within, products, left)],
-        )
-        return scores
+        if not self._attention.is_masked and left >= count:
+            return products
+        places = context.value(context.workgroup), context.value(first // schedule.keys)
+        return self._matrices.map(score, products, *places)
 
     def _weights(self, scores: Value, peaks: Value) -> Value:
         return self._matrices.map(

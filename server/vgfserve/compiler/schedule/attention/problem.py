@@ -34,3 +34,9 @@ class Sizes(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.groups} x Q{self.rows} K{self.keys} D{self.depth}"
+
+
+def is_masked(group: Group) -> bool:
+    assert group.anchor is not None
+    bias, keep = group.anchor.inputs[3:5]
+    return bool(bias.uniform_value != 0 or keep.uniform_value != 1)

@@ -17,7 +17,7 @@ _MAX_STREAMED_ROWS = 16
 _MAX_ROWS = 4  # of a workgroup
 _MAX_SHARE = 128  # elements of a key or value that one thread holds
 _LOADED = 64  # elements of keys that a thread has in flight, and as many of values
-_THREADS = 512
+_THREADS = 256
 _LONE_THREADS = 64  # without teams, each thread has a part of its own to be merged
 
 
@@ -67,18 +67,21 @@ class StreamScheduler(Scheduler[StreamSchedule]):
     def choose(self) -> StreamSchedule:
         sizes, target, team = self._sizes, self.target, self._team
         share = divide_up(max(sizes.depth, sizes.width), team)
+        crowding = sizes.groups * sizes.rows / target.multiprocessors
         # Rows that share a workgroup share its loads, which pays once the device is full.
-        rows = max(
-            rows
-            for rows in self._row_counts()
-            if rows == 1 or (rows * share <= _LOADED and sizes.groups * sizes.rows > target.multiprocessors)
-        )
+        most_rows = max(1, _LOADED // share) if crowding > _MAX_ROWS else 1
+        rows = max(rows for rows in self._row_counts() if rows <= most_rows)
+        # While multiprocessors are idle, the time is one workgroup's, so that should take few steps.
+        most = _LONE_THREADS if team == 1 else _THREADS * (2 if crowding <= 1 else 1)
         least = target.subgroup_size if team > 1 else 1
-        most = max(least, target.subgroup_size if target.is_cpu else _THREADS if team > 1 else _LONE_THREADS)
-        threads = min(most, round_up(power_of_two_below(2 * sizes.keys - 1) * team, least))
+        threads = min(
+            target.subgroup_size if target.is_cpu else most, power_of_two_below(2 * sizes.keys - 1) * team
+        )
+        threads = round_up(threads, least)
         while threads > least and any(self._faults(StreamSchedule(threads, team, rows, 1))):
             threads //= 2
-        keys = min(1 if target.is_cpu else _LOADED // share, RUN, divide_up(sizes.keys * team, threads))
+        loaded = 0 if target.is_cpu else _LOADED // min(rows, 2)
+        keys = min(loaded // share, RUN, divide_up(sizes.keys * team, threads))
         return StreamSchedule(threads, team, rows, power_of_two_below(keys))
 
     def _row_counts(self) -> list[int]:

@@ -13,7 +13,7 @@ from vgfserve.compiler.schedule.scheduler import Scheduler
 from vgfserve.compiler.target import WIDEST_ACCESS, MatrixShape, Target
 
 _MAX_HEAD = 128  # a thread keeps a query and its result in registers
-_KEYS, _THREADS = 32, 128
+_KEYS, _THREADS = 32, 64
 
 
 def _padded(size: int) -> int:

@@ -8,15 +8,18 @@ from typing import ClassVar, NamedTuple
 
 from vgfserve.compiler import build
 from vgfserve.compiler.buffers import stored_bytes
+from vgfserve.compiler.build import divide_up
 from vgfserve.compiler.element_types import FP16, FP32
 from vgfserve.compiler.groups import Group
 from vgfserve.compiler.ir import Node, Shape
-from vgfserve.compiler.schedule.attention.problem import AttentionSchedule, Sizes
+from vgfserve.compiler.schedule.attention.problem import AttentionSchedule, Sizes, is_masked
 from vgfserve.compiler.schedule.scheduler import Scheduler
 from vgfserve.compiler.strided import Strided, as_strided
 from vgfserve.compiler.target import WIDEST_ACCESS, Target, WorkgroupShape
 
 _MIN_QUERIES = 16  # below this, the subgroups' kernel fills its matrices better, with a group's other heads
+_THREADS, _TILE = 128, 64
+_RESIDENT = 4  # workgroups that a multiprocessor runs at once
 
 
 @dataclass(frozen=True)
@@ -99,8 +102,18 @@ class WorkgroupScheduler(Scheduler[WorkgroupSchedule]):
         self._sizes = Sizes.of(group)
 
     def choose(self) -> WorkgroupSchedule:
+        """Registers hold twice the usual scores only if heads are small. They go where they gain more."""
+        sizes, rows, keys = self._sizes, _TILE, _TILE
+        blocks = divide_up(sizes.queries, _TILE)
+        is_full = sizes.groups * sizes.heads * blocks > _RESIDENT * self.target.multiprocessors
+        if max(sizes.depth, sizes.width) <= _TILE:
+            if not is_full or sizes.keys <= 2 * _TILE:
+                keys *= 2  # fewer steps wait for memory
+            elif is_masked(self.group) and blocks % 2 == 0:
+                rows *= 2  # more rows share a mask's loads
         return min(
-            self.candidates(), key=lambda s: (abs(s.threads - 128), abs(s.rows - 64), abs(s.keys - 64))
+            self.candidates(),
+            key=lambda each: (abs(each.threads - _THREADS), abs(each.rows - rows), abs(each.keys - keys)),
         )
 
     def _proposals(self) -> Iterator[WorkgroupSchedule]:
