@@ -1,8 +1,7 @@
-"""Transposes cancel and reductions merge, with equal results and never a further kernel. Needs no device."""
+"""Transposes cancel and reductions merge, with equal results. Needs no device."""
 
 import math
 import random
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,6 +17,7 @@ from vgfserve.compiler.passes.folds import FOLDS
 from vgfserve.compiler.passes.reductions import merge_reductions
 from vgfserve.compiler.passes.settings import Settings
 from vgfserve.compiler.passes.simplify import simplify_views
+from vgfserve.compiler.passes.splitting import split_long_reductions
 from vgfserve.compiler.passes.transposes import move_transposes
 from vgfserve.compiler.verify import verify
 
@@ -108,7 +108,7 @@ def test_a_transpose_does_not_move_behind_a_reduction_where_it_would_need_a_kern
     x = source(4, 5, 6)
     graph = Graph((x,), (build.reduce_sum(build.transpose(x, 2, 1, 0), 1),))
 
-    assert kernels(graph) == 1
+    assert len(plan_fusion(passes.run_passes(graph, SETTINGS), HOPPER, SETTINGS.options)) == 1
 
 
 def test_a_transpose_that_is_needed_stays():
@@ -160,6 +160,16 @@ def test_strict_sums_keep_their_rounding(operator, precision, left):
     assert len(shapes_of(graph, operator)) == left
 
 
+@pytest.mark.parametrize(("batch", "stages"), [(1, 2), (32, 1)])
+def test_a_large_image_is_summed_in_stages_unless_the_batch_fills_the_device(batch, stages):
+    x = source(1, 200, 200, 32)
+    graph = Graph((x,), (build.reduce_sum(build.reduce_sum(x, 1), 2),))
+    lowered = passes.run_passes(graph, Settings(HOPPER, Options(batch=batch), Budget()))
+
+    assert len(shapes_of(lowered, "REDUCE_SUM")) == stages
+    rewritten(graph, merge_reductions, split_long_reductions)
+
+
 def tangle(seed):
     chance = random.Random(seed)
     tensors = [source(*chance.choices((1, 2, 4, 4, 6), k=4))]
@@ -198,11 +208,6 @@ def tangle(seed):
             chance.choice(moves)(tensors[-1] if chance.random() < 0.85 else chance.choice(tensors))
         )
     return Graph((tensors[0],), (tensors[-1], *chance.sample(tensors, chance.randrange(2))))
-
-
-def kernels(graph, without=None):
-    with mock.patch.object(passes, "PASSES", [each for each in passes.PASSES if each is not without]):
-        return len(plan_fusion(passes.run_passes(graph, SETTINGS), HOPPER, SETTINGS.options))
 
 
 @pytest.mark.parametrize("seed", SEEDS)

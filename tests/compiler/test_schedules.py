@@ -31,7 +31,7 @@ def one_group(path):
         case "window":
             y = graph.op("max_pool2d", [x], x.type, kernel=[3, 3], stride=[1, 1], pad=[1] * 4)
         case "reduce":
-            y = s.reduction(graph, "reduce_sum", x, 2)
+            y = s.reduction(graph, "reduce_sum", graph.input((1, 6, 40, 12), "f32"), 2)
         case "scatter":
             operands = [
                 graph.input(*kind) for kind in (((1, 5, 6), "f32"), ((1, 2), "i32"), ((1, 2, 6), "f32"))
@@ -50,9 +50,15 @@ def chosen(vgf):
 
 OTHERS = {
     "map": [{"lanes": 2}, {"threads": 64}],
-    "window": [{"lanes": 2}, {"threads": 64}, {"unroll": 3}],
+    "window": [
+        {"lanes": 2},
+        {"threads": 64},
+        {"unroll": 3, "preloaded": 3},
+        {"columns": 4},
+        {"preloaded": 1},
+    ],
     "scatter": [{"copy": MapSchedule(1, 32)}, {"overwrite": MapSchedule(1, 32)}],
-    "reduce": [{"across": 2}, {"team": 4}, {"teams": 3}, {"radix": 2}],
+    "reduce": [{"across": 4}, {"team": 4}, {"teams": 3}, {"radix": 2}, {"unroll": 1}],
     "vector": [{name: 2} for name in ("rows", "columns", "step", "column_threads", "depth_threads")],
     "dot-product": [{"row_threads": 1}, {"depth_threads": 1, "unroll": 2}],
     "cooperative-matrix": [
@@ -81,6 +87,10 @@ def test_emission_obeys_each_part_of_a_schedule(path):
         ("map", {"threads": 257}, "257 threads; the limit is 256"),
         ("map", {"threads": 0}, "at least 1"),
         ("window", {"lanes": 12}, "at most 8"),
+        ("window", {"preloaded": 2}, "'preloaded' must divide"),
+        ("window", {"columns": 11}, "'columns' may be at most 10"),
+        ("window", {"columns": 2, "lanes": 8}, "must divide the 12 channels"),
+        ("reduce", {"shuffled": 2}, "'shuffled' must divide the 1 members"),
         ("scatter", {"overwrite": MapSchedule(4, 32)}, "'lanes' must divide 6 elements"),
         ("reduce", {"along": 2}, "be 1 unless they are neighbours"),
         ("reduce", {"across": 8}, "'across' must divide the 12 rows"),

@@ -14,9 +14,11 @@ from vgfserve.compiler.kernels.meanings import REDUCERS, State
 from vgfserve.compiler.schedule.schedules import RowSchedule
 from vgfserve.compiler.target import Target
 from vgfserve.spirv.builder import Array
+from vgfserve.spirv.subgroups import shuffle_xor
 from vgfserve.spirv.values import Type, Value
 
 _NO_POSITION = 2**31 - 1
+_Combine = Callable[[State, State], State]
 
 
 def emit_reduce(group: Group, schedule: RowSchedule, target: Target) -> list[EmittedKernel]:
@@ -31,7 +33,8 @@ class _RowKernel:
         self._reductions = group.reductions()
         units = rows.number // schedule.across  # each is one team's work
         workgroups = divide_up(units, schedule.teams)
-        self._context = context = KernelContext(group, target, workgroups, schedule.team * schedule.teams)
+        threads, shuffles = schedule.team * schedule.teams, schedule.shuffled > 1
+        self._context = context = KernelContext(group, target, workgroups, threads, shuffles=shuffles)
         self._evaluator = Evaluator(context)
         self._shared: dict[tuple[int, Type], Array] = {}
         # Neighbouring threads read neighbouring memory.
@@ -97,42 +100,57 @@ class _RowKernel:
         states = self._exchange([tuple(part.value for part in total) for total in totals], combine)
         return [reducer.finish(node, state) for state in states]
 
-    def _exchange(self, states: list[State], combine: Callable[[State, State], State]) -> list[State]:
-        """Combines the team's states. All its threads do so in the same order, and so agree to the bit."""
+    def _exchange(self, states: list[State], combine: _Combine) -> list[State]:
+        """Combines the team's states. All its threads pair them in the same way, and so agree."""
+        schedule = self._schedule
+        states = self._shuffle(states, combine, schedule.shuffled)
+        stride = schedule.shuffled  # runs of this many members hold the same state
+        while stride < schedule.team:
+            # The members of a subgroup share the reading, and combine what they have read.
+            readers = min(schedule.shuffled, schedule.team // stride)
+            radix = min(schedule.radix, schedule.team // (stride * readers))
+            span = stride * readers * radix
+            first = self._member // span * span + self._member % readers * stride
+            sources = [first + i * readers * stride for i in range(radix)]
+            states = [functools.reduce(combine, parts) for parts in self._through_memory(states, sources)]
+            states = self._shuffle(states, combine, readers)
+            stride = span
+        return states
+
+    def _shuffle(self, states: list[State], combine: _Combine, members: int) -> list[State]:
+        """Combines the states within each run of that many members."""
+        distance = 1 if self._rows.inner == 1 else self._schedule.teams
+        for bit in range(members.bit_length() - 1):
+            others = [tuple(shuffle_xor(value, distance << bit) for value in state) for state in states]
+            states = list(map(combine, states, others))
+        return states
+
+    def _through_memory(self, states: list[State], sources: list[Index]) -> list[list[State]]:
+        """For each of the thread's rows, the states of other members."""
         context, builder, schedule = self._context, self._context.builder, self._schedule
+        runs = schedule.team // schedule.shuffled
 
         def slot(row: int, member: Index) -> Value:
             if self._rows.inner == 1:
-                return context.value(self._team * schedule.team + member)
-            return context.value((member + row * schedule.team) * schedule.teams + self._team)
+                return context.value(self._team * runs + member // schedule.shuffled)
+            return context.value((member // schedule.shuffled + row * runs) * schedule.teams + self._team)
 
-        stride = 1
-        while stride < schedule.team:
-            radix = min(schedule.radix, schedule.team // stride)
-            if self._shared:
-                builder.barrier()
-            arrays = [self._array(position, value.type) for position, value in enumerate(states[0])]
+        if self._shared:
+            builder.barrier()
+        arrays = [self._array(position, value.type) for position, value in enumerate(states[0])]
+        with builder.when(context.inside(self._member % schedule.shuffled, 1)):
             for row, state in enumerate(states):
                 for array, value in zip(arrays, state, strict=True):
                     array[slot(row, self._member)] = value
-            builder.barrier()
-            first = self._member // (stride * radix) * (stride * radix)
-            states = [
-                functools.reduce(
-                    combine,
-                    [tuple(array[slot(row, first + i * stride)] for array in arrays) for i in range(radix)],
-                )
-                for row in range(len(states))
-            ]
-            stride *= radix
-        return states
+        builder.barrier()
+        return [
+            [tuple(array[slot(row, member)] for array in arrays) for member in sources]
+            for row in range(len(states))
+        ]
 
     def _array(self, position: int, type: Type) -> Array:
         if (position, type) not in self._shared:
-            builder = self._context.builder
-            self._shared[position, type] = builder.shared(
-                type, builder.workgroup_size * self._schedule.across
-            )
+            self._shared[position, type] = self._context.builder.shared(type, self._schedule.exchanged)
         return self._shared[position, type]
 
 

@@ -5,21 +5,24 @@ from dataclasses import replace
 
 from vgfserve.compiler import build
 from vgfserve.compiler.element_types import FP32
+from vgfserve.compiler.groups import Rows
 from vgfserve.compiler.ir import Graph, Node
 from vgfserve.compiler.operators import OPERATORS, Trait, has_trait
 from vgfserve.compiler.passes.settings import Settings
 
 _LONG_AXIS = 1 << 17  # below this, one workgroup a row costs less than a second dispatch and lost fusion
+_LONG_OUTER_AXIS = 1 << 15  # on a GPU; there a workgroup takes several neighbouring rows
+_ROWS_A_MULTIPROCESSOR = 4  # fewer of those leave most of a GPU idle
 _MAX_CONCAT_PARTS = 16
 
 
-def split_long_reductions(graph: Graph, _: Settings) -> Graph:
+def split_long_reductions(graph: Graph, settings: Settings) -> Graph:
     """A reduction's row belongs to one workgroup, so very long rows are reduced in two stages."""
 
     def split(node: Node) -> Node | None:
         neutral = OPERATORS[node.operator].neutral
         can_be_padded = neutral is not None or has_trait(node, Trait.IDEMPOTENT)
-        if not can_be_padded or node.inputs[0].shape[node["axis"]] < _LONG_AXIS:
+        if not can_be_padded or not _is_long(Rows.of(node), settings):
             return None
         x, axis = node.inputs[0], node["axis"]
         length, outer = x.shape[axis], math.prod(x.shape[:axis])
@@ -37,6 +40,14 @@ def split_long_reductions(graph: Graph, _: Settings) -> Graph:
         return build.cast(build.reshape(x, *node.shape), node.dtype)
 
     return graph.rewrite(split)
+
+
+def _is_long(rows: Rows, settings: Settings) -> bool:
+    target = settings.target
+    are_few = rows.number * settings.options.batch < _ROWS_A_MULTIPROCESSOR * target.multiprocessors
+    return rows.length >= (
+        _LONG_OUTER_AXIS if rows.inner > 1 and are_few and not target.is_cpu else _LONG_AXIS
+    )
 
 
 def split_concatenations(graph: Graph, settings: Settings) -> Graph:

@@ -4,8 +4,9 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from vgfserve.compiler.build import round_up
+from vgfserve.compiler.build import divide_up, round_up
 from vgfserve.compiler.element_types import ElementType
+from vgfserve.compiler.groups import Group
 from vgfserve.compiler.ir import Node, Shape
 from vgfserve.compiler.operators import Trait, has_trait
 from vgfserve.compiler.schedule.scheduler import Scheduler
@@ -21,6 +22,11 @@ from vgfserve.compiler.target import WIDEST_ACCESS, Target
 _THREADS = 128
 _MAX_LANES = 16
 _MAX_UNROLLED_ELEMENTS = 400
+_PRELOADED_BYTES = 800  # of a thread's registers
+_STRIP_LANES = 4  # more take so many registers that too few threads run at once
+_STRIP_WIDTHS = range(4, 8)  # wider ones pay only for large windows
+_MAX_COLUMNS = 16
+_MAX_STRIP_TAPS = 256
 _PROPOSALS = [MapSchedule(*pair) for pair in itertools.product((1, 2, 3, 4, 8, 16), (8, 32, 100, 128, 256))]
 
 
@@ -45,25 +51,75 @@ class WindowScheduler(Scheduler[WindowSchedule]):
     kind = WindowSchedule
     path = WindowSchedule.path
 
+    def __init__(self, group: Group, target: Target) -> None:
+        super().__init__(group, target)
+        assert group.anchor is not None
+        self._window = group.anchor
+        self._kernel: Shape = group.anchor["kernel"] if has_trait(group.anchor, Trait.SLIDES) else (1, 1)
+
     def choose(self) -> WindowSchedule:
         spread = _anchored(self.group.root.shape, self.group.root.dtype, self.target)
+        if (columns := self._strip_width()) > 1:
+            return WindowSchedule(_STRIP_LANES, spread.threads, self._kernel[1], columns)
         fitting = (taps for taps in self._unrollings() if taps * spread.lanes <= _MAX_UNROLLED_ELEMENTS)
-        return WindowSchedule(spread.lanes, spread.threads, next(fitting, 1))
+        unroll = next(fitting, 1)
+        return WindowSchedule(spread.lanes, spread.threads, unroll, 1, self._preloaded(spread.lanes, unroll))
+
+    def _strip_width(self) -> int:
+        """Windows that overlap by half or more share their loads, if that leaves enough threads."""
+        window, target = self._window, self.target
+        if (
+            target.is_cpu
+            or not self._has_strips()
+            or self.group.transposes
+            or window.shape[-1] % _STRIP_LANES
+        ):
+            return 1
+        overlapping, width = self._kernel[1] // window["stride"][1], window.shape[-2]
+        if overlapping < 2 or window.attributes.get("dilation", (1, 1))[1] > 1:
+            return 1
+        threads_across = divide_up(target.threads_to_fill // 4, window.size // width // _STRIP_LANES)
+        widest = min(width, max(_STRIP_WIDTHS[-1], 2 * overlapping), _MAX_COLUMNS)
+        widths = [
+            each for each in range(_STRIP_WIDTHS[0], widest + 1) if divide_up(width, each) >= threads_across
+        ]
+        # A strip's weights and margins cost about as much as two more pixels.
+        return min(widths, key=lambda each: divide_up(width, each) * (each + 2), default=1)
+
+    def _preloaded(self, lanes: int, unroll: int) -> int:
+        """With too few threads to hide the latency of memory, each starts as many loads as it can hold."""
+        if self.target.is_cpu or self.group.root.size > lanes * self.target.threads_to_fill:
+            return 1
+        tap_bytes = sum(max(4, lanes * x.dtype.size) for x in self._window.inputs)
+        fitting = (taps for taps in self._unrollings() if taps <= min(unroll, _PRELOADED_BYTES // tap_bytes))
+        return next(fitting, 1)
 
     def _unrollings(self) -> tuple[int, ...]:
         """The whole window, one of its rows, or one tap."""
-        window = self.group.anchor
-        assert window is not None
-        rows, columns = window["kernel"] if has_trait(window, Trait.SLIDES) else (1, 1)
+        rows, columns = self._kernel
         return tuple(dict.fromkeys((rows * columns, columns, 1)))
 
+    def _has_strips(self) -> bool:
+        return 1 < math.prod(self._kernel) <= _MAX_STRIP_TAPS and self._window.size == self.group.root.size
+
     def _proposals(self) -> Iterator[WindowSchedule]:
-        for spread, unroll in itertools.product(_PROPOSALS, self._unrollings()):
-            yield WindowSchedule(spread.lanes, spread.threads, unroll)
+        for spread, unroll, columns in itertools.product(_PROPOSALS, self._unrollings(), (1, 2, 4, 7)):
+            for preloaded in dict.fromkeys((1, unroll)):
+                yield WindowSchedule(spread.lanes, spread.threads, unroll, columns, preloaded)
 
     def _faults(self, schedule: WindowSchedule) -> Iterator[str]:
         yield from _lane_faults(schedule, self.group.root.size, MAX_WINDOW_LANES)
         yield from self._workgroup_faults(schedule.threads)
+        if math.gcd(schedule.unroll, math.prod(self._kernel)) % schedule.preloaded:
+            yield "'preloaded' must divide 'unroll' and the number of taps"
+        if schedule.columns == 1:
+            return
+        if not self._has_strips():
+            yield f"'columns' needs a sliding window of at most {_MAX_STRIP_TAPS} taps that fills the result"
+        elif schedule.columns > (widest := min(self._window.shape[-2], _MAX_COLUMNS)):
+            yield f"'columns' may be at most {widest}"
+        elif self._window.shape[-1] % schedule.lanes:
+            yield f"with 'columns', 'lanes' must divide the {self._window.shape[-1]} channels"
 
 
 class OverwriteScheduler(Scheduler[OverwriteSchedule]):

@@ -21,9 +21,13 @@ class MapSchedule(Schedule):
 
 @dataclass(frozen=True)
 class WindowSchedule(MapSchedule):
+    """A thread may take a strip of neighbouring pixels, which then share loads of inputs and weights."""
+
     path: ClassVar[str] = "window"
 
     unroll: int  # taps in one iteration, unless the device's loop budget needs more
+    columns: int = 1  # neighbouring pixels of one thread
+    preloaded: int = 1  # taps whose loads all start before any of them is used
 
 
 @dataclass(frozen=True)
@@ -53,3 +57,10 @@ class RowSchedule(Schedule):
     teams: int  # in a workgroup
     radix: int  # how many of its team's partial results a thread reads at each exchange
     unroll: int
+    shuffled: int = 1  # how many of a team's threads share a subgroup, and so combine without memory
+
+    @property
+    def exchanged(self) -> int:
+        """How many partial results a workgroup keeps in its shared memory."""
+        runs = self.team // self.shuffled
+        return runs * self.teams * self.across if runs > 1 else 0

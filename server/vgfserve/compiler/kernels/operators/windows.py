@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable, Iterator
 
 from vgfserve.compiler.element_types import INT8, INT48
+from vgfserve.compiler.groups import Group
 from vgfserve.compiler.ir import Node
 from vgfserve.compiler.kernels.accumulate import add_product, extreme_identity
 from vgfserve.compiler.kernels.context import KernelContext
@@ -14,9 +15,17 @@ from vgfserve.compiler.kernels.elements import Lanes, literal
 from vgfserve.compiler.kernels.index import Index, Point
 from vgfserve.compiler.kernels.meanings import Points, Read, at_points
 from vgfserve.compiler.kernels.operators.elementwise import maximum, narrow
+from vgfserve.compiler.kernels.preload import start_loads
 from vgfserve.compiler.kernels.wide import Wide
-from vgfserve.compiler.schedule.schedules import MAX_WINDOW_LANES
+from vgfserve.compiler.schedule.schedules import MAX_WINDOW_LANES, WindowSchedule
+from vgfserve.compiler.target import Target
 from vgfserve.spirv.values import Value
+
+
+class WindowContext(KernelContext):
+    def __init__(self, group: Group, target: Target, workgroups: int, schedule: WindowSchedule) -> None:
+        super().__init__(group, target, workgroups, schedule.threads)
+        self.schedule = schedule
 
 
 def tap_positions(node: Node, outputs: Point, taps: Point) -> Iterator[Index]:
@@ -33,27 +42,45 @@ def slide(
     points: Points,
     initial: float,
     step: Callable[[Point, list[Value], Lanes], list[Value]],
+    read_weights: Callable[[Point], object] = lambda _: None,
 ) -> Lanes:
-    """Folds `step` over the taps. It gets the tap, the totals so far and the input's values."""
-    x, (rows, columns) = node.inputs[0], node["kernel"]
-    multiplier = node.shape[-1] // x.shape[-1]
+    """Folds `step` over the taps. It gets the tap, the totals so far and the input's values.
 
-    def read_tap(tap: Point, pixel: Point, lanes: Points) -> Lanes:
+    A load is emitted only once, however many pixels or calls ask for it.
+    """
+    assert isinstance(context, WindowContext)
+    x, (rows, columns), schedule = node.inputs[0], node["kernel"], context.schedule
+    multiplier = node.shape[-1] // x.shape[-1]
+    pixels = [(pixel, list(lanes)) for pixel, lanes in itertools.groupby(points, lambda point: point[:-1])]
+
+    def read_nearest(tap: Point, pixel: Point, lanes: Points) -> Lanes:
         row, column = tap_positions(node, pixel[2:], tap)
         nearest = (*pixel[:2], context.clamp(row, x.shape[2]), context.clamp(column, x.shape[3]))
-        values = read(x, [(*nearest, lane[-1] // multiplier) for lane in lanes])
+        return read(x, [(*nearest, lane[-1] // multiplier) for lane in lanes])
+
+    def read_tap(tap: Point, pixel: Point, lanes: Points) -> Lanes:
+        values = read_nearest(tap, pixel, lanes)
         if "fill" not in node.attributes:  # the nearest element is in the window too
             return values
+        row, column = tap_positions(node, pixel[2:], tap)
         return values.where(
             context.inside(row, x.shape[2]) & context.inside(column, x.shape[3]), node["fill"]
         )
 
+    def preload(first: Index) -> None:
+        for tap in (divmod(first + i, columns) for i in range(schedule.preloaded)):
+            for pixel in pixels:
+                read_nearest(tap, *pixel)
+            read_weights(tap)
+        start_loads(context.builder)
+
     totals = [context.builder.variable(literal(context.builder, node.dtype, initial)) for _ in points]
     # Behind a PAD or CONCAT, each lane may have a copy of this loop.
-    for number in context.loop(rows * columns, unroll=context.window_unroll, loops=MAX_WINDOW_LANES):
+    for number in context.loop(rows * columns, unroll=schedule.unroll, loops=MAX_WINDOW_LANES):
+        if schedule.preloaded > 1 and number.is_multiple_of(schedule.preloaded):
+            preload(number)
         tap = divmod(number, columns)
-        pixels = itertools.groupby(points, lambda point: point[:-1])
-        values = Lanes.join([read_tap(tap, pixel, list(lanes)) for pixel, lanes in pixels])
+        values = Lanes.join([read_tap(tap, *pixel) for pixel in pixels])
         for total, result in zip(totals, step(tap, [total.value for total in totals], values), strict=True):
             total.value = result
     return Lanes(node.dtype, [total.value for total in totals])
@@ -76,8 +103,11 @@ def _sum_pool(context: KernelContext, read: Read, node: Node, points: Points) ->
 
 @at_points("DEPTHWISE")
 def _depthwise(context: KernelContext, read: Read, node: Node, points: Points) -> Lanes:
+    def read_weights(tap: Point) -> Lanes:
+        return read(node.inputs[1], [(point[0], *tap, point[-1]) for point in points])
+
     def step(tap: Point, totals: list[Value], x: Lanes) -> list[Value]:
-        weights = read(node.inputs[1], [(point[0], *tap, point[-1]) for point in points])
+        weights = read_weights(tap)
         if context.target.packed_dot_product and x.dtype is weights.dtype is INT8 and len(points) % 4 == 0:
             # With the other three weights masked out, neither operand has to be unpacked.
             return [
@@ -86,7 +116,7 @@ def _depthwise(context: KernelContext, read: Read, node: Node, points: Points) -
             ]
         return [add_product(node.dtype, *lane) for lane in zip(totals, x.values, weights.values, strict=True)]
 
-    return slide(context, read, node, points, 0, step)
+    return slide(context, read, node, points, 0, step, read_weights)
 
 
 @at_points("RESIZE_BILINEAR")

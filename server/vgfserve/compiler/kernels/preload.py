@@ -1,0 +1,18 @@
+"""Keeps a driver from putting off loads until their values are needed."""
+
+from typing import cast
+
+from vgfserve.spirv.builder import Builder
+from vgfserve.spirv.enums import Op, Scope
+
+_MEMORY_BARRIER = cast(Op, 225)
+_ACQUIRE_RELEASE_BUFFERS = 0x48
+
+
+def start_loads(builder: Builder) -> None:
+    """All loads so far start before the code that follows, so a thread waits for memory only once.
+
+    To save registers, NVIDIA's compiler moves each load down to its first use, but not past a memory barrier.
+    """
+    scope, semantics = builder.integer(Scope.WORKGROUP), builder.integer(_ACQUIRE_RELEASE_BUFFERS)
+    builder.statement(_MEMORY_BARRIER, scope.id, semantics.id)
