@@ -28,7 +28,8 @@ class Upgrader:
         self._cache = cache
         self._builder = builder
         self._worker = CompileWorker(context, settings, _NICENESS)
-        self._waiting: dict[Slot, BatchQueue] = {}  # the oldest first, which is the one being built
+        self._waiting: dict[Slot, BatchQueue] = {}
+        self._current: Slot | None = None  # the one of those that is being built
         self._is_stopped = False
         self._task: asyncio.Task[None] | None = None
 
@@ -45,9 +46,8 @@ class Upgrader:
 
     def drop_unwanted(self) -> None:
         """Call when a model has been unloaded. The slots that wait would keep its file mapped."""
-        building = next(iter(self._waiting), None)
         self._waiting = {slot: queue for slot, queue in self._waiting.items() if self._is_wanted(queue, slot)}
-        if building and building not in self._waiting:
+        if self._current and self._current not in self._waiting:
             self._worker.kill()
 
     def stop(self) -> None:
@@ -60,7 +60,8 @@ class Upgrader:
 
     async def _work(self) -> None:
         while self._waiting:
-            slot, queue = next(iter(self._waiting.items()))
+            slot, queue = max(self._waiting.items(), key=lambda item: item[1].last_used)
+            self._current = slot
             try:
                 await self._upgrade(queue, slot)
             except Exception as error:
@@ -72,6 +73,7 @@ class Upgrader:
                 if self._is_wanted(queue, slot):
                     log.warning("cannot build the fastest kernels; serving with the others", extra=fields)
             self._waiting.pop(slot, None)
+            self._current = None
 
     async def _upgrade(self, queue: BatchQueue, slot: Slot) -> None:
         model, method, shapes = queue.model, queue.method, queue.shapes
