@@ -9,6 +9,7 @@ import pytest
 
 from tests.compiler import stateful
 from tests.compiler.attention import expected, exported, guarded_softmax, number, random, softmax
+from tests.compiler.device import MINIMAL
 from tests.compiler.nodes import node
 from tests.compiler.stateful import given, module_of, scatter, state
 from vgfserve.compiler import Options, Precision, build, list_schedules
@@ -215,3 +216,22 @@ def test_other_schedules_agree(device, path, seed):
     schedule = chance.Random(seed).choice([each for each in candidates if each != chosen])
 
     assert_close(run(device, path, exported, arrays, schedules=(schedule,)), expected(*arrays))
+
+
+def test_tensors_span_bindings_and_workgroups_fill_a_small_grid(device, path):
+    limits = {"max_workgroup_count": (2, 5, 65535), "max_binding_bytes": 1 << 13}
+    name = "subgroup-attention" if path.needs == "workgroup_shapes" else path.name
+    arrays = operands(path.queries, 50)
+
+    result = run(device, path._replace(name=name, limits=path.limits | limits), exported, arrays)
+
+    assert_close(result, expected(*arrays))
+
+
+@pytest.mark.parametrize("dtype", [FP16, BF16], ids=str)
+def test_a_long_cache_on_the_least_device(device, dtype):
+    path = Path("stream-attention", None, MINIMAL, 1)
+    q, k, v = operands(1, 70_000, 2, heads=1, groups=1, dtype=dtype)
+    k[:, :, -1] = 20 * np.sign(q[:, :, 0])  # the last key outweighs many others
+
+    assert_close(run(device, path, exported, [q, k, v]), expected(q, k, v), 2e-3 if dtype is FP16 else 8e-3)

@@ -5,7 +5,7 @@ from enum import IntEnum
 
 from vgfserve.spirv.builder import Array, Builder
 from vgfserve.spirv.enums import Capability, Op, Scope
-from vgfserve.spirv.values import BOOL, HALF, INT, Type, Value
+from vgfserve.spirv.values import BOOL, INT, Type, Value
 
 _UNCHECKED, _CHECKED = range(2)  # clamp modes
 _ALONG_ROWS = 1
@@ -70,23 +70,20 @@ class WorkgroupMatrices:
         operands = (array.pointer(start).id, unused.id, part.id, *self._addressing(array, order))
         return self._builder.impure(Op.COOPERATIVE_MATRIX_LOAD_TENSOR_NV, type, *operands)
 
-    def store(
-        self, matrix: Value, array: Array, start: Value, part: Value, order: Sequence[int] | None = None
-    ) -> None:
-        operands = (array.pointer(start).id, matrix.id, part.id, *self._addressing(array, order))
+    def store(self, matrix: Value, array: Array, start: Value, part: Value) -> None:
+        operands = (array.pointer(start).id, matrix.id, part.id, *self._addressing(array, None))
         self._builder.statement(Op.COOPERATIVE_MATRIX_STORE_TENSOR_NV, *operands)
 
     def multiply_add(self, a: Value, b: Value, total: Value) -> Value:
         return self._builder.impure(Op.COOPERATIVE_MATRIX_MUL_ADD_KHR, total.type, a.id, b.id, total.id)
 
     def convert(self, matrix: Value, type: Type) -> Value:
-        """Between fp16 and fp32, from sums to an operand, or both."""
+        """From fp32 sums to fp16, as sums or as an operand."""
         if type == matrix.type:
             return matrix
         if type.literals != matrix.type.literals:
             self._builder.require(Capability.COOPERATIVE_MATRIX_CONVERSIONS_NV)
-        is_same = type.parts == matrix.type.parts == (HALF,)
-        return matrix.unary(Op.COOPERATIVE_MATRIX_CONVERT_NV if is_same else Op.F_CONVERT, type)
+        return matrix.unary(Op.F_CONVERT, type)
 
     def reduce_rows(self, matrix: Value, combine: Callable[[Value, Value], Value], type: Type) -> Value:
         """Each row of the result, which may have any number of columns, repeats that row's total."""

@@ -13,7 +13,7 @@ from vgfserve.compiler.schedule.scheduler import Scheduler
 from vgfserve.compiler.target import WIDEST_ACCESS, MatrixShape, Target
 
 _MAX_HEAD = 128  # a thread keeps a query and its result in registers
-_KEYS, _THREADS = 32, 64
+_SMALL_HEAD = 64
 
 
 def _padded(size: int) -> int:
@@ -68,8 +68,10 @@ class SubgroupScheduler(Scheduler[SubgroupSchedule]):
 
     def choose(self) -> SubgroupSchedule:
         sizes, target = self._sizes, self.target
-        keys = 1 if target.is_cpu else min(_KEYS, sizes.keys)  # a CPU driver unrolls each multiplication
-        threads = min(_THREADS, sizes.rows)
+        # Large heads leave few registers for scores, and for each thread's share of the next tiles.
+        threads, keys = (64, 32) if max(sizes.depth, sizes.width) <= _SMALL_HEAD else (128, 16)
+        keys = 1 if target.is_cpu else min(keys, sizes.keys)  # a CPU driver unrolls each multiplication
+        threads = min(threads, sizes.rows)
         return min(
             self.candidates(),
             key=lambda each: (abs(math.log(each.keys / keys)), abs(math.log(each.threads / threads))),
