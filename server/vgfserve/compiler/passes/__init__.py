@@ -9,6 +9,7 @@ from vgfserve.compiler.passes.convolutions import lower_convolutions
 from vgfserve.compiler.passes.fourier import lower_fourier_transforms
 from vgfserve.compiler.passes.interface import add_request_axis, isolate_interface
 from vgfserve.compiler.passes.layouts import lay_out_contractions
+from vgfserve.compiler.passes.merging import merge_products
 from vgfserve.compiler.passes.operands import normalise_operands
 from vgfserve.compiler.passes.pools import lower_pools
 from vgfserve.compiler.passes.reductions import merge_reductions
@@ -26,6 +27,7 @@ PASSES: tuple[Pass, ...] = (
     normalise_operands,
     fold_constants,
     find_attention,
+    merge_products,
     lower_fourier_transforms,
     lower_pools,
     lower_convolutions,

@@ -1,0 +1,104 @@
+"""Makes one product of those that share their input, such as attention's queries, keys and values.
+
+One wide product fills a device better than several narrow ones, and loads the input fewer times.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from vgfserve.compiler import build
+from vgfserve.compiler.ir import Graph, Node, derived_constant
+from vgfserve.compiler.operators import Family, family
+from vgfserve.compiler.passes.settings import Settings
+from vgfserve.compiler.target import WIDEST_ACCESS
+
+_REARRANGING = ("RESHAPE", "TRANSPOSE")
+_MAX_VIEWS = 4  # between products and the input that they share
+
+
+def merge_products(graph: Graph, settings: Settings) -> Graph:
+    nodes, ends = graph.nodes(), {*graph.outputs, *graph.updates}
+    readers: dict[Node, list[Node]] = defaultdict(list)
+    for node in nodes:
+        for operand in dict.fromkeys(node.inputs):
+            readers[operand].append(node)
+    siblings: dict[Hashable, list[Node]] = defaultdict(list)
+    for node in nodes:
+        if _can_merge(node) and not _has_epilogue(node, readers, ends):
+            attributes = tuple(sorted(node.attributes.items()))
+            siblings[_identity(node.inputs[0]), node.inputs[1].shape[1:], node.dtype, attributes].append(node)
+    family_of = {
+        node: parts
+        for parts in siblings.values()
+        if len(parts) > 1 and _fits_a_binding(parts, settings)
+        for node in parts
+    }
+    if not family_of:
+        return graph
+    originals, merged = iter(nodes), {}  # `rewrite` visits the nodes in the same order
+
+    def merge(node: Node) -> Node | None:
+        original = next(originals)
+        if (parts := family_of.get(original)) is None:
+            return None
+        if original is parts[0]:
+            merged[parts[0]] = _merged(node, parts)
+        start = sum(part.shape[-1] for part in parts[: parts.index(original)])
+        return build.window(merged[parts[0]], -1, start, node.shape[-1])
+
+    return graph.rewrite(merge)
+
+
+def _can_merge(node: Node) -> bool:
+    return (
+        node.operator == "CONV2D"
+        and node.dtype.is_float
+        and all(operand.is_constant for operand in node.inputs[1:])
+        and node.shape[-1] * node.dtype.size % WIDEST_ACCESS == 0
+    )
+
+
+def _has_epilogue(node: Node, readers: Mapping[Node, Sequence[Node]], ends: set[Node]) -> bool:
+    """Whether the product's own kernel would do work that a part of a merged one leaves to another kernel."""
+    while node not in ends and len(readers[node]) == 1:
+        [reader] = readers[node]
+        if reader.operator not in _REARRANGING:
+            is_whole = family(reader) is Family.ELEMENTWISE and reader.size == node.size
+            return is_whole or reader.operator == "MATMUL"
+        node = reader
+    return node in ends
+
+
+def _identity(node: Node) -> Hashable:
+    """The same for separate but equal views of a tensor."""
+    steps: list[Hashable] = []
+    while node.operator in _REARRANGING and len(steps) < _MAX_VIEWS:
+        steps.append((node.shape, node.attributes.get("perms")))
+        node = node.inputs[0]
+    return node, *steps
+
+
+def _fits_a_binding(parts: Sequence[Node], settings: Settings) -> bool:
+    """This may not depend on the batch size, since all of a model's programs share their weights."""
+    sizes = (sum(part.byte_size for part in parts), sum(part.inputs[1].byte_size for part in parts))
+    return max(sizes) <= settings.target.binding_span
+
+
+def _merged(first: Node, parts: Sequence[Node]) -> Node:
+    x, weight, bias, *points = first.inputs
+    widths = [part.shape[-1] for part in parts]
+    shape = (sum(widths), *weight.shape[1:])
+    weights = derived_constant(
+        "stack", lambda *arrays: np.concatenate(arrays), weight.dtype, shape, *(y.inputs[1] for y in parts)
+    )
+    biases = derived_constant(
+        f"stack as {widths}",
+        lambda *arrays: np.concatenate(list(map(np.broadcast_to, arrays, widths))),
+        bias.dtype,
+        shape[:1],
+        *(part.inputs[2] for part in parts),
+    )
+    return replace(first, shape=(*first.shape[:-1], sum(widths)), inputs=(x, weights, biases, *points))
