@@ -10,24 +10,45 @@ No layout depends on the batch size or the tiling, so all of a model's programs 
 from dataclasses import replace
 
 from vgfserve.compiler import build
-from vgfserve.compiler.element_types import FP8_E4M3, FP8_E5M2, FP16, INT8
+from vgfserve.compiler.element_types import BF16, FP8_E4M3, FP8_E5M2, FP16, FP32, INT8
 from vgfserve.compiler.ir import Graph, Node
 from vgfserve.compiler.passes.settings import Settings
-from vgfserve.compiler.target import WIDEST_ACCESS, Target
+from vgfserve.compiler.precision import Precision
+from vgfserve.compiler.target import WIDEST_ACCESS
 
 _WORD = 4
+_LEAST_MAGNITUDE = 2.0**-10  # 16 times the least normal fp16
 
 
 def lay_out_contractions(graph: Graph, settings: Settings) -> Graph:
-    return graph.rewrite(
-        lambda node: _lay_out(node, settings.target) if node.operator == "CONTRACT" else None
-    )
+    return graph.rewrite(lambda node: _lay_out(node, settings) if node.operator == "CONTRACT" else None)
 
 
-def _lay_out(node: Node, target: Target) -> Node:
-    x, weight = node.inputs
-    if x.dtype in (FP8_E4M3, FP8_E5M2) and target.matrix_shape("fp16"):
-        x, weight = build.cast(x, FP16), build.cast(weight, FP16)
+def _goes_to_fp16(x: Node, weight: Node, precision: Precision) -> bool:
+    if x.dtype in (FP8_E4M3, FP8_E5M2):
+        return True
+    return precision is Precision.FAST and x.dtype in (FP32, BF16) and all(map(_may_fit_fp16, (x, weight)))
+
+
+def _may_fit_fp16(node: Node) -> bool:
+    """A constant does not if it would overflow, or if its largest elements would lose bits."""
+    if (contents := node.contents) is None:
+        return True
+    largest = contents.fact("magnitude", lambda: float(max(contents.array.max(), -contents.array.min())))
+    return largest == 0 or _LEAST_MAGNITUDE <= largest <= float(FP16.float_info.max)
+
+
+def _as_fp16(x: Node) -> Node:
+    """A crop stays a view, since what it crops may be needed as fp16 anyway."""
+    if x.operator == "SLICE" and 2 * x.size > x.inputs[0].size:
+        return replace(x, dtype=FP16, inputs=(build.cast(x.inputs[0], FP16),))
+    return build.cast(x, FP16)
+
+
+def _lay_out(node: Node, settings: Settings) -> Node:
+    (x, weight), target = node.inputs, settings.target
+    if target.matrix_shape("fp16") and _goes_to_fp16(x, weight, settings.options.precision):
+        x, weight = _as_fp16(x), build.cast(weight, FP16)
     if x.dtype is weight.dtype and target.matrix_shape(x.dtype.name):
         path = "cooperative-matrix"
     elif x.dtype is weight.dtype is INT8 and target.packed_dot_product:
