@@ -23,7 +23,6 @@ from tests.compiler.nodes import node
 from tests.compiler.programs import compile_module
 from tests.compiler.stateful import given, module_of
 from tests.compiler.targets import HOPPER
-from tests.compiler.test_valid_spirv import validate, validate_matrices  # noqa: F401 (fixtures)
 from vgfserve.compiler import IllegalScheduleError, MatrixShape, Precision, build
 from vgfserve.compiler.element_types import BF16, BOOLEAN, FP16, FP32
 from vgfserve.compiler.ir import constant

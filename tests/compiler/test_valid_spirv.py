@@ -1,10 +1,6 @@
 """Every kernel passes spirv-val, also those for hardware that this machine lacks."""
 
-import functools
 import itertools
-import os
-import re
-import subprocess
 from dataclasses import replace
 
 import pytest
@@ -14,49 +10,19 @@ from tests.compiler.assembly import assemble
 from tests.compiler.programs import compile_vgf
 from tests.compiler.random_graphs import SEEDS, random_case
 from tests.compiler.signatures import BUILDERS, operator_case
+from tests.compiler.targets import HOPPER
 from tests.support.tosa import Graph
-from vgfserve.compiler import MatrixShape, Target
+from vgfserve.compiler import Target
 from vgfserve.spirv.builder import Builder
 from vgfserve.spirv.enums import Capability
 
-GPU = Target(
-    multiprocessors=132,
-    subgroup_size=32,
-    max_workgroup_count=(2**31 - 1, 65535, 65535),
-    max_workgroup_size=1024,
-    max_shared_bytes=49152,
-    max_bindings=1 << 20,
-    max_binding_bytes=2**32 - 1,
-    storage_8bit=True,
-    storage_16bit=True,
-    packed_dot_product=True,
-    preserves_nan=True,
-    matrix_shapes=(MatrixShape("fp16", 16, 16, 16), MatrixShape("int8", 16, 16, 32)),
-)
-WITHOUT_MATRICES = replace(GPU, matrix_shapes=())
+WITHOUT_MATRICES = replace(HOPPER, matrix_shapes=(), workgroup_shapes=())
 
 
 def kernels(vgf, target, **options):
     found = compile_vgf(vgf, target, **options).kernels
     assert found
     return found
-
-
-@pytest.fixture(scope="module")
-def validate(spirv_val):
-    """Each module is checked once, if it is valid."""
-    return functools.cache(lambda kernel: spirv_val(kernel.spirv, "vulkan1.2"))
-
-
-@pytest.fixture(scope="module")
-def validate_matrices(validate):
-    """Debian 12's spirv-val is older than cooperative matrices. That is a skip, never a pass."""
-    version = subprocess.run(["spirv-val", "--version"], capture_output=True, text=True, check=True).stdout
-    if int(re.search(r"(\d{4})\.\d", version)[1]) < 2024:
-        (pytest.fail if os.environ.get("VGF_TEST_REQUIRE_TOOLS") else pytest.skip)(
-            "spirv-val is too old for cooperative matrices"
-        )
-    return validate
 
 
 @pytest.mark.parametrize("name", sorted(BUILDERS))
@@ -77,7 +43,7 @@ def test_kernels_of_random_graphs(validate, device, seed):
 
 @pytest.mark.parametrize("name", ["conv2d", "conv3d", "matmul", "transpose_conv2d"])
 def test_matrix_kernels_of_each_contraction(validate_matrices, name):
-    found = kernels(operator_case(name).vgf, GPU)
+    found = kernels(operator_case(name).vgf, HOPPER)
 
     assert any(kernel.subgroup_size for kernel in found)
     for kernel in found:
@@ -85,7 +51,7 @@ def test_matrix_kernels_of_each_contraction(validate_matrices, name):
 
 
 def test_matrix_kernels_of_random_graphs(validate_matrices, device):
-    cases = itertools.product(SEEDS, [(device.target, 1), (GPU, 1), (GPU, 32)])
+    cases = itertools.product(SEEDS, [(device.target, 1), (HOPPER, 1), (HOPPER, 32)])
     found = {
         kernel
         for seed, (target, batch) in cases
@@ -101,7 +67,7 @@ def test_matrix_kernels_of_random_graphs(validate_matrices, device):
     ("validator", "target", "capability"),
     [
         ("validate", WITHOUT_MATRICES, Capability.DOT_PRODUCT),
-        ("validate_matrices", GPU, Capability.COOPERATIVE_MATRIX_KHR),
+        ("validate_matrices", HOPPER, Capability.COOPERATIVE_MATRIX_KHR),
     ],
     ids=["dot-product", "cooperative-matrix"],
 )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from itertools import zip_longest
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vgfserve.compiler.buffers import slot_stride
 from vgfserve.compiler.cache import DiskCache
@@ -22,6 +22,7 @@ from vgfserve.compiler.passes.settings import Settings
 from vgfserve.compiler.program import Program
 from vgfserve.compiler.program_cache import cached_program, program_key
 from vgfserve.compiler.schedule import Schedule, scheduler_for
+from vgfserve.compiler.schedule.scheduler import Scheduler
 from vgfserve.compiler.target import Target
 from vgfserve.compiler.verify import verify
 
@@ -52,12 +53,18 @@ class Schedules(NamedTuple):
     candidates: tuple[Schedule, ...]  # a sample of the legal ones
 
 
+def list_schedulers(
+    module: GraphModule, input_shapes: Sequence[Sequence[int]], target: Target, options: Options = DEFAULTS
+) -> list[Scheduler[Any]]:
+    """One for each group. It has its choice, and the candidates that `Options.schedules` might force."""
+    _, groups = _lower_and_fuse(module, input_shapes, Settings(target, options, UNLIMITED))
+    return [scheduler_for(group, target) for group in groups]
+
+
 def list_schedules(
     module: GraphModule, input_shapes: Sequence[Sequence[int]], target: Target, options: Options = DEFAULTS
 ) -> list[Schedules]:
-    """For each group, what the cost model chooses, and what `Options.schedules` might force instead."""
-    _, groups = _lower_and_fuse(module, input_shapes, Settings(target, options, UNLIMITED))
-    schedulers = (scheduler_for(group, target) for group in groups)
+    schedulers = list_schedulers(module, input_shapes, target, options)
     return [Schedules(each.choose(), tuple(each.candidates())) for each in schedulers]
 
 

@@ -27,6 +27,7 @@ from vgfserve.compiler.target import WIDEST_ACCESS, Target
 _MAX_DEPTH = 48  # bounds recursion here and in drivers' compilers
 _MAX_SITES = 4
 _MAX_VIEW_CHAIN = 6
+_MAX_GATED_COLUMNS = 512  # each tile of columns scales the patches again
 _CHEAP = (Family.LEAF, Family.ELEMENTWISE, Family.VIEW)
 
 
@@ -153,7 +154,7 @@ class _Planner:
         if family(node) is Family.VIEW:
             return use < _Use.OPERAND or _keeps_loads_wide(node)
         if use >= _Use.WIDE_VIEW:
-            return False
+            return len(sites) == 1 and self._gates_patches(node, *sites)
         if has_trait(node, Trait.CONVERTS) and node.dtype.size > node.inputs[0].dtype.size:
             return True  # recomputing is cheaper than storing the wider type
         if len(sites) > 1:
@@ -169,6 +170,24 @@ class _Planner:
         if group.rows or reach.use > allowed or family(anchor) is Family.SCATTER:
             return False
         return self._claims.setdefault(group, anchor) is anchor
+
+    def _gates_patches(self, node: Node, site: _Site) -> bool:
+        """Whether it scales the channels of a tensor that is stored anyway, for a narrow product."""
+        product = site.group.anchor
+        if node.operator != "MUL" or product is None or product.operator != "CONTRACT":
+            return False
+        gate, x = sorted(node.inputs[:2], key=lambda operand: operand.size)
+        return (
+            (product, 0) in site.route
+            and math.prod(product["kernel"]) == 1
+            and product.shape[-1] <= _MAX_GATED_COLUMNS
+            and product["layout"] == "cooperative-matrix"
+            and node.dtype.is_float
+            and not gate.is_constant
+            and gate.shape[-1] == node.shape[-1] == product.inputs[0].shape[-1]
+            and gate.size < x.size == node.size
+            and self._consumers[x] > 1
+        )
 
     def _narrowed_anchor(self, node: Node) -> Node | None:
         """The anchor whose sums this node narrows. If they must be stored, better after it than before."""

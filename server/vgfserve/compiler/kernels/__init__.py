@@ -5,6 +5,7 @@ from vgfserve.compiler.kernels import operators  # noqa: F401 (registers what ea
 from vgfserve.compiler.kernels.attention import emit_attention
 from vgfserve.compiler.kernels.context import EmittedKernel
 from vgfserve.compiler.kernels.cooperative import emit_cooperative
+from vgfserve.compiler.kernels.few_rows import emit_few_rows
 from vgfserve.compiler.kernels.map import emit_map, emit_overwrite, emit_scatter
 from vgfserve.compiler.kernels.reduce import emit_reduce
 from vgfserve.compiler.kernels.vector import emit_vector
@@ -16,7 +17,11 @@ from vgfserve.compiler.schedule.schedules import (
     ScatterSchedule,
     Schedule,
 )
-from vgfserve.compiler.schedule.tilings import MatrixSchedule, VectorSchedule
+from vgfserve.compiler.schedule.tilings import (
+    FewRowsSchedule,
+    MatrixSchedule,
+    VectorSchedule,
+)
 from vgfserve.compiler.target import Target
 
 
@@ -36,4 +41,6 @@ def emit_group(group: Group, schedule: Schedule, target: Target) -> list[Emitted
             return emit_cooperative(group, schedule, target)
         case AttentionSchedule():
             return emit_attention(group, schedule, target)
+        case FewRowsSchedule():
+            return emit_few_rows(group, schedule, target)
     raise NotImplementedError(schedule)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from vgfserve.compiler.buffers import Buffer, buffer_of
-from vgfserve.compiler.build import divide_up
+from vgfserve.compiler.build import divide_up, round_up
 from vgfserve.compiler.errors import UnsupportedGraphError
 from vgfserve.compiler.groups import Group
 from vgfserve.compiler.kernels.index import Atom, Index, flatten
@@ -144,13 +144,13 @@ class KernelContext:
         return self.index(self.value(index), count)
 
     def loop(self, count: int, *, unroll: int = 1, loops: int = 1) -> Iterator[Index]:
-        """Emits its caller's `for` body as a loop, with `unroll` copies or as many as the device needs.
+        """Emits its caller's `for` body as a loop, with `unroll` copies or a multiple if the device needs it.
 
         `loops` says how many loops share the kernel's budget of iterations.
         """
         budget = self.target.loop_budget
         needed = 1 if budget is None else divide_up(count, max(1, (budget - 1) // loops - 1))
-        unroll = max(unroll, needed)
+        unroll = round_up(needed, unroll)
         iterations = count // unroll if count >= 2 * unroll else 0
         self._iterations += iterations
         if budget is not None and (needed > _MAX_UNROLL or self._iterations >= budget):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from vgfserve.compiler.buffers import is_in_slot
 from vgfserve.compiler.groups import Group
 from vgfserve.compiler.ir import in_dependency_order
+from vgfserve.compiler.kernels import storage
 from vgfserve.compiler.kernels.context import KernelContext
 from vgfserve.compiler.kernels.elements import Lanes
 from vgfserve.compiler.kernels.evaluate import Evaluator
@@ -24,6 +25,8 @@ class Contraction(Product):
         self._transposes = group.transposes
         sources = in_dependency_order([self.weight], group.members.__contains__)
         self.has_weights_in_slot = any(map(is_in_slot, sources))
+        # Loads that the epilogue turns out not to share are dead code. Those of state cannot be shared.
+        self._as_large = [x for x in self.epilogue()[1] if x.size == self.node.size and not is_in_slot(x)]
 
     def weight_prefix(self, group: Index) -> Point:
         """The first two coordinates of a group's weights."""
@@ -46,6 +49,20 @@ class Contraction(Product):
             lambda: Lanes.filled(context.builder, x.dtype, self.node["fill"], count),
         )
 
+    def read_weights(
+        self, evaluator: Evaluator, group: Index, column: Index, start: Index, count: int
+    ) -> Lanes:
+        """Neighbours along the depth, of weights that are laid out for matrices. Past their end, zeros."""
+        weight, context = self.weight, evaluator.context
+        points = [(*self.weight_prefix(group), column, start + lane) for lane in range(count)]
+        return Lanes.choose(
+            context.inside(start, weight.shape[-1]),
+            weight.dtype,
+            count,
+            lambda: evaluator.read(weight, points),
+            lambda: Lanes.filled(context.builder, weight.dtype, 0, count),
+        )
+
     def _stored_at(self, offset: Index) -> Index:
         """Where in the kernel's result an element of the product goes."""
         for node in self._transposes:
@@ -53,9 +70,22 @@ class Contraction(Product):
             offset = flatten([source[axis] for axis in node["perms"]], node.shape)
         return offset
 
-    @property
+    @functools.cached_property
     def is_stored_by_column(self) -> bool:
         return self.rows > 1 and self.columns > 1 and self._stored_at(Index(self.columns)) == Index(1)
+
+    def _offsets(
+        self, context: KernelContext, group: Index, row: Index, first: Index, count: int
+    ) -> list[Index]:
+        row, first = context.clamp(row, self.rows), context.clamp(first, self.columns // count)
+        start = (group * self.rows + row) * self.columns + first * count
+        return [self._stored_at(start + lane) for lane in range(count)]
+
+    def preload(self, context: KernelContext, group: Index, row: Index, first: Index, count: int) -> None:
+        """Starts the loads of a later `write` from tensors that have an element for each sum."""
+        for node in self._as_large:
+            offsets = self._offsets(context, group, row, first, count)
+            storage.load(context, node, [unflatten(offset, node.shape) for offset in offsets])
 
     def write(
         self, context: KernelContext, group: Index, row: Index, first: Index, totals: Sequence[Value]
@@ -66,9 +96,7 @@ class Contraction(Product):
         """
         count = len(totals)
         valid = context.inside(row, self.rows) & context.inside(first, self.columns // count)
-        row, first = context.clamp(row, self.rows), context.clamp(first, self.columns // count)
-        start = (group * self.rows + row) * self.columns + first * count
-        offsets = [self._stored_at(start + lane) for lane in range(count)]
+        offsets = self._offsets(context, group, row, first, count)
         evaluator = Evaluator(context)
         evaluator.known[self.node] = lambda _: Lanes(self.node.dtype, totals)
         evaluator.write(context.group.results, offsets, lambda: valid)

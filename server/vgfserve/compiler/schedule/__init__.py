@@ -6,6 +6,8 @@ from vgfserve.compiler.buffers import is_in_slot
 from vgfserve.compiler.groups import Group
 from vgfserve.compiler.operators import Family, family
 from vgfserve.compiler.schedule.attention import attention_scheduler
+from vgfserve.compiler.schedule.estimated import FastestScheduler
+from vgfserve.compiler.schedule.few_rows import FewRowsScheduler
 from vgfserve.compiler.schedule.maps import (
     MapScheduler,
     OverwriteScheduler,
@@ -33,5 +35,6 @@ def scheduler_for(group: Group, target: Target) -> Scheduler[Any]:
     if anchor.operator == "ATTENTION":
         return attention_scheduler(group, target)
     if anchor["layout"] == MatrixScheduler.path:
-        return MatrixScheduler(group, target)
+        paths = MatrixScheduler, FewRowsScheduler
+        return FastestScheduler([path(group, target) for path in paths])
     return VectorScheduler(group, target)

@@ -1,133 +1,98 @@
-"""Schedules contractions on cooperative matrices, with a cost model of the shapes and the device alone."""
+"""Schedules contractions on cooperative matrices that subgroups hold."""
 
 import functools
 import itertools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from vgfserve.compiler.build import divide_up
-from vgfserve.compiler.errors import UnsupportedGraphError
 from vgfserve.compiler.groups import Group
-from vgfserve.compiler.schedule.product import Product
-from vgfserve.compiler.schedule.scheduler import Scheduler
-from vgfserve.compiler.schedule.tilings import EPILOGUE_LANES, MatrixSchedule, Triple
+from vgfserve.compiler.schedule.costs import REGISTERS
+from vgfserve.compiler.schedule.estimated import Menu, PathScheduler
+from vgfserve.compiler.schedule.tilings import Knobs, MatrixSchedule, Triple
 from vgfserve.compiler.target import WIDEST_ACCESS, MatrixShape, Target
 
-_REGISTERS, _SHARED_BYTES = 65_536, 200_000  # of a multiprocessor; Vulkan does not report them
+_PIPELINES = (1, 1), (1, 2), (2, 2)  # buffers, and steps ahead
 _MAX_SUBGROUPS = 16
-_MAX_ACCUMULATORS = 64  # registers a thread
-_MAX_STAGED_CHUNKS = 8  # a thread, each four registers
+# Of a thread. A chunk takes four registers, and fragments and addresses take the others.
+_MAX_SUMS, _MAX_STAGED_CHUNKS, _MAX_LOADS_IN_FLIGHT = 128, 12, 16
+_MAX_REGISTERS, _OTHER_REGISTERS = 255, 32
 _MAX_EMULATED_FRAGMENTS = 2  # a CPU driver unrolls each multiplication, and takes minutes to build many
 
 
-class Sizes(NamedTuple):
-    groups: int
-    rows: int
-    columns: int
-    depth: int
-
-
-class MatrixScheduler(Scheduler[MatrixSchedule]):
+class MatrixScheduler(PathScheduler[MatrixSchedule]):
     kind = MatrixSchedule
     path = MatrixSchedule.path
 
     def __init__(self, group: Group, target: Target) -> None:
         super().__init__(group, target)
-        product = Product(group)
-        shape = target.matrix_shape(product.x.dtype.name)
+        shape = target.matrix_shape(self.product.x.dtype.name)
         assert shape is not None
         self._shape = shape
-        self._sizes = Sizes(product.groups, product.rows, product.columns, product.depth)
 
-    def choose(self) -> MatrixSchedule:
-        tiling = _cheapest(self._sizes, self._shape, self.target)
-        if tiling is None:
-            raise UnsupportedGraphError(
-                f"{self.group.anchor} has no tiling within the device's limit on shared memory"
-            )
-        return tiling
+    def knobs(self, tiling: MatrixSchedule) -> Knobs:
+        return _knobs(tiling, self.target)
+
+    def menu(self) -> Menu[MatrixSchedule]:
+        """Without tiles that would be half empty."""
+        product, shape, menu = self.product, self._shape, _whole_menu(self._shape, self.target)
+        knobs = menu.columns()
+        is_kept = (knobs["m"] == shape.m) | (knobs["m"] < 2 * product.rows)
+        is_kept &= (knobs["n"] == shape.n) | (knobs["n"] < 2 * product.columns)
+        is_kept &= (knobs["k"] * product.x.dtype.size <= 2 * WIDEST_ACCESS) | (knobs["k"] < 2 * product.depth)
+        is_kept &= (knobs["k"] < product.depth) | (knobs["buffers"] * knobs["ahead"] == 1)
+        in_budget = is_kept & (product.depth / knobs["k"] + 1 < (self.target.loop_budget or math.inf))
+        return menu.only(in_budget if in_budget.any() else is_kept)
 
     def _proposals(self) -> Iterator[MatrixSchedule]:
-        return _tilings(self._sizes, self._shape, self.target)
+        yield from self.menu().tilings
 
     def _faults(self, schedule: MatrixSchedule) -> Iterator[str]:
         if schedule.shape not in self.target.matrix_shapes or schedule.shape.operand != self._shape.operand:
             yield f"the device cannot multiply its {self._shape.operand} operands as {schedule.shape}"
         if schedule.tile.k * schedule.element_bytes % WIDEST_ACCESS:
             yield f"a step along the depth must be a multiple of {WIDEST_ACCESS} bytes"
+        if schedule.buffers > 2:
+            yield "'buffers' must be 1 or 2"
         threads = math.prod(schedule.subgroups) * self.target.subgroup_size
         yield from self._workgroup_faults(threads, schedule.shared_bytes)
 
 
-def _tilings(sizes: Sizes, shape: MatrixShape, target: Target) -> Iterator[MatrixSchedule]:
+def _knobs(tiling: MatrixSchedule, target: Target) -> Knobs:
+    threads = math.prod(tiling.subgroups) * target.subgroup_size
+    return Knobs(*tiling.tile, threads, *tiling.subgroups, tiling.buffers, tiling.ahead)
+
+
+@functools.lru_cache(maxsize=8)
+def _whole_menu(shape: MatrixShape, target: Target) -> Menu[MatrixSchedule]:
+    tilings = list(_tilings(shape, target))
+    return Menu.of(tilings, [_knobs(tiling, target) for tiling in tilings])
+
+
+def _tilings(shape: MatrixShape, target: Target) -> Iterator[MatrixSchedule]:
     most = min(_MAX_SUBGROUPS, target.max_workgroup_size // target.subgroup_size)
-    for m, n, k in itertools.product((1, 2, 4, 8), (1, 2, 4), (1, 2, 4, 8, 16)):
-        if m * n * k > most:
-            continue
-        for rows, columns in itertools.product((1, 2, 4), (1, 2, 3, 4)):
-            too_tall = m * rows > 1 and m * rows * shape.m >= 2 * sizes.rows
-            too_wide = n * columns > 1 and n * columns * shape.n >= 2 * sizes.columns
-            registers = rows * columns * shape.m * shape.n // target.subgroup_size
-            if too_tall or too_wide or registers > _MAX_ACCUMULATORS:
-                continue
-            for depth in (1, 2, 3, 4, 5, 6, 8, 9):
-                tiling = MatrixSchedule(shape, Triple(m, n, k), Triple(rows, columns, depth))
-                if _fits(tiling, sizes, target):
+    grids = itertools.starmap(Triple, itertools.product((1, 2, 4, 8), (1, 2, 4), (1, 2, 4, 8, 16)))
+    for subgroups in (grid for grid in grids if math.prod(grid) <= most):
+        for rows, columns, (buffers, ahead) in itertools.product((1, 2, 3, 4), (1, 2, 3, 4), _PIPELINES):
+            for depth in (1, 2, 3, 4, 6, 8):
+                tiling = MatrixSchedule(shape, subgroups, Triple(rows, columns, depth), buffers, ahead)
+                if not _fits(tiling, target):
+                    break
+                if tiling.tile.k * tiling.element_bytes % WIDEST_ACCESS == 0:
                     yield tiling
 
 
-def _staged_chunks(tiling: MatrixSchedule, threads: int) -> list[int]:
-    """How many chunks of patches, and of weights, a thread copies at each step."""
-    return [divide_up(rows * tiling.chunks, threads) for rows in tiling.tile[:2]]
-
-
-def _fits(tiling: MatrixSchedule, sizes: Sizes, target: Target) -> bool:
-    step_bytes = tiling.tile.k * tiling.element_bytes
-    threads = math.prod(tiling.subgroups) * target.subgroup_size
+def _fits(tiling: MatrixSchedule, target: Target) -> bool:
+    """Into shared memory, and into registers without spilling."""
+    tile, threads = tiling.tile, math.prod(tiling.subgroups) * target.subgroup_size
+    sums = tile.m * tile.n * tiling.subgroups.k // threads
+    staged = sum(divide_up(side * tiling.chunks, threads) for side in tile[:2])
+    registers = _OTHER_REGISTERS + sums + 4 * staged * tiling.ahead
     return (
-        step_bytes % WIDEST_ACCESS == 0
+        tiling.shared_bytes <= target.max_shared_bytes
         and not (target.is_cpu and math.prod(tiling.fragments) > _MAX_EMULATED_FRAGMENTS)
-        and (step_bytes <= 2 * WIDEST_ACCESS or tiling.tile.k < 2 * sizes.depth)
-        and tiling.shared_bytes <= target.max_shared_bytes
-        and sum(_staged_chunks(tiling, threads)) <= _MAX_STAGED_CHUNKS
+        and staged <= _MAX_STAGED_CHUNKS
+        and staged * tiling.ahead <= _MAX_LOADS_IN_FLIGHT
+        and sums <= _MAX_SUMS
+        and registers <= min(_MAX_REGISTERS, REGISTERS // threads)
     )
-
-
-def estimate_cycles(tiling: MatrixSchedule, sizes: Sizes, target: Target) -> float:
-    """A multiprocessor does its workgroups' work in turn, and hides the waiting of those that fit at once.
-
-    The coefficients are a fit to timings of random tilings; docs/performance.md has the method.
-    """
-    tile, fragments = tiling.tile, tiling.fragments
-    subgroups = math.prod(tiling.subgroups)
-    threads = subgroups * target.subgroup_size
-    workgroups = sizes.groups * divide_up(sizes.rows, tile.m) * divide_up(sizes.columns, tile.n)
-    steps = divide_up(sizes.depth, tile.k)
-    patches, weights = _staged_chunks(tiling, threads)
-    products, results = fragments.m * fragments.n, tile.m * tile.n
-
-    step_work = (
-        7.4 * patches + 3.9 * weights + fragments.k * (2.4 * (fragments.m + fragments.n) + 3.1 * products)
-    )
-    # A thread whose columns change from row to row loads their constants again.
-    changes_columns = threads % (tile.n // EPILOGUE_LANES) != 0
-    result_work = 0.14 + 0.066 * tiling.subgroups.k + 0.084 * changes_columns
-    work = steps * subgroups * step_work + results * result_work
-    waiting = 470 + steps * (270 + 36 * (patches + weights)) + 50 * results / threads
-
-    registers = threads * (32 + 3 * products + 17 * (patches + weights))
-    resident = min(_REGISTERS // registers, _SHARED_BYTES // tiling.shared_bytes)
-    queue = divide_up(workgroups, target.multiprocessors)
-    return queue * work + divide_up(queue, max(1, resident)) * waiting
-
-
-@functools.lru_cache(maxsize=1024)
-def _cheapest(sizes: Sizes, shape: MatrixShape, target: Target) -> MatrixSchedule | None:
-    """None if no tiling fits the device."""
-
-    def cost(tiling: MatrixSchedule) -> tuple[bool, float]:
-        over_budget = divide_up(sizes.depth, tiling.tile.k) >= (target.loop_budget or math.inf)
-        return over_budget, estimate_cycles(tiling, sizes, target)
-
-    return min(_tilings(sizes, shape, target), key=cost, default=None)

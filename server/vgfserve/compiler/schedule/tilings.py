@@ -31,8 +31,27 @@ class Triple(NamedTuple):
     k: int
 
 
+class Knobs(NamedTuple):
+    """A tiling of any path, as the cost model and its timings know it."""
+
+    m: int  # the tile
+    n: int
+    k: int
+    threads: int
+    down: int = 1  # how many parts of the workgroup share the tile along m, n and k
+    across: int = 1
+    deep: int = 1
+    buffers: int = 1
+    ahead: int = 1
+
+
 @dataclass(frozen=True)
-class MatrixSchedule(Schedule):
+class Tiling(Schedule):
+    """For weights that are laid out for matrices."""
+
+
+@dataclass(frozen=True)
+class MatrixSchedule(Tiling):
     """A workgroup is a grid of subgroups, each of which multiplies a grid of fragments at every step.
 
     Subgroups along k split the depth, which is how small, deep layers fill a large device.
@@ -43,6 +62,8 @@ class MatrixSchedule(Schedule):
     shape: MatrixShape
     subgroups: Triple
     fragments: Triple
+    buffers: int = 1  # in shared memory; with two, a step needs only one barrier
+    ahead: int = 1  # steps whose loads are in flight
 
     @functools.cached_property
     def tile(self) -> Triple:
@@ -60,8 +81,8 @@ class MatrixSchedule(Schedule):
 
     @property
     def row_bytes(self) -> int:
-        """An odd number of chunks puts the rows of a fragment in different banks."""
-        return (self.chunks | 1) * WIDEST_ACCESS
+        """A step of each buffer. An odd number of chunks puts a fragment's rows in different banks."""
+        return (self.buffers * self.chunks | 1) * WIDEST_ACCESS
 
     @property
     def operand_bytes(self) -> int:
@@ -69,7 +90,8 @@ class MatrixSchedule(Schedule):
 
     @property
     def result_row_bytes(self) -> int:
-        return 4 * self.tile.n + WIDEST_ACCESS
+        """Four rows of a fragment are stored at once, 32 bytes of each, and must lie in different banks."""
+        return (self.tile.n // 8 | 1) * 32
 
     @property
     def result_bytes(self) -> int:
@@ -83,7 +105,30 @@ class MatrixSchedule(Schedule):
     @property
     def fragments_a_round(self) -> int:
         """Rows of fragments whose sums fit in shared memory at once."""
-        return math.gcd(self.fragments.m, 1 << (self.shared_bytes // self.result_bytes).bit_length() - 1)
+        return max(
+            n for n in range(1, self.shared_bytes // self.result_bytes + 1) if self.fragments.m % n == 0
+        )
 
     def __str__(self) -> str:
-        return "tile {}x{}x{}, subgroups {}x{}x{}".format(*self.tile, *self.subgroups)
+        layout = "tile {}x{}x{}, subgroups {}x{}x{}".format(*self.tile, *self.subgroups)
+        return f"{layout}, buffers {self.buffers}, ahead {self.ahead}"
+
+
+@dataclass(frozen=True)
+class FewRowsSchedule(Tiling):
+    """A team of threads shares the depth of rows x columns sums."""
+
+    path: ClassVar[str] = "few-rows"
+
+    rows: int
+    columns: int
+    team: int
+    threads: int  # in a workgroup
+
+    @staticmethod
+    def chunk(channels: int) -> int:
+        """How many elements along the depth a thread loads at once."""
+        return math.gcd(channels, WIDEST_ACCESS // 2)
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.columns} for each {self.team} of {self.threads} threads"
