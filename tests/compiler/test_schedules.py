@@ -53,9 +53,9 @@ OTHERS = {
     "window": [
         {"lanes": 2},
         {"threads": 64},
-        {"unroll": 3, "preloaded": 3},
+        {"unroll": 3},
         {"columns": 4},
-        {"preloaded": 1},
+        {"preloaded": 9},
     ],
     "scatter": [{"copy": MapSchedule(1, 32)}, {"overwrite": MapSchedule(1, 32)}],
     "reduce": [{"across": 4}, {"team": 4}, {"teams": 3}, {"radix": 2}, {"unroll": 1}],

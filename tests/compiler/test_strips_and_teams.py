@@ -46,6 +46,8 @@ def depthwise(element, size, channels, taps, stride):
         ("f16", 24, 7, 1, WindowSchedule(4, 64, 7, columns=7, preloaded=7), {}),
         ("f32", 8, 5, 2, WindowSchedule(4, 32, 5, columns=2), {}),
         ("i8", 16, 3, 2, WindowSchedule(8, 32, 9, columns=4, preloaded=9), DOT_PRODUCTS),
+        # Whole subgroups of the last workgroup end before the others preload.
+        ("f16", 24, 3, 1, WindowSchedule(4, 64, 3, columns=4, preloaded=3), {}),
         # Here threads share words, so a pixel that two strips both stored could be damaged.
         ("f16", 3, 3, 1, WindowSchedule(1, 32, 3, columns=4), MINIMAL),
     ],

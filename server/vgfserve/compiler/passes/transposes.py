@@ -49,9 +49,8 @@ class _Search:
         self._trials: Counter[Node] = Counter()
         self._readers: dict[Node, list[tuple[Node, int]]] = defaultdict(list)
         self._wanted: dict[Node, Counter[Order]] = defaultdict(Counter)  # by how many readers
-        self._wanted_stored: dict[Node, Counter[Order]] = defaultdict(
-            Counter
-        )  # by those that need it in memory
+        self._wanted_stored: dict[Node, Counter[Order]] = defaultdict(Counter)  # by the readers below
+        # Readers whose operand must be in memory, and the renamings that lead to them.
         self._need_memory = {node for node in nodes if node not in self._orders}
         for x in results:
             self._wanted[x][orders.natural_order(x.shape)] += 1
@@ -62,11 +61,14 @@ class _Search:
             for position, x in enumerate(node.inputs):
                 self._readers[x].append((node, position))
             self._count(node, 1)
-        self._after_rows = _after_rows(nodes)
-        self._renamed: dict[Node, bool] = {}  # whether a tensor is a new name for one that has other uses
+        self._stored_anyway = _after_rows(nodes)
+        renamed: set[Node] = set()  # new names for tensors that have other uses
         for node in nodes:
-            x = node.inputs[0] if node.operator in _RENAMING else None
-            self._renamed[node] = x is not None and (self._renamed[x] or self._wanted[x].total() > 1)
+            if node.operator in _RENAMING:
+                [x] = node.inputs
+                if x in renamed or self._wanted[x].total() > 1:
+                    renamed.add(node)
+        self._stored_anyway |= renamed
 
     def changed(self) -> dict[Node, Order]:
         return {node: order for node, order in self._orders.items() if order != orders.spanned_axes(node)}
@@ -140,7 +142,7 @@ class _Search:
         has, wanted = self._has(x), +self._wanted[x]
         copies = [] if x.is_constant else [order for order in wanted if order != has]
         parting = sum(order[-1] != has[-1] for order in copies)
-        is_stored_anyway = len(wanted) > 1 or self._renamed[x] or x in self._after_rows
+        is_stored_anyway = len(wanted) > 1 or x in self._stored_anyway
         kernels = sum(self._wanted_stored[x][order] > 0 for order in copies) if is_stored_anyway else 0
         return _Cost(len(copies), len(copies) * x.size, parting * x.size, kernels)
 

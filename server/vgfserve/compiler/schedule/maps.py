@@ -22,6 +22,7 @@ from vgfserve.compiler.target import WIDEST_ACCESS, Target
 _THREADS = 128
 _MAX_LANES = 16
 _MAX_UNROLLED_ELEMENTS = 400
+_SMALL_WINDOW = 9  # taps, whose loads a driver starts together by itself
 _PRELOADED_BYTES = 800  # of a thread's registers
 _STRIP_LANES = 4  # more take so many registers that too few threads run at once
 _STRIP_WIDTHS = range(4, 8)  # wider ones pay only for large windows
@@ -59,11 +60,15 @@ class WindowScheduler(Scheduler[WindowSchedule]):
 
     def choose(self) -> WindowSchedule:
         spread = _anchored(self.group.root.shape, self.group.root.dtype, self.target)
+        is_large = math.prod(self._kernel) > _SMALL_WINDOW
         if (columns := self._strip_width()) > 1:
-            return WindowSchedule(_STRIP_LANES, spread.threads, self._kernel[1], columns)
-        fitting = (taps for taps in self._unrollings() if taps * spread.lanes <= _MAX_UNROLLED_ELEMENTS)
-        unroll = next(fitting, 1)
-        return WindowSchedule(spread.lanes, spread.threads, unroll, 1, self._preloaded(spread.lanes, unroll))
+            taps = self._kernel[1]
+            return WindowSchedule(_STRIP_LANES, spread.threads, taps, columns, taps if is_large else 1)
+        if is_large and not self.target.is_cpu and self._is_short_of_threads(spread.lanes):
+            return self._preloading(spread)
+        return WindowSchedule(
+            spread.lanes, spread.threads, self._most_taps(_MAX_UNROLLED_ELEMENTS // spread.lanes)
+        )
 
     def _strip_width(self) -> int:
         """Windows that overlap by half or more share their loads, if that leaves enough threads."""
@@ -86,13 +91,19 @@ class WindowScheduler(Scheduler[WindowSchedule]):
         # A strip's weights and margins cost about as much as two more pixels.
         return min(widths, key=lambda each: divide_up(width, each) * (each + 2), default=1)
 
-    def _preloaded(self, lanes: int, unroll: int) -> int:
+    def _is_short_of_threads(self, lanes: int) -> bool:
+        return self.group.root.size <= lanes * self.target.threads_to_fill
+
+    def _preloading(self, spread: MapSchedule) -> WindowSchedule:
         """With too few threads to hide the latency of memory, each starts as many loads as it can hold."""
-        if self.target.is_cpu or self.group.root.size > lanes * self.target.threads_to_fill:
-            return 1
+        narrowest = min(x.dtype.size for x in (self.group.root, *self._window.inputs))
+        lanes = math.gcd(spread.lanes, max(2, 4 // narrowest))
         tap_bytes = sum(max(4, lanes * x.dtype.size) for x in self._window.inputs)
-        fitting = (taps for taps in self._unrollings() if taps <= min(unroll, _PRELOADED_BYTES // tap_bytes))
-        return next(fitting, 1)
+        taps = self._most_taps(_PRELOADED_BYTES // tap_bytes)
+        return WindowSchedule(lanes, spread.threads, taps, preloaded=taps)
+
+    def _most_taps(self, limit: int) -> int:
+        return next((taps for taps in self._unrollings() if taps <= limit), 1)
 
     def _unrollings(self) -> tuple[int, ...]:
         """The whole window, one of its rows, or one tap."""
