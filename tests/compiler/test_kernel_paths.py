@@ -69,8 +69,8 @@ def test_attention_heads_are_read_in_place(device, path, dtype, limits):
     expected = np.einsum("qhd,khd->hqk", *np.float64([queries, keys]).reshape(2, 10, 3, 16))[1:]
 
     paths = [step.path for step in device.plan(vgf, limits).steps]
-    # The other paths want neighbouring columns, not neighbouring depths, so they copy the keys.
-    assert paths == ([path] if path == "cooperative-matrix" else ["map", path])
+    # The vector path wants neighbouring columns, not neighbouring depths, so it copies the keys.
+    assert paths == (["map", path] if path == "vector" else [path])
     np.testing.assert_array_equal(device.run(vgf, queries, keys, limits=limits)[0], expected)
 
 
@@ -125,9 +125,9 @@ def test_depthwise_convolution_by_dot_products(device, channels, multiplier):
         ((300, 36, 1), SMALL_GPU, 8),
         ((131, 384, 1), SMALL_GPU, 32),
         ((3, 129, 1), LARGE_GPU, 256),
-        ((2, 5001, 1), LARGE_GPU, 256),
-        ((2, 49, 20), LARGE_GPU, 64),
-        ((30, 50, 7), SMALL_GPU, 4),
+        ((2, 5001, 1), LARGE_GPU | {"max_workgroup_size": 256}, 256),
+        ((2, 49, 20), LARGE_GPU, 16),
+        ((30, 50, 7), SMALL_GPU, 2),
     ],
     ids=str,
 )

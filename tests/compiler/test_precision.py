@@ -1,5 +1,7 @@
 """What each precision level may change, and what it may not."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -56,9 +58,9 @@ def test_a_function_is_shortened_only_on_its_way_to_fp16(name):
         vgf = assemble(
             graph, *(y if each == "f32" else graph.op("cast", [y], (y.shape, each)) for each in elements)
         )
-        return compile_vgf(vgf, HOPPER, precision=precision, several_results=False).kernels
+        return compile_vgf(vgf, HOPPER, precision=precision).kernels
 
-    assert kernels(["f32", "f16"], Precision.FAST)[0] == kernels(["f32", "f16"], Precision.STRICT)[0]
+    assert kernels(["f32"], Precision.FAST) == kernels(["f32"], Precision.STRICT)
     assert kernels(["i8"], Precision.FAST) == kernels(["i8"], Precision.STRICT)
     assert len(kernels(["f16"], Precision.DEFAULT)[0].spirv) < len(
         kernels(["f16"], Precision.STRICT)[0].spirv
@@ -78,3 +80,13 @@ def test_fp32_products_use_fp16_only_if_asked_and_if_their_weights_fit(device, p
     [got] = device.run(vgf, x, precision=precision)
 
     np.testing.assert_allclose(got, s.convolved(*operands), rtol=0, atol=3e-5 * scale)
+
+
+@levels
+def test_a_value_that_also_stays_in_fp32_keeps_its_accuracy(device, precision):
+    x, graph = np.linspace(-1e-3, 1e-3, 64, dtype=np.float32), Graph()
+    y = graph.op("erf", [graph.input(x.shape, "f32")], (x.shape, "f32"))
+
+    wide, _ = device.run(assemble(graph, y, graph.op("cast", [y], (x.shape, "f16"))), x, precision=precision)
+
+    np.testing.assert_allclose(wide, list(map(math.erf, x)), rtol=1e-6)

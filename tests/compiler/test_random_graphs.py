@@ -19,7 +19,6 @@ def test_random_graph(device, seed):
     device.check(case, fuse=False, reuse_memory=False)
     device.check(case, batched=True)
     device.check(case, batched=seed % 2 == 1, limits=OTHER_DEVICES[seed // 2 % len(OTHER_DEVICES)])
-    device.check(case, batched=seed % 2 == 0, several_results=True)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -48,7 +47,7 @@ def test_random_updates_of_state(device, seed):
     case = StateCase(seed)
     inputs, before = ([x.data for x in tensors] for tensors in (case.inputs, case.states))
 
-    for options in {}, [{"limits": MINIMAL}, {"several_results": True}, {"fuse": False}][seed % 3]:
+    for options in {}, [{"limits": MINIMAL}, {"fuse": False}][seed % 2]:
         _, outputs, after = stateful.run(device, case.module, inputs, before, **options)
         for got, expected in zip(outputs + after, case.outputs + case.updates, strict=True):
             np.testing.assert_array_equal(got, expected.data)

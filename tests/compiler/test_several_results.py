@@ -1,4 +1,4 @@
-"""With `several_results`, a kernel also stores the tensors that it computes on the way to its last."""
+"""A kernel also stores the tensors that it computes on the way to its last."""
 
 import numpy as np
 import pytest
@@ -13,16 +13,16 @@ from tests.support.tosa import Graph
 from vgfserve.compiler import Space
 
 
-def writes(device, vgf, limits=None, several_results=True):
+def writes(device, vgf, limits=None):
     """For each dispatch, the spaces of the tensors that it stores."""
-    (program,) = device.plan(vgf, limits, several_results=several_results)._programs
+    (program,) = device.plan(vgf, limits)._programs
     return [
         sorted(each.space for each in dispatch.bindings if each.writes) for dispatch in program.dispatches
     ]
 
 
 def check(device, vgf, arrays, expected, limits=None):
-    results = device.run(vgf, *arrays, limits=limits, several_results=True)
+    results = device.run(vgf, *arrays, limits=limits)
     for got, wanted in zip(results, expected, strict=True):
         np.testing.assert_array_equal(got, wanted)
 
@@ -36,10 +36,9 @@ def test_a_residual_sum_is_stored_by_its_normalisation(device, element, limits):
     branch = r.cast(t, r.matmul(t, layer_norm(t, total, 2), weights), element)
     case = t.case(r.binary(t, branch, "add", total))
 
-    assert writes(device, case.vgf, limits, False) == [[Space.SCRATCH], [Space.SCRATCH], [Space.OUTPUT]]
     assert writes(device, case.vgf, limits) == [[Space.SCRATCH, Space.SCRATCH], [Space.OUTPUT]]
-    device.check(case, limits=limits, several_results=True)
-    device.check(case, batched=True, limits=limits, several_results=True)
+    device.check(case, limits=limits)
+    device.check(case, batched=True, limits=limits)
 
 
 @pytest.mark.parametrize("axis", [0, 1])

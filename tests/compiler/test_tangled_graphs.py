@@ -160,7 +160,7 @@ def test_tangled_graph_with_any_schedules_and_several_results(device, seed):
     data = {y.value: y.data for y in tangle.tensors}
     vgf = assemble(tangle.graph, *outputs)
     requests, batch = (slice(None), REQUESTS) if seed % 2 else (0, 1)
-    options = {"limits": [{}, *OTHER_DEVICES][seed // 2 % (len(OTHER_DEVICES) + 1)], "several_results": True}
+    options = {"limits": [{}, *OTHER_DEVICES][seed // 2 % (len(OTHER_DEVICES) + 1)]}
     schedules = device.random_schedules(vgf, seed, batch=batch, **options)
 
     results = device.run(vgf, *(array[requests] for array in tangle.arrays), schedules=schedules, **options)

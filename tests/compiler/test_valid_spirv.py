@@ -36,7 +36,7 @@ def test_kernels_of_each_operator(validate, name):
 def test_kernels_of_random_graphs(validate, device, seed):
     vgf, own = random_case(seed).vgf, replace(device.target, matrix_shapes=())
     wide = replace(WITHOUT_MATRICES, subgroup_size=64)
-    for target, options in (own, {}), (wide, {"several_results": True}), (WITHOUT_MATRICES, {"batch": 32}):
+    for target, options in (own, {}), (wide, {}), (WITHOUT_MATRICES, {"batch": 32}):
         for kernel in kernels(vgf, target, **options):
             validate(kernel)
 

@@ -120,7 +120,7 @@ class _Planner:
 
     def _store(self, node: Node, sites: dict[_Site, _Reach]) -> dict[_Site, _Reach]:
         """Makes the node some group's result, and returns the one site that then computes it."""
-        may_share = self._options.several_results and node not in self._roots
+        may_share = node not in self._roots
         site = next((site for site in sites if may_share and self._can_store(node, site, sites)), None)
         if site is None:
             self.groups.append(Group([], self._options.slots))

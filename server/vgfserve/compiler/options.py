@@ -21,7 +21,6 @@ class Options:
     output_strides: tuple[Strides, ...] = ()
     precision: Precision = Precision.DEFAULT
     fuse: bool = True
-    several_results: bool = True  # let a kernel also store tensors that it computes on the way
     reuse_memory: bool = True
     # For tests and benchmarks, in the order of `list_schedules`. None, or no entry, forces nothing.
     schedules: tuple[Schedule | None, ...] = ()

@@ -50,13 +50,11 @@ class KernelContext:
         *,
         matrices: bool = False,
         shuffles: bool = False,
-        window_unroll: int = 1,
     ) -> None:
         """With `shuffles`, `threads` must be whole subgroups, and neighbouring threads share one."""
         self.group = group
         self.target = target
         self.results = tuple(buffer_of(node, group.slots) for node in group.results)
-        self.window_unroll = window_unroll
         self.builder = Builder(
             threads,
             preserve_nan=target.preserves_nan,

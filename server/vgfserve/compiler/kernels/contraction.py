@@ -17,12 +17,19 @@ from vgfserve.compiler.schedule.product import Product
 from vgfserve.spirv.values import Value
 
 
+def stored_at(group: Group, offset: Index) -> Index:
+    """Where in the kernel's result an element of its anchor goes."""
+    for node in group.transposes:
+        source = unflatten(offset, node.inputs[0].shape)
+        offset = flatten([source[axis] for axis in node["perms"]], node.shape)
+    return offset
+
+
 class Contraction(Product):
     """Reads a product's patches, and writes its sums through the group's epilogue."""
 
     def __init__(self, group: Group) -> None:
         super().__init__(group)
-        self._transposes = group.transposes
         sources = in_dependency_order([self.weight], group.members.__contains__)
         self.has_weights_in_slot = any(map(is_in_slot, sources))
         # Loads that the epilogue turns out not to share are dead code. Those of state cannot be shared.
@@ -63,23 +70,16 @@ class Contraction(Product):
             lambda: Lanes.filled(context.builder, weight.dtype, 0, count),
         )
 
-    def _stored_at(self, offset: Index) -> Index:
-        """Where in the kernel's result an element of the product goes."""
-        for node in self._transposes:
-            source = unflatten(offset, node.inputs[0].shape)
-            offset = flatten([source[axis] for axis in node["perms"]], node.shape)
-        return offset
-
     @functools.cached_property
     def is_stored_by_column(self) -> bool:
-        return self.rows > 1 and self.columns > 1 and self._stored_at(Index(self.columns)) == Index(1)
+        return self.rows > 1 and self.columns > 1 and stored_at(self.group, Index(self.columns)) == Index(1)
 
     def _offsets(
         self, context: KernelContext, group: Index, row: Index, first: Index, count: int
     ) -> list[Index]:
         row, first = context.clamp(row, self.rows), context.clamp(first, self.columns // count)
         start = (group * self.rows + row) * self.columns + first * count
-        return [self._stored_at(start + lane) for lane in range(count)]
+        return [stored_at(self.group, start + lane) for lane in range(count)]
 
     def preload(self, context: KernelContext, group: Index, row: Index, first: Index, count: int) -> None:
         """Starts the loads of a later `write` from tensors that have an element for each sum."""

@@ -1,11 +1,8 @@
 """Keeps a driver from putting off loads until their values are needed."""
 
-from typing import cast
-
 from vgfserve.spirv.builder import Builder
 from vgfserve.spirv.enums import Op, Scope
 
-_MEMORY_BARRIER = cast(Op, 225)
 _ACQUIRE_RELEASE_BUFFERS = 0x48
 
 
@@ -16,4 +13,4 @@ def start_loads(builder: Builder) -> None:
     At a wider scope, Mesa 22's llvmpipe would wait there for threads that have ended, and drop the others.
     """
     scope, semantics = builder.integer(Scope.SUBGROUP), builder.integer(_ACQUIRE_RELEASE_BUFFERS)
-    builder.statement(_MEMORY_BARRIER, scope.id, semantics.id)
+    builder.statement(Op.MEMORY_BARRIER, scope.id, semantics.id)

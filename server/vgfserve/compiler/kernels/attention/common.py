@@ -12,9 +12,10 @@ import numpy as np
 from vgfserve.compiler.element_types import FP32
 from vgfserve.compiler.ir import Node
 from vgfserve.compiler.kernels.context import KernelContext
+from vgfserve.compiler.kernels.contraction import stored_at
 from vgfserve.compiler.kernels.elements import Lanes
 from vgfserve.compiler.kernels.evaluate import Evaluator
-from vgfserve.compiler.kernels.index import Index, flatten, unflatten
+from vgfserve.compiler.kernels.index import Index, unflatten
 from vgfserve.compiler.schedule.attention.problem import Sizes, is_masked
 from vgfserve.spirv.enums import Glsl
 from vgfserve.spirv.values import Value
@@ -73,10 +74,8 @@ class Attention:
     def write(self, group: Index, row: Index, start: Index, results: Sequence[Value]) -> None:
         """Runs the epilogue on neighbouring results of a row, and stores them."""
         context, sizes = self._context, self.sizes
-        offsets = [(group * sizes.rows + row) * sizes.width + start + lane for lane in range(len(results))]
-        for node in context.group.transposes:
-            points = (unflatten(offset, node.inputs[0].shape) for offset in offsets)
-            offsets = [flatten([point[axis] for axis in node["perms"]], node.shape) for point in points]
+        first = (group * sizes.rows + row) * sizes.width + start
+        offsets = [stored_at(context.group, first + lane) for lane in range(len(results))]
         evaluator = Evaluator(context)
         evaluator.known[self._node] = lambda _: Lanes(FP32, results)
         evaluator.write(context.group.results, offsets)
