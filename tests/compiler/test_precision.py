@@ -37,9 +37,14 @@ def test_a_chain_is_rounded_once_unless_it_is_strict(device, precision):
 @levels
 @pytest.mark.parametrize(
     ("name", "element", "function"),
-    [("cast", "i16", np.rint), ("floor", "f16", np.floor), ("equal", "i1", np.ones_like)],
+    [
+        ("cast", "i16", np.rint),
+        ("cast", "f32", np.float32),
+        ("floor", "f16", np.floor),
+        ("equal", "i1", np.ones_like),
+    ],
 )
-def test_a_chain_that_decides_something_rounds_as_written(device, precision, name, element, function):
+def test_a_chain_whose_last_bit_shows_rounds_as_written(device, precision, name, element, function):
     (a, b), graph = HALVES, Graph()
     others = [graph.constant(a * b)] * (name == "equal")
 

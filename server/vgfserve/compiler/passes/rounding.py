@@ -16,7 +16,7 @@ def relax_rounding(graph: Graph, settings: Settings) -> Graph:
     # A relaxed value is rounded when it is stored, which takes a conversion that is known to round well.
     if settings.options.precision is Precision.STRICT or not settings.target.rounds_halves:
         return graph
-    deciding: set[Node] = set()  # the last bit of these may turn into a whole step
+    deciding: set[Node] = set()  # the last bit of these may turn into a whole step, or be seen
     staying_wide = {*graph.outputs, *graph.updates}  # these are used before anything narrows them to fp16
     relaxed: set[Node] = set()
     for node in reversed(nodes := graph.nodes()):
@@ -25,7 +25,9 @@ def relax_rounding(graph: Graph, settings: Settings) -> Graph:
         elif node in deciding or node.dtype not in (FP16, FP32) or node.operator in _STEPS:
             deciding.update(node.inputs)
         elif node.dtype is FP32 and node in staying_wide:
-            staying_wide.update(node.inputs)
+            # Whoever widens an fp16 value for good expects one that fp16 can hold.
+            for operand in node.inputs:
+                (staying_wide if operand.dtype is FP32 else deciding).add(operand)
         elif family(node) in _COMPUTING and any(x.dtype.is_float for x in node.inputs):
             relaxed.add(node)
     marks = iter([node in relaxed for node in nodes])  # `rewrite` visits them in the same order
