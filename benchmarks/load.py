@@ -52,16 +52,15 @@ def first_answer(client: Client, case: Case) -> tuple[Model, float]:
 
 
 def settle(client: Client, case: Case, metrics_address: str, quiet_seconds: float) -> float:
-    """Send batches until the server has all its batch sizes and fastest kernels. Returns the seconds."""
+    """Send batches until the server stops building further batch sizes. Returns how long it built for."""
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     start = changed = time.perf_counter()
     builds = None
     while time.perf_counter() < changed + quiet_seconds:
         client.run(NAME, case.batch(4))
         with direct.open(f"http://{metrics_address}/metrics") as response:
-            metrics = dict(line.rsplit(maxsplit=1) for line in response)
-        count = metrics[b"vgf_compile_seconds_count"]
-        if count != builds or float(metrics[b"vgf_pending_upgrades"]):
+            count = [line for line in response if line.startswith(b"vgf_compile_seconds_count")]
+        if count != builds:
             builds, changed = count, time.perf_counter()
         time.sleep(0.05)
     return round(changed - start, 1)

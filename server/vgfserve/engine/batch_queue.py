@@ -72,16 +72,6 @@ class BatchQueue:
         self._free = dict(sorted(self._free.items()))
         self.largest = max(self._free)
 
-    def replace_slot(self, old: Slot, new: Slot) -> None:
-        """If the old one is leased, it finishes its batch first."""
-        self.slots[self.slots.index(old)] = new
-        free = self._free[old.size]
-        free.append(new)
-        old.is_replaced = True
-        if old in free:
-            free.remove(old)
-            self.model.free_slot(old)
-
     def take_slots(self) -> list[Slot]:
         slots, self.slots, self._free = self.slots, [], {}
         return slots
@@ -149,10 +139,7 @@ class BatchQueue:
 
     def give_back(self, slot: Slot, rows: int) -> None:
         self.flying_rows -= rows
-        if slot.is_replaced:
-            self.model.free_slot(slot)
-        else:
-            self._free[slot.size].append(slot)
+        self._free[slot.size].append(slot)
 
     def _in_first_slab(self) -> list[Job]:
         """The oldest job, and those that could share a batch with it."""

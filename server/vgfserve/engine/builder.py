@@ -98,27 +98,16 @@ class Builder:
             return slot
 
         slot = await self._read_files(model, build, self._threads)
-        if rehearse:
+        # With no scratch slot, a rehearsal takes a whole slab, which a size that has run before is not worth.
+        if slot.traits.uses_state and slot.traits.largest_batch == 1 and queue.has_size(size):
+            rehearse = False
+        if rehearse and not files.has_shaders:  # zeros may not be a valid input for a shader
             await self._rehearse(queue, slot)
         if not queue.has_size(size):
             self.compile_seconds.observe(slot.build_seconds)
         queue.add_slot(slot)
         model.note_build(queue, size)
         self._built(queue, None)
-        self._cache.trim()
-
-    async def replace_slot(self, queue: BatchQueue, old: Slot) -> None:
-        """Gives a provisional slot's place to one with the full program. The caller holds the queue."""
-        model, method, shapes = queue.model, queue.method, queue.shapes
-        if queue.feedback:  # the stream's state is in its slot, so only later streams gain
-            build = partial(model.compiled.compile, old.size, dict(shapes) or None, method=method)
-            await self._read_files(model, build, self._threads)
-        else:
-            stage = partial(Slot, model.compiled, method, old.size, shapes, full=True)
-            new = await self._read_files(model, stage, self._threads)
-            new.build_seconds = old.build_seconds
-            await self._rehearse(queue, new)
-            queue.replace_slot(old, new)
         self._cache.trim()
 
     async def check_without_shapes(self, model: LoadedModel) -> None:
@@ -229,11 +218,6 @@ class Builder:
                     raise
 
     async def _rehearse(self, queue: BatchQueue, slot: Slot) -> None:
-        # With no scratch slot, a rehearsal takes a whole slab, which a size that has run before is not worth.
-        if slot.traits.uses_state and slot.traits.largest_batch == 1 and queue.has_size(slot.size):
-            return
-        if queue.model.files.has_shaders:  # zeros may not be a valid input for a shader
-            return
         rehearsal = Rehearsal(queue, slot)
         self._device.run(rehearsal)
         await rehearsal.done.wait()

@@ -41,7 +41,6 @@ class _Order(NamedTuple):
     module_code: Mapping[str, bytes]
     has_shaders: bool
     build: tuple[str, int, Shapes] | None  # a method, batch size and input shapes; or none, to only check
-    full: bool  # whether to build the full program even if a provisional one would be quicker
 
 
 def compile_limits(settings: Settings) -> runtime.Limits:
@@ -61,29 +60,26 @@ class CompileWorker:
 
     _connection: Connection
 
-    def __init__(self, context: runtime.Context, settings: Settings, niceness: int = 0) -> None:
+    def __init__(self, context: runtime.Context, settings: Settings) -> None:
         self._context = context
-        self._niceness = niceness
         self._settings = settings
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
-        self._killed: subprocess.Popen[bytes] | None = None  # it may take a while to end
         self._idle_timer: threading.Timer | None = None
 
-    def build(self, files: ModelFiles, method: str, size: int, shapes: Shapes, *, full: bool = False) -> None:
+    def build(self, files: ModelFiles, method: str, size: int, shapes: Shapes) -> None:
         """Blocks, and raises what the compilation raised."""
-        self._order(files, (method, size, shapes), full)
+        self._order(files, (method, size, shapes))
 
     def check_without_shapes(self, files: ModelFiles) -> None:
-        self._order(files, None, full=False)
+        self._order(files, None)
 
     def kill(self) -> None:
         """Fails any order under way."""
         if process := self._process:
-            self._killed = process
             process.kill()
 
-    def _order(self, files: ModelFiles, build: tuple[str, int, Shapes] | None, full: bool) -> None:
+    def _order(self, files: ModelFiles, build: tuple[str, int, Shapes] | None) -> None:
         order = _Order(
             self._context.info.index,
             self._context.backend,
@@ -92,7 +88,6 @@ class CompileWorker:
             files.module_code,
             files.has_shaders,
             build,
-            full,
         )
         with self._lock:
             process = self._start()
@@ -123,7 +118,7 @@ class CompileWorker:
     def _start(self) -> subprocess.Popen[bytes]:
         if self._idle_timer:
             self._idle_timer.cancel()
-        if self._process is None or self._process is self._killed or self._process.poll() is not None:
+        if self._process is None or self._process.poll() is not None:
             self._end()
             self._connection, theirs = Pipe()
             with theirs:
@@ -133,9 +128,6 @@ class CompileWorker:
                     stdout=sys.__stderr__,  # drivers and their layers print
                     start_new_session=True,  # Ctrl-C is for the server, which drains first
                 )
-            if self._niceness:
-                with suppress(OSError):  # the server itself may be nicer than that already
-                    os.setpriority(os.PRIO_PROCESS, self._process.pid, self._niceness)
         return self._process
 
     def _end_if_idle(self) -> None:
@@ -181,13 +173,11 @@ class _Compiler:
             hosting.hash_graphs(compiled, method)
             self._release_pages()
             if self._context.info.is_cpu:
-                with closing(Slot(compiled, method, size, shapes, full=order.full)) as slot:
+                with closing(Slot(compiled, method, size, shapes)) as slot:
                     slot.start_on_zeros()
                     slot.execution.wait()
-            elif order.full:
-                compiled.compile(size, dict(shapes) or None, method=method)
             else:
-                hosting.compile_provisional(compiled, size, dict(shapes) or None, method)
+                compiled.compile(size, dict(shapes) or None, method=method)
         finally:
             hosting.free_variants(compiled)  # the engine needs that memory next
             self._release_pages()

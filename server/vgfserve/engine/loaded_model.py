@@ -12,7 +12,6 @@ from enum import Enum, auto
 
 from vgfserve.engine.batch_queue import BatchQueue
 from vgfserve.engine.model_files import ModelFiles
-from vgfserve.engine.slot import Slot
 from vgfserve.errors import ServiceError
 from vgfserve.protocol.tensors import Shapes
 from vgfserve.runtime import CompiledExecution
@@ -115,12 +114,9 @@ class LoadedModel:
         self.queues.remove(queue)
         if not queue.feedback:
             del self.shared[queue.method, queue.shapes]
-        for slot in queue.take_slots():
-            self.free_slot(slot)
-
-    def free_slot(self, slot: Slot) -> None:
         self._freeing = [(closing, size) for closing, size in self._freeing if not closing.done()]
-        self._freeing.append((self._free(slot.close), slot.execution.device_bytes))
+        for slot in queue.take_slots():
+            self._freeing.append((self._free(slot.close), slot.execution.device_bytes))
 
     def evict(self) -> None:
         """Frees all that it has on the device. It must not be busy."""

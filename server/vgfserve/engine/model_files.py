@@ -1,6 +1,5 @@
 """A model's files, opened."""
 
-import copy
 import mmap
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -59,12 +58,6 @@ class ModelFiles:
         Reading past its new end would kill the process. It blocks.
         """
         self._blobs.verify(self._file_digest, self.file)
-
-    def duplicate(self) -> "ModelFiles":
-        """The same files, which stay open whatever becomes of the model. It does not block."""
-        other = copy.copy(self)
-        other.file = os.fdopen(os.dup(self.file.fileno()), "rb")
-        return other
 
     def queue_name(self, method: str) -> str:
         """RUN for a method that is also what `run` runs, so that their requests share batches."""

@@ -11,17 +11,12 @@ LARGE_COPY_BYTES = 1 << 20
 
 
 class Slot:
-    def __init__(
-        self, compiled: CompiledExecution, method: str, size: int, shapes: Shapes, *, full: bool = False
-    ) -> None:
-        """Blocks, and compiles if need be. Unless it must have the `full` program, it may be provisional."""
+    def __init__(self, compiled: CompiledExecution, method: str, size: int, shapes: Shapes) -> None:
+        """Blocks, and compiles if need be."""
         self.size = size
         self.build_seconds = 0.0
-        self.is_replaced = False
         self._steps = hosting.outline(compiled.workload, method)
         self._session = Session(compiled.context, compiled)
-        if not full:
-            hosting.accept_provisional(self._session)
         try:
             self.execution = self._session.stage(
                 batch=size, input_shapes=dict(shapes) or None, method=method, timestamps=False
@@ -32,7 +27,6 @@ class Slot:
             raise
         # The event loop does the polling. A thread that polled would contend with it for the GIL.
         self.execution.poll_seconds = 0
-        self.is_provisional = hosting.is_provisional(self.execution)
         # Otherwise a run must be told which of its rows are padding.
         self.ignores_padding = not (self.traits.uses_state or self.traits.has_checks)
         self._dense = {

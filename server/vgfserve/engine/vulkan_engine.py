@@ -17,7 +17,6 @@ from vgfserve.engine.loaded_model import LoadedModel
 from vgfserve.engine.model_files import ModelFiles
 from vgfserve.engine.scheduler import Scheduler
 from vgfserve.engine.sequences import Sequences
-from vgfserve.engine.upgrader import Upgrader
 from vgfserve.engine.warmup import Warmer
 from vgfserve.errors import (
     DeviceFaultError,
@@ -74,8 +73,7 @@ class VulkanEngine:
         self._scheduler = Scheduler(
             device, observer, padding, self._crowded, self._cache.settle, self._cache.trim, self._make_room
         )
-        self._builder = Builder(context, store, settings, self._cache, device, self._built)
-        self._upgrader = Upgrader(context, settings, self._cache, self._builder)
+        self._builder = Builder(context, store, settings, self._cache, device, self._scheduler.built)
         self._batch_sizes = BatchSizeBuilder(context, settings, self._cache, self._builder)
         self._warmer = Warmer(self._cache, self._builder, self._batch_sizes, lambda: bool(self._fault))
         self._sequences = Sequences(settings, self._cache, self._builder, self._scheduler)
@@ -114,7 +112,6 @@ class VulkanEngine:
     def unload(self, digest: str) -> None:
         if model := self._cache.models.get(digest):
             self._cache.drain(model)
-            self._upgrader.drop_unwanted()
 
     async def output_sizes(self, digest: str, method: str, shapes: Shapes) -> Mapping[str, int]:
         async with self._using(digest) as model:
@@ -176,24 +173,17 @@ class VulkanEngine:
             sequences_open=self._sequences.open_count,
             sequences_started=self._sequences.started,
             sequences_ended=dict(self._sequences.ended),
-            pending_upgrades=self._upgrader.pending,
         )
 
     def drain(self) -> None:
         self._batch_sizes.stop()
-        self._upgrader.stop()
 
     def close(self) -> None:
-        self.drain()
+        self._batch_sizes.stop()
         self._builder.close()
 
     def _describe(self, files: ModelFiles) -> Description:
         return files.describe(self.device, self._settings.max_batch_size)
-
-    def _built(self, queue: BatchQueue, error: ServiceError | None) -> None:
-        self._scheduler.built(queue, error)
-        if not error:
-            self._upgrader.consider(queue)
 
     def _crowded(self, queue: BatchQueue) -> None:
         self._batch_sizes.want(queue)
@@ -240,7 +230,7 @@ class VulkanEngine:
         self._context.abandon()
         with suppress(OSError):
             self._store.quarantine.record(suspect)
-        self.drain()
+        self._batch_sizes.stop()
         for fail in self._sequences.fail_waiting, self._scheduler.fail_all:
             fail(lambda request: self._blame(request.model.digest, fault))
         self._observer.device_lost(fault)

@@ -16,6 +16,8 @@ from vgfserve.gpu.tensors import Tensor
 Bindable = Span | Image | Tensor
 Slot = tuple[int, int]  # descriptor set and binding
 
+_EMPTY_CACHE_BYTES = 32  # the header alone
+
 
 class BlobCache(Protocol):
     def get(self, key: str) -> bytes | None: ...
@@ -80,18 +82,6 @@ def create_layout(scope: Scope, descriptor_types: Mapping[Slot, int], push_range
     return Layout(scope.create("PipelineLayout", description), sets, descriptor_types, push_range)
 
 
-def pipeline_key(device: Device, shader: Shader) -> str:
-    """The name of its entry in a cache on disk."""
-    properties = device.physical.properties
-    identity = (
-        bytes(properties.pipelineCacheUUID),
-        properties.driverVersion,
-        sorted(device.features),
-        shader,
-    )
-    return "pipeline-" + hashlib.sha256(repr(identity).encode()).hexdigest()
-
-
 @contextmanager
 def pipeline_cache(device: Device, cache: Handle | BlobCache | None, shader: Shader) -> Iterator[Handle]:
     """The VkPipelineCache to build a shader with: the caller's own, or one that is kept on disk.
@@ -101,7 +91,14 @@ def pipeline_cache(device: Device, cache: Handle | BlobCache | None, shader: Sha
     if cache is None or isinstance(cache, vk.ffi.CData):
         yield cache or vk.NULL
         return
-    key = pipeline_key(device, shader)
+    properties = device.physical.properties
+    identity = (
+        bytes(properties.pipelineCacheUUID),
+        properties.driverVersion,
+        sorted(device.features),
+        shader,
+    )
+    key = "pipeline-" + hashlib.sha256(repr(identity).encode()).hexdigest()
     saved = cache.get(key)
     with temporary(device) as scope:
         description = struct(
@@ -114,8 +111,8 @@ def pipeline_cache(device: Device, cache: Handle | BlobCache | None, shader: Sha
             device.call("vkGetPipelineCacheData", handle, size, vk.NULL)
             data = vk.ffi.new("char[]", size[0])
             device.call("vkGetPipelineCacheData", handle, size, data)
-            # Even a bare header, from a driver with a cache of its own, says that it has been built.
-            cache.put(key, vk.ffi.buffer(data, size[0])[:])
+            if size[0] > _EMPTY_CACHE_BYTES:
+                cache.put(key, vk.ffi.buffer(data, size[0])[:])
 
 
 def create_compute_pipeline(

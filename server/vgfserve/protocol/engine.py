@@ -65,7 +65,6 @@ class EngineStatus:
     sequences_open: int
     sequences_started: int
     sequences_ended: Mapping[SequenceEnd, int]  # a reason that is absent counts as 0
-    pending_upgrades: int = 0  # sessions that answer while their fastest kernels are still to be built
 
 
 class Observer(Protocol):

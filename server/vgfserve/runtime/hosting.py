@@ -8,20 +8,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from vgfserve.compiler import Budget, aten
-from vgfserve.gpu.device import temporary
 from vgfserve.gpu.fence import POLL_SECONDS
-from vgfserve.runtime._build.choices import Draft
 from vgfserve.runtime._build.compiled import CompiledExecution, precision_on, variants_of
 from vgfserve.runtime._build.options import Limits
 from vgfserve.runtime._build.plan import programs_of
-from vgfserve.runtime._build.shapes import InputShapes
 from vgfserve.runtime._build.variants import NEEDS_COMPUTE, budget_of
 from vgfserve.runtime._context.closable import check_open, keep_alive
 from vgfserve.runtime._context.context import device_of
 from vgfserve.runtime._errors import InvalidWorkloadError, UnsupportedError, UsageError
-from vgfserve.runtime._execute.session import accept_provisional
 from vgfserve.runtime._execute.slots import StateSlot
-from vgfserve.runtime._execute.staged import StagedExecution, has_bound, is_provisional
+from vgfserve.runtime._execute.staged import StagedExecution, has_bound
 from vgfserve.runtime._execute.wiring import check_stageable
 from vgfserve.runtime._workload.executables import ExecutableKind
 from vgfserve.runtime._workload.model import Definition, Interface, Method, ProgramMethod, Signature
@@ -33,14 +29,11 @@ __all__ = [
     "StateSlot",
     "StepOutline",
     "Traits",
-    "accept_provisional",
     "check_methods",
     "check_without_shapes",
-    "compile_provisional",
     "free_variants",
     "hash_graphs",
     "is_batchable",
-    "is_provisional",
     "is_whole_program",
     "open_slot",
     "outline",
@@ -184,15 +177,6 @@ def check_without_shapes(compiled: CompiledExecution) -> None:
     method = variants.builder.lower(definition_of(compiled.workload, None))
     steps = variants.builder.check_without_shapes(method, variants.choices())
     check_stageable(device_of(compiled.context).device, method, steps)
-
-
-def compile_provisional(
-    compiled: CompiledExecution, batch: int, input_shapes: InputShapes, method: str | None
-) -> None:
-    """As `compile`, but it builds what a session gets after `accept_provisional`."""
-    definition, draft = definition_of(compiled.workload, method), Draft(accepts_provisional=True)
-    with temporary(device_of(compiled.context).device) as holder:
-        variants_of(compiled).get(holder, draft, definition, batch, input_shapes)
 
 
 def hash_graphs(compiled: CompiledExecution, method: str | None = None) -> list[str]:

@@ -104,9 +104,6 @@ def _cache(engine: EngineStatus) -> Iterator[Metric]:
     compiles = HistogramMetricFamily("vgf_compile_seconds", "Time to build a model for one batch size.")
     _add_histogram(compiles, [], engine.compile_seconds)
     yield compiles
-    yield GaugeMetricFamily(
-        "vgf_pending_upgrades", "Sessions that wait for faster kernels.", engine.pending_upgrades
-    )
 
 
 def _device(now: Snapshot) -> Iterator[Metric]:

@@ -31,7 +31,6 @@ class Draft:
     modules: dict[Module, ModuleImplementation] = field(default_factory=dict)
     binaries: dict[Executable, DataGraphBinary] = field(default_factory=dict)
     tilings: dict[Storage, Tiling] = field(default_factory=dict)
-    accepts_provisional: bool = False
 
     def bind_module(self, module: Module, implementation: ModuleImplementation) -> None:
         expect(implementation, ModuleImplementation, "give a module's code as a ModuleImplementation")

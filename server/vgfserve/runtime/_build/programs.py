@@ -69,10 +69,6 @@ class Weights:
         return spans
 
 
-def shader_of(kernel: Kernel) -> Shader:
-    return Shader(kernel.spirv, subgroup_size=kernel.subgroup_size)
-
-
 class Kernels:
     """Pipelines, each built once however many programs use its kernel."""
 
@@ -93,18 +89,15 @@ class Kernels:
             buffers = {
                 (0, binding): vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER for binding in range(kernel.binding_count)
             }
-            layout = create_layout(scope, buffers)
-            pipeline = create_compute_pipeline(scope, layout, shader_of(kernel), context.cache)
+            shader = Shader(kernel.spirv, subgroup_size=kernel.subgroup_size)
+            pipeline = create_compute_pipeline(scope, create_layout(scope, buffers), shader, context.cache)
             context.scope.hold(scope)
             self._pipelines.add(kernel, scope, pipeline)
         return pipeline
 
 
 class ProgramStage:
-    def __init__(
-        self, graph: Graph, program: Program, weights: Weights, kernels: Kernels, *, is_provisional: bool
-    ) -> None:
-        self.is_provisional = is_provisional
+    def __init__(self, graph: Graph, program: Program, weights: Weights, kernels: Kernels) -> None:
         self.executable = executable = graph.executable
         self.reads = graph.reads
         self.writes = graph.writes
@@ -118,12 +111,11 @@ class ProgramStage:
         self._kernels = kernels
 
     def build(self, context: BuildContext) -> None:
-        # First, so that a compile worker does not hold a copy of the weights while slow kernels build.
-        self._pipelines = self._kernels.build(context, self.program.kernels)
         constants = self.program.constants
         spans = self._weights.load(context.scope, constants)
         self._constants = [spans[constant.digest] for constant in constants]
         self.program = replace(self.program, constants=())  # the device has them now
+        self._pipelines = self._kernels.build(context, self.program.kernels)
 
     def launches(self, memory: ExecutionMemory) -> list[Launch]:
         spaces: dict[Space, Sequence[Bindable]] = {

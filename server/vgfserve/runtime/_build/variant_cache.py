@@ -24,7 +24,7 @@ class VariantCache:
     """Thread-safe. One variant is built at a time, and those that are cached stay usable meanwhile.
 
     Until a build succeeds, each attempt freezes the drafts anew. The choices of the first that does are then
-    `fixed` for good. A provisional variant serves only sessions that accept one, until the full one is built.
+    `fixed` for good.
     """
 
     def __init__(
@@ -64,8 +64,7 @@ class VariantCache:
         return fixed
 
     def has(self, method: Definition, batch: int, input_shapes: InputShapes) -> bool:
-        variant = self._variants.get((method, input_shapes_of(method, input_shapes)), {}).get(batch)
-        return variant is not None and not variant.is_provisional
+        return batch in self._variants.get((method, input_shapes_of(method, input_shapes)), ())
 
     def get(
         self, holder: Scope, session: Draft | None, method: Definition, batch: int, input_shapes: InputShapes
@@ -101,8 +100,6 @@ class VariantCache:
     def _cached(self, holder: Scope, session: Draft | None, batch: int, key: _Key) -> Variant | None:
         with self._lock:
             variant = self._variants.get(key, {}).get(batch)
-            if variant and variant.is_provisional and not _accepts_provisional(session):
-                return None
             if variant:
                 if session is not None:
                     variant.choices.check_serves(session)
@@ -116,25 +113,16 @@ class VariantCache:
                 raise UsageError("this CompiledExecution is closed; create another")
             choices, (method, shapes) = self.choices(session), key
             with self._opened.building() as scope:
-                variant = self.builder.build(
-                    scope, method, choices, batch, shapes, quickly=_accepts_provisional(session)
-                )
+                variant = self.builder.build(scope, method, choices, batch, shapes)
                 holder.hold(scope)
                 with self._lock:
                     self.fixed = choices
-                    sizes = self._variants.setdefault(key, {})
-                    provisional, sizes[batch] = sizes.get(batch), variant
+                    self._variants.setdefault(key, {})[batch] = variant
                     self._variants.move_to_end(key)
                     excess = [each for each in self._variants if each[0] is method][: -self._max_shapes]
                     dropped = [self._variants.pop(each) for each in excess]
                 _release(dropped)
-                if provisional:
-                    provisional.scope.release()
         return variant
-
-
-def _accepts_provisional(session: Draft | None) -> bool:
-    return session is not None and session.accepts_provisional
 
 
 def _release(dropped: Iterable[Mapping[int, Variant]]) -> None:

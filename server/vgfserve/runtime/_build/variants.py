@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
-from vgfserve.compiler import Budget, Constant, Program, Target, compile_graph
-from vgfserve.compiler.program_cache import program_key
+from vgfserve.compiler import Budget, Constant, compile_graph
 from vgfserve.gpu.api import handle
 from vgfserve.gpu.device import Scope
 from vgfserve.gpu.memory import Span
@@ -19,7 +18,6 @@ from vgfserve.runtime._build.ledger import MemoryLedger
 from vgfserve.runtime._build.options import Limits, SessionOptions
 from vgfserve.runtime._build.plan import Plan
 from vgfserve.runtime._build.programs import Kernels, ProgramStage, Weights
-from vgfserve.runtime._build.provisional import first_program
 from vgfserve.runtime._build.shaders import ShaderStage
 from vgfserve.runtime._build.shapes import Graph, infer_shapes, smallest_shapes
 from vgfserve.runtime._build.stages import BuildContext, Shapes, Stage, StepAccess
@@ -50,10 +48,6 @@ class Variant:
     storage_sizes: Mapping[Storage, int]
     scratch_sizes: Sequence[int]
     constants: Mapping[Storage, Span]  # those that are bound like other resources
-
-    @property
-    def is_provisional(self) -> bool:
-        return any(isinstance(stage, ProgramStage) and stage.is_provisional for stage in self.stages)
 
 
 class VariantBuilder:
@@ -122,10 +116,7 @@ class VariantBuilder:
         choices: Choices,
         batch: int,
         input_shapes: Sequence[Shape],
-        *,
-        quickly: bool,
     ) -> Variant:
-        """One that is built `quickly` may be provisional."""
         started = time.monotonic()
         method, budget = self.lower(definition), self._budget()
         pool = self.state_pool() if method.uses_state else None
@@ -140,7 +131,7 @@ class VariantBuilder:
             with translating(str(step)):
                 budget.check_time()
                 if step in graphs:
-                    stages.append(self._program_stage(graphs[step], choices, shapes, batch, budget, quickly))
+                    stages.append(self._program_stage(graphs[step], choices, shapes, batch, budget))
                 else:
                     stages.append(self._driver_stage(method, step, choices, shapes))
         _check_data_flow(method, stages)
@@ -226,7 +217,7 @@ class VariantBuilder:
         return ShaderStage(device, step, spirv, shapes, native_tensors=self._native)
 
     def _program_stage(
-        self, graph: Graph, choices: Choices, shapes: Shapes, batch: int, budget: Budget, quickly: bool
+        self, graph: Graph, choices: Choices, shapes: Shapes, batch: int, budget: Budget
     ) -> Stage:
         options = replace(
             choices.compiler_options,
@@ -234,24 +225,9 @@ class VariantBuilder:
             input_strides=tuple(padded_strides(resource, shapes[resource]) for resource in graph.reads),
             output_strides=tuple(padded_strides(resource, shapes[resource]) for resource in graph.writes),
         )
-        opened, cache, module, given = (
-            self._opened,
-            self._opened.cache,
-            graph.module,
-            graph.input_shapes(shapes),
-        )
-
-        def compile_for(target: Target) -> Program:
-            return compile_graph(module, given, target, options, budget, cache)
-
-        def is_cached(target: Target) -> bool:
-            return bool(cache and cache.get(program_key(module, given, target, options)))
-
-        if quickly:
-            program, is_provisional = first_program(opened, compile_for, is_cached)
-        else:
-            program, is_provisional = compile_for(opened.target), False
-        return ProgramStage(graph, program, self._weights, self._kernels, is_provisional=is_provisional)
+        target, cache = self._opened.target, self._opened.cache
+        program = compile_graph(graph.module, graph.input_shapes(shapes), target, options, budget, cache)
+        return ProgramStage(graph, program, self._weights, self._kernels)
 
 
 def budget_of(limits: Limits) -> Budget:

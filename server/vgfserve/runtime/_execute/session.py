@@ -263,8 +263,3 @@ class Session(Closable):
         self._check_open()
         if self._configured:
             raise UsageError(f"the session is already configured; {action} before that, or use a new session")
-
-
-def accept_provisional(session: Session) -> None:
-    """Let its executions run a slower program than the full one, if that saves seconds of building."""
-    session._draft.accepts_provisional = True

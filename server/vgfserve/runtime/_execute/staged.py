@@ -284,10 +284,6 @@ def has_bound(execution: StagedExecution, slab: Hashable) -> bool:
     return execution._slots is None or execution._slots.has_bound(slab)
 
 
-def is_provisional(execution: StagedExecution) -> bool:
-    return execution._wiring.variant.is_provisional
-
-
 def _arrays(wiring: Wiring, spans: Mapping[Resource, Span]) -> dict[str, NDArray[Any]]:
     shapes, batch = wiring.variant.shapes, wiring.variant.plan.batch
     return {each.name: as_array(span.mapped, each, shapes[each], batch) for each, span in spans.items()}
