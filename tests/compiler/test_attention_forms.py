@@ -235,3 +235,28 @@ def test_an_illegal_schedule_is_refused(queries, target, schedule, reason):
 
     with pytest.raises(IllegalScheduleError, match=reason):
         plan(inputs, [exported(*inputs)], target, schedules=(schedule,))
+
+
+@pytest.mark.parametrize("scale", [1, 1e5, 1e-8])
+def test_constant_values_go_to_fp16_only_if_they_fit(scale):
+    q, k = (given(1, 2, 32, 16, dtype=FP32) for _ in range(2))
+    values = constant(random(*k.shape, dtype=FP32) * scale, FP32)
+
+    assert is_fused(plan([q, k], [attend(q, k, values)], precision=Precision.FAST)) == (scale == 1)
+
+
+@pytest.mark.parametrize("factor", [1, 0.5])
+def test_a_cast_that_could_make_a_mask_infinite_keeps_the_scores(factor):
+    inputs = [given(1, 2, 32, 16, dtype=FP16) for _ in range(3)]
+
+    def masked(x):
+        x = build.add(build.cast(x, FP32), bias(1, 1, 1, 32))
+        return build.cast(x if factor == 1 else times(x, factor), FP16)
+
+    assert not is_fused(plan(inputs, [attend(*inputs, masked, guarded_softmax)]))
+
+
+def test_one_query_too_wide_for_shared_memory_stays_unfused():
+    q, k, v = (given(1, 1, length, 4096, dtype=FP16) for length in (1, 8, 8))
+
+    assert not is_fused(plan([q, k, v], [attend(q, k, v)], replace(SUBGROUPS_ONLY, max_shared_bytes=16384)))

@@ -5,12 +5,16 @@ import math
 import numpy as np
 import pytest
 
+from tests.compiler import nodes
 from tests.compiler import shorthand as s
 from tests.compiler.assembly import assemble
+from tests.compiler.attention import random, softmax
 from tests.compiler.programs import compile_vgf
+from tests.compiler.stateful import given
 from tests.compiler.targets import HOPPER
 from tests.support.tosa import Graph
-from vgfserve.compiler import Precision
+from vgfserve.compiler import Precision, build
+from vgfserve.compiler.element_types import FP16
 
 HALVES = np.random.default_rng(0).uniform(1, 60, (2, 4096)).astype(np.float16)
 levels = pytest.mark.parametrize("precision", Precision)
@@ -95,3 +99,13 @@ def test_a_value_that_also_stays_in_fp32_keeps_its_accuracy(device, precision):
     wide, _ = device.run(assemble(graph, y, graph.op("cast", [y], (x.shape, "f16"))), x, precision=precision)
 
     np.testing.assert_allclose(wide, list(map(math.erf, x)), rtol=1e-6)
+
+
+@levels
+def test_the_lowest_number_swallows_the_scores_of_a_softmax(device, precision):
+    scores, mask = given(1, 2, 3, 64, dtype=FP16), given(1, 1, 1, 64, dtype=FP16)
+    arrays = {scores: random(*scores.shape), mask: np.full(mask.shape, -65504)}
+
+    [got] = nodes.run(device, arrays, [softmax(build.add(scores, mask))], precision=precision)
+
+    np.testing.assert_array_equal(got, 1 / 64)

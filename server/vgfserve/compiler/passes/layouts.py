@@ -12,12 +12,12 @@ from dataclasses import replace
 from vgfserve.compiler import build
 from vgfserve.compiler.element_types import BF16, FP8_E4M3, FP8_E5M2, FP16, FP32, INT8
 from vgfserve.compiler.ir import Graph, Node
+from vgfserve.compiler.passes.narrowing import may_fit_fp16
 from vgfserve.compiler.passes.settings import Settings
 from vgfserve.compiler.precision import Precision
 from vgfserve.compiler.target import WIDEST_ACCESS
 
 _WORD = 4
-_LEAST_MAGNITUDE = 2.0**-10  # 16 times the least normal fp16
 
 
 def lay_out_contractions(graph: Graph, settings: Settings) -> Graph:
@@ -27,15 +27,7 @@ def lay_out_contractions(graph: Graph, settings: Settings) -> Graph:
 def _goes_to_fp16(x: Node, weight: Node, precision: Precision) -> bool:
     if x.dtype in (FP8_E4M3, FP8_E5M2):
         return True
-    return precision is Precision.FAST and x.dtype in (FP32, BF16) and all(map(_may_fit_fp16, (x, weight)))
-
-
-def _may_fit_fp16(node: Node) -> bool:
-    """A constant does not if it would overflow, or if its largest elements would lose bits."""
-    if (contents := node.contents) is None:
-        return True
-    largest = contents.fact("magnitude", lambda: float(max(contents.array.max(), -contents.array.min())))
-    return largest == 0 or _LEAST_MAGNITUDE <= largest <= float(FP16.float_info.max)
+    return precision is Precision.FAST and x.dtype in (FP32, BF16) and all(map(may_fit_fp16, (x, weight)))
 
 
 def _as_fp16(x: Node) -> Node:

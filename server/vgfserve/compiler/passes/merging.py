@@ -12,10 +12,13 @@ import numpy as np
 from vgfserve.compiler import build
 from vgfserve.compiler.ir import Graph, Node, derived_constant
 from vgfserve.compiler.operators import Family, family
+from vgfserve.compiler.passes.narrowing import may_fit_fp16
 from vgfserve.compiler.passes.settings import Settings
+from vgfserve.compiler.precision import Precision
 from vgfserve.compiler.target import WIDEST_ACCESS
 
 _REARRANGING = ("RESHAPE", "TRANSPOSE")
+_LARGE_BATCH = 64
 _MAX_VIEWS = 4  # between products and the input that they share
 
 
@@ -29,7 +32,9 @@ def merge_products(graph: Graph, settings: Settings) -> Graph:
     for node in nodes:
         if _can_merge(node) and not _has_epilogue(node, readers, ends):
             attributes = tuple(sorted(node.attributes.items()))
-            siblings[_identity(node.inputs[0]), node.inputs[1].shape[1:], node.dtype, attributes].append(node)
+            x, weight = node.inputs[:2]
+            is_narrowed = settings.options.precision is Precision.FAST and may_fit_fp16(weight)
+            siblings[_identity(x), weight.shape[1:], node.dtype, attributes, is_narrowed].append(node)
     family_of = {
         node: parts
         for parts in siblings.values()
@@ -83,8 +88,8 @@ def _identity(node: Node) -> Hashable:
 
 def _fits_a_binding(parts: Sequence[Node], settings: Settings) -> bool:
     """This may not depend on the batch size, since all of a model's programs share their weights."""
-    sizes = (sum(part.byte_size for part in parts), sum(part.inputs[1].byte_size for part in parts))
-    return max(sizes) <= settings.target.binding_span
+    results, weights = sum(y.byte_size for y in parts), sum(y.inputs[1].byte_size for y in parts)
+    return max(results * _LARGE_BATCH, weights) <= settings.target.binding_span
 
 
 def _merged(first: Node, parts: Sequence[Node]) -> Node:

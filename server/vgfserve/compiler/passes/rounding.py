@@ -9,7 +9,8 @@ from vgfserve.compiler.passes.settings import Settings
 from vgfserve.compiler.precision import Precision
 
 _COMPUTING = (Family.ELEMENTWISE, Family.REDUCTION)
-_STEPS = frozenset({"CEIL", "FLOOR", "FMOD", "ROUND", "TRUNC"})
+# A softmax starts with REDUCE_MAX, and counts on fp16's rounding to let a mask swallow the scores.
+_STEPS = frozenset({"CEIL", "FLOOR", "FMOD", "REDUCE_MAX", "ROUND", "TRUNC"})
 
 
 def relax_rounding(graph: Graph, settings: Settings) -> Graph:

@@ -11,7 +11,8 @@ from vgfserve.compiler.operators.types import ATTENDED
 from vgfserve.compiler.passes.attention.operands import converted, flip, narrowest, unrepeated
 from vgfserve.compiler.passes.attention.scores import Scores, match_scores
 from vgfserve.compiler.passes.attention.softmax import match_softmax
-from vgfserve.compiler.passes.attention.trail import Trail
+from vgfserve.compiler.passes.attention.trail import Trail, scaling
+from vgfserve.compiler.passes.narrowing import may_fit_fp16
 from vgfserve.compiler.passes.settings import Settings
 from vgfserve.compiler.precision import Precision
 from vgfserve.compiler.schedule.attention import Sizes, can_multiply, should_stream
@@ -62,8 +63,20 @@ def _match(product: Node) -> _Match | None:
         scores = softmax and match_scores(softmax.scores, rows, length)
         if softmax and scores and scores.product.inputs[0].dtype in ATTENDED:
             values = flip(a) if is_flipped else b
-            return _Match(scores, values, softmax.is_guarded, is_flipped, trail.nodes.union(scores.path))
+            inner = trail.nodes.union(scores.path)
+            if not any(_narrows_a_mask(node, scores) for node in inner):
+                return _Match(scores, values, softmax.is_guarded, is_flipped, inner)
     return None
+
+
+def _narrows_a_mask(node: Node, scores: Scores) -> bool:
+    """A cast to fp16 would make a wider mask's large numbers infinite."""
+    if node.operator != "CAST" or node.dtype is not FP16:
+        return False
+    source = Trail().source(node)
+    while scaled := scaling(source):
+        source = Trail().source(scaled[0])
+    return source in scores.path and source.dtype is not FP16 and source.operator in ("ADD", "SUB", "SELECT")
 
 
 def _is_private(match: _Match, product: Node, readers: dict[Node, list[Node | None]]) -> bool:
@@ -100,7 +113,8 @@ def _fuse(
 
     types = {operand.dtype for operand in operands}
     is_fast = settings.options.precision is Precision.FAST
-    allows_halves = (types == {FP16} and ends_in_halves) or (is_fast and types <= {FP16, FP32})
+    may_narrow = is_fast and types <= {FP16, FP32} and all(map(may_fit_fp16, (a, b, *product.inputs[:2])))
+    allows_halves = (types == {FP16} and ends_in_halves) or may_narrow
     if should_stream(sizes, target):
         method = "stream"
     elif allows_halves and can_multiply(sizes, target):

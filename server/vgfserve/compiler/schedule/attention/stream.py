@@ -45,7 +45,8 @@ class StreamSchedule(AttentionSchedule):
 def should_stream(sizes: Sizes, target: Target) -> bool:
     if sizes.queries > 1 and sizes.rows > _MAX_STREAMED_ROWS:
         return False
-    return max(sizes.depth, sizes.width) <= _MAX_SHARE * _team(sizes, target)
+    fits = 4 * (sizes.width + 2) <= target.max_shared_bytes  # a row's sums, its total and its peak
+    return fits and max(sizes.depth, sizes.width) <= _MAX_SHARE * _team(sizes, target)
 
 
 def _team(sizes: Sizes, target: Target) -> int:
