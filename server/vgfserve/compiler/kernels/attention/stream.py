@@ -15,6 +15,7 @@ from vgfserve.compiler.ir import Node
 from vgfserve.compiler.kernels.attention.common import LOWEST_PEAK, Attention, pairwise
 from vgfserve.compiler.kernels.context import EmittedKernel, KernelContext
 from vgfserve.compiler.kernels.index import Index
+from vgfserve.compiler.kernels.preload import start_loads
 from vgfserve.compiler.schedule.attention import Sizes
 from vgfserve.compiler.schedule.attention.stream import RUN, StreamSchedule
 from vgfserve.compiler.target import Target
@@ -84,6 +85,7 @@ class StreamKernel:
         attention, schedule = self._attention, self._schedule
         positions = attention.nearest_keys(first, schedule.keys)
         keys, values = self._read(attention.keys, positions), self._read(attention.values, positions)
+        start_loads(self._context.builder)
         # A weight of 0 would not cancel a repeated value that is infinite.
         exist = [self._context.inside(first + i, self._sizes.keys) for i in range(schedule.keys)]
         values = [[exists.select(x, 0.0) for x in value] for exists, value in zip(exist, values, strict=True)]
