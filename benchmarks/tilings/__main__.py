@@ -14,18 +14,19 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import mean
 
+from benchmarks.clocks import held_clocks
 from benchmarks.tilings import fit
 from benchmarks.tilings.take import Survey
 from vgfserve.compiler.schedule import fitted
-from vgfserve.compiler.schedule.costs import TERMS
 
 
 def _take(arguments: argparse.Namespace) -> None:
     """Building pipelines takes most of the time, so cases build side by side and are timed in turn."""
-    with multiprocessing.Manager() as manager, ProcessPoolExecutor(arguments.processes) as pool:
+    spawn = multiprocessing.get_context("spawn")
+    with held_clocks(), spawn.Manager() as manager, ProcessPoolExecutor(arguments.processes, spawn) as pool:
         turn = manager.Lock()
         surveys = [
-            Survey(case, batch, tuple(TERMS), arguments.spread, turn, arguments.seed)
+            Survey(case, batch, arguments.spread, turn, arguments.seed)
             for case, batch in itertools.product(arguments.cases, arguments.batch)
         ]
         runs = [

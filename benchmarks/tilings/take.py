@@ -3,7 +3,7 @@
 import csv
 import time
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,7 +19,7 @@ from vgfserve.compiler.schedule.tilings import Knobs, Tiling
 from vgfserve.runtime import CompiledExecution, Context, Session, Workload
 from vgfserve.runtime._build.compiled import variants_of
 from vgfserve.runtime._context.context import device_of
-from vgfserve.runtime._workload.executables import LoweredModule
+from vgfserve.runtime._workload.executables import ExecutableKind, LoweredModule
 from vgfserve.runtime._workload.workload import definition_of
 from vgfserve.vgf import read_vgf
 
@@ -44,7 +44,6 @@ class Survey:
 
     case: Path
     batch: int
-    paths: Collection[str]
     spread: float  # a tiling whose estimate is longer by this fraction is e times less likely to be tried
     turn: AbstractContextManager[Any]  # held while the device is timed or the file is written
     seed: int = 0
@@ -69,9 +68,10 @@ class Survey:
                 picks = [next(queue, None) for queue in queues]
                 times, result = self._time(context, workload, tuple(pick and pick[1] for pick in picks))
                 error = np.linalg.norm(result - expected) / np.linalg.norm(expected)
-                if not error <= _TOLERANCE:
-                    print(f"{self.case.name} at batch {self.batch}: the result changed by {error:.1%}")
-                self._record(out, [pick for pick in picks if pick], times)
+                if error <= _TOLERANCE:
+                    self._record(out, [pick for pick in picks if pick], times)
+                else:
+                    print(f"Dropped a round of {self.case.name}, which changed its result by {error:.1%}")
 
     def _sample(self, scheduler: FastestScheduler) -> Iterator[Pick]:
         """The tilings in a random order, which favours those that seem fast."""
@@ -79,7 +79,7 @@ class Survey:
         ranked = []
         for path in scheduler.paths:
             tilings, times = path.estimates()
-            if path.path in self.paths and len(tilings):
+            if len(tilings):
                 keys = np.log(times / times.min()) / self.spread - random.gumbel(size=len(times))
                 ranked += [(rank, path, tilings[i]) for rank, i in enumerate(keys.argsort()[:500])]
         yield from (pick[1:] for pick in sorted(ranked, key=lambda pick: pick[0]))
@@ -124,11 +124,11 @@ class Survey:
 
 
 def _graph_of(workload: Workload, file: Path) -> GraphModule:
-    """The model must be a single graph."""
-    if file.suffix == ".pte":
-        [step] = definition_of(workload, "forward").lower(Budget()).steps
-        assert isinstance(step.module, LoweredModule)
-        return step.module.graph
+    steps = definition_of(workload, "forward" if file.suffix == ".pte" else None).lower(Budget()).steps
+    if [step.kind for step in steps] != [ExecutableKind.GRAPH]:
+        raise SystemExit(f"error: {file} is not a single graph, so its tilings cannot be forced")
+    if isinstance(steps[0].module, LoweredModule):
+        return steps[0].module.graph
     vgf = read_vgf(file.read_bytes())
     [segment], [code] = vgf.segments, vgf.modules
     return read_graph(code.code, code.entry_point, vgf.graph_constants(segment))

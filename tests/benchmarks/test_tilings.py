@@ -32,7 +32,7 @@ def test_each_round_of_a_survey_times_another_tiling(tmp_path):
     for number, requests in enumerate(inputs):
         np.save(tmp_path / f"input_{number}.npy", requests[0])
 
-    Survey(tmp_path, 2, TERMS, 0.05, nullcontext()).run("auto", 4, tmp_path / "timings.csv")
+    Survey(tmp_path, 2, 0.05, nullcontext()).run("auto", 4, tmp_path / "timings.csv")
 
     rows = fit.read_timings(tmp_path / "timings.csv")
     assert all(float(row.pop("microseconds")) > 0 for row in rows)
