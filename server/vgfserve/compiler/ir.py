@@ -103,13 +103,28 @@ class Graph:
     def nodes(self) -> list[Node]:
         return in_dependency_order(self.inputs + self.state + self.outputs + self.updates)
 
+    def readers(self) -> dict[Node, list[Node | None]]:
+        """For each node, an entry for each use of it. None stands for the graph's caller."""
+        readers: dict[Node, list[Node | None]] = {}
+        for node in self.nodes():
+            readers[node] = []
+            for operand in node.inputs:
+                readers[operand].append(node)
+        for node in self.outputs + self.updates:
+            readers[node].append(None)
+        return readers
+
     def rewrite(self, rule: Callable[[Node], Node | None]) -> Graph:
         """Apply `rule` to each node, inputs first. It returns a replacement, or None to keep the node."""
+        return self.rewrite_with_originals(lambda node, _: rule(node))
+
+    def rewrite_with_originals(self, rule: Callable[[Node, Node], Node | None]) -> Graph:
+        """`rule` also gets the node as this graph has it, since new inputs make a new node."""
         result: dict[Node, Node] = {}
         for old in self.nodes():
             inputs = tuple(result[operand] for operand in old.inputs)
             node = old if inputs == old.inputs else replace(old, inputs=inputs)
-            result[old] = rule(node) or node
+            result[old] = rule(node, old) or node
         inputs, outputs, state, updates = (
             tuple(result[node] for node in nodes)
             for nodes in (self.inputs, self.outputs, self.state, self.updates)

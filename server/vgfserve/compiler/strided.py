@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
+from vgfserve.compiler.arrangement import Run, split_runs
 from vgfserve.compiler.buffers import is_in_slot
 from vgfserve.compiler.ir import Node
-
-_Run = tuple[int, int]  # a size and a stride
 
 
 class Strided(NamedTuple):
@@ -27,47 +26,25 @@ def as_strided(node: Node, members: Container[Node], shape: Sequence[int]) -> St
         node = node.inputs[0]
     if is_in_slot(node) or node.uniform_value is not None:
         return None
-    offset, runs = 0, list(zip(node.shape, node.strides, strict=True)) if node.strides else [(node.size, 1)]
+    offset, runs = 0, list(map(Run, node.shape, node.strides)) if node.strides else [Run(node.size, 1)]
     for view in reversed(views):
         if view.operator == "RESHAPE":
             continue
-        if (axes := _split(runs, view.inputs[0].shape)) is None:
+        if (axes := split_runs(runs, view.inputs[0].shape)) is None:
             return None
         if view.operator == "TRANSPOSE":
             axes = [axes[axis] for axis in view["perms"]]
         elif view.operator == "TILE":
-            axes = [[(count, 0), *axis] for count, axis in zip(view["multiples"], axes, strict=True)]
+            axes = [[Run(count, 0), *axis] for count, axis in zip(view["multiples"], axes, strict=True)]
         else:
             for axis, size in enumerate(view.shape):
                 if size != view.inputs[0].shape[axis]:
                     if len(axes[axis]) > 1:
                         return None
-                    stride = axes[axis][0][1]
-                    offset, axes[axis] = offset + view["start"][axis] * stride, [(size, stride)]
+                    stride = axes[axis][0].stride
+                    offset, axes[axis] = offset + view["start"][axis] * stride, [Run(size, stride)]
         runs = [run for axis in axes for run in axis]
-    axes = _split(runs, shape)
+    axes = split_runs(runs, shape)
     if axes is None or any(len(axis) > 1 for axis in axes):
         return None
-    return Strided(node, offset, tuple(axis[0][1] if axis else 0 for axis in axes))
-
-
-def _split(runs: Iterable[_Run], shape: Sequence[int]) -> list[list[_Run]] | None:
-    """The fewest runs that make up each axis. None if the shape cuts across them."""
-    merged: list[_Run] = []
-    for size, stride in runs:
-        if merged and merged[-1][1] == size * stride:
-            merged[-1] = merged[-1][0] * size, stride
-        elif size > 1:
-            merged.append((size, stride))
-    axes: list[list[_Run]] = [[] for _ in shape]
-    for axis, wanted in reversed(list(enumerate(shape))):
-        while wanted > 1:
-            size, stride = merged.pop()
-            taken = min(size, wanted)
-            if max(size, wanted) % taken:
-                return None
-            if taken < size:
-                merged.append((size // taken, stride * taken))
-            axes[axis].insert(0, (taken, stride))
-            wanted //= taken
-    return axes
+    return Strided(node, offset, tuple(axis[0].stride if axis else 0 for axis in axes))

@@ -110,7 +110,6 @@ class Op(IntEnum):
     RETURN_VALUE = 254
     NO_LINE = 317
     EXECUTION_MODE_ID = 331
-    GROUP_NON_UNIFORM_SHUFFLE = 345
     GROUP_NON_UNIFORM_SHUFFLE_XOR = 346
     TYPE_TENSOR_ARM = 4163
     TENSOR_READ_ARM = 4164
@@ -224,7 +223,6 @@ class Glsl(IntEnum):
     FLOOR = 8
     CEIL = 9
     EXP_2 = 29
-    LOG_2 = 30
     INVERSE_SQRT = 32
     F_MIN = 37
     S_MIN = 39

@@ -103,14 +103,9 @@ def encode(dtype: ElementType, x: Value) -> Value:
 def _pack_halves(low: Value, high: Value) -> Value:
     pair = low.builder.compose([low, high])
     if low.builder.rounds_halves:
-        return to_half(pair).bitcast(INT)
+        low.builder.require(Capability.FLOAT_16)
+        return pair.unary(Op.F_CONVERT, vector(HALF, 2)).bitcast(INT)
     return pair.glsl(Glsl.PACK_HALF_2X_16, result=INT)
-
-
-def to_half(x: Value) -> Value:
-    """Of a scalar or a vector. It rounds to nearest only if the builder `rounds_halves`."""
-    x.builder.require(Capability.FLOAT_16)
-    return x.unary(Op.F_CONVERT, vector(HALF, x.type.literals[0]) if x.type.parts else HALF)
 
 
 class Lanes:

@@ -5,6 +5,7 @@ is no shared memory and no barrier, and the kernel takes little more than one tr
 """
 
 import math
+import operator
 
 from vgfserve.compiler.build import divide_up
 from vgfserve.compiler.groups import Group
@@ -15,7 +16,7 @@ from vgfserve.compiler.kernels.index import unflatten
 from vgfserve.compiler.kernels.preload import start_loads
 from vgfserve.compiler.schedule.tilings import FewRowsSchedule
 from vgfserve.compiler.target import Target
-from vgfserve.spirv.subgroups import shuffle_xor
+from vgfserve.spirv.subgroups import combine_across
 from vgfserve.spirv.values import FLOAT, Value
 
 _LOADS_IN_FLIGHT = 24
@@ -60,7 +61,7 @@ def emit_few_rows(group: Group, schedule: FewRowsSchedule, target: Target) -> li
                     more = _add_products(total.value, patch.values, column.values)
                     total.value = is_inside.select(more, total.value)
 
-    results = [[_team_sum(total.value, team) for total in totals] for totals in sums]
+    results = [[combine_across(operator.add, total.value, 1, team) for total in totals] for totals in sums]
     for first, count, row in finished:
         mine = results[first]
         for other in range(1, count):
@@ -74,9 +75,3 @@ def _add_products(total: Value, first: list[Value], second: list[Value]) -> Valu
     for a, b in zip(first, second, strict=True):
         total = a.multiply_add(b, total)
     return total
-
-
-def _team_sum(value: Value, team: int) -> Value:
-    for bit in range(team.bit_length() - 1):
-        value += shuffle_xor(value, 1 << bit)
-    return value

@@ -23,14 +23,10 @@ _MAX_VIEWS = 4  # between products and the input that they share
 
 
 def merge_products(graph: Graph, settings: Settings) -> Graph:
-    nodes, ends = graph.nodes(), {*graph.outputs, *graph.updates}
-    readers: dict[Node, list[Node]] = defaultdict(list)
-    for node in nodes:
-        for operand in dict.fromkeys(node.inputs):
-            readers[operand].append(node)
+    readers = graph.readers()
     siblings: dict[Hashable, list[Node]] = defaultdict(list)
-    for node in nodes:
-        if _can_merge(node) and not _has_epilogue(node, readers, ends):
+    for node in readers:
+        if _can_merge(node) and not _has_epilogue(node, readers):
             attributes = tuple(sorted(node.attributes.items()))
             x, weight = node.inputs[:2]
             is_narrowed = settings.options.precision is Precision.FAST and may_fit_fp16(weight)
@@ -43,10 +39,9 @@ def merge_products(graph: Graph, settings: Settings) -> Graph:
     }
     if not family_of:
         return graph
-    originals, merged = iter(nodes), {}  # `rewrite` visits the nodes in the same order
+    merged: dict[Node, Node] = {}
 
-    def merge(node: Node) -> Node | None:
-        original = next(originals)
+    def merge(node: Node, original: Node) -> Node | None:
         if (parts := family_of.get(original)) is None:
             return None
         if original is parts[0]:
@@ -54,7 +49,7 @@ def merge_products(graph: Graph, settings: Settings) -> Graph:
         start = sum(part.shape[-1] for part in parts[: parts.index(original)])
         return build.window(merged[parts[0]], -1, start, node.shape[-1])
 
-    return graph.rewrite(merge)
+    return graph.rewrite_with_originals(merge)
 
 
 def _can_merge(node: Node) -> bool:
@@ -66,15 +61,14 @@ def _can_merge(node: Node) -> bool:
     )
 
 
-def _has_epilogue(node: Node, readers: Mapping[Node, Sequence[Node]], ends: set[Node]) -> bool:
+def _has_epilogue(node: Node, readers: Mapping[Node, Sequence[Node | None]]) -> bool:
     """Whether the product's own kernel would do work that a part of a merged one leaves to another kernel."""
-    while node not in ends and len(readers[node]) == 1:
-        [reader] = readers[node]
+    while len(set(readers[node])) == 1 and (reader := readers[node][0]):
         if reader.operator not in _REARRANGING:
             is_whole = family(reader) is Family.ELEMENTWISE and reader.size == node.size
             return is_whole or reader.operator == "MATMUL"
         node = reader
-    return node in ends
+    return None in readers[node]
 
 
 def _identity(node: Node) -> Hashable:

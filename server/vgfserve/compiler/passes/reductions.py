@@ -1,6 +1,5 @@
 """Makes one reduction of two over neighbouring axes, as in a mean over height and then width."""
 
-from collections import Counter
 from dataclasses import replace
 
 from vgfserve.compiler import build
@@ -13,21 +12,19 @@ from vgfserve.compiler.precision import Precision
 
 def merge_reductions(graph: Graph, settings: Settings) -> Graph:
     may_reorder = settings.options.precision is not Precision.STRICT
-    nodes = graph.nodes()
-    readers = Counter(x for node in nodes for x in node.inputs) + Counter(graph.outputs + graph.updates)
-    is_shared = (readers[node] > 1 for node in nodes)  # in the order in which `rewrite` visits them
+    readers = graph.readers()
     shared: set[Node] = set()
 
-    def merge(node: Node) -> Node:
+    def merge(node: Node, original: Node) -> Node:
         if has_trait(node, Trait.IDEMPOTENT) or (
             OPERATORS[node.operator].neutral is not None and (may_reorder or not node.dtype.is_float)
         ):
             node = _merged(node, shared) or node
-        if next(is_shared):
+        if len(readers[original]) > 1:
             shared.add(node)
         return node
 
-    return graph.rewrite(merge)
+    return graph.rewrite_with_originals(merge)
 
 
 def _merged(second: Node, shared: set[Node]) -> Node | None:

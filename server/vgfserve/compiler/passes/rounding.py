@@ -20,7 +20,7 @@ def relax_rounding(graph: Graph, settings: Settings) -> Graph:
     deciding: set[Node] = set()  # the last bit of these may turn into a whole step, or be seen
     staying_wide = {*graph.outputs, *graph.updates}  # these are used before anything narrows them to fp16
     relaxed: set[Node] = set()
-    for node in reversed(nodes := graph.nodes()):
+    for node in reversed(graph.nodes()):
         if family(node) not in (*_COMPUTING, Family.VIEW):
             staying_wide.update(node.inputs)
         elif node in deciding or node.dtype not in (FP16, FP32) or node.operator in _STEPS:
@@ -31,5 +31,6 @@ def relax_rounding(graph: Graph, settings: Settings) -> Graph:
                 (staying_wide if operand.dtype is FP32 else deciding).add(operand)
         elif family(node) in _COMPUTING and any(x.dtype.is_float for x in node.inputs):
             relaxed.add(node)
-    marks = iter([node in relaxed for node in nodes])  # `rewrite` visits them in the same order
-    return graph.rewrite(lambda node: replace(node, is_relaxed=True) if next(marks) else None)
+    return graph.rewrite_with_originals(
+        lambda node, original: replace(node, is_relaxed=True) if original in relaxed else None
+    )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from vgfserve.compiler.build import divide_up
 from vgfserve.compiler.groups import Group
-from vgfserve.compiler.schedule.scheduler import Scheduler, power_of_two_below
+from vgfserve.compiler.schedule.scheduler import Scheduler, power_of_two_above, power_of_two_below
 from vgfserve.compiler.schedule.schedules import RowSchedule
 from vgfserve.compiler.target import WIDEST_ACCESS, Target
 
@@ -48,9 +48,9 @@ class RowScheduler(Scheduler[RowSchedule]):
         units, pieces = rows.number // across, rows.length // along
         threads = min(_CPU_THREADS, self._most_threads(across))
         wanted = 1 if units >= 64 or pieces < 256 else 64
-        team = min(threads, _power_of_two_above(max(wanted, self._team_for_loops(pieces))))
+        team = min(threads, power_of_two_above(max(wanted, self._team_for_loops(pieces))))
         teams = max(1, threads // 2 // team) if rows.inner == 1 else threads // team
-        teams = min(teams, _power_of_two_above(units))
+        teams = min(teams, power_of_two_above(units))
         return RowSchedule(along, across, team, teams, _radix(team), _UNROLLED_STEPS)
 
     def _along_rows(self) -> RowSchedule:
@@ -65,8 +65,8 @@ class RowScheduler(Scheduler[RowSchedule]):
             in_subgroup = min(target.subgroup_size, max(_COALESCED_THREADS, divide_up(pieces, 2)))
             wanted = max(in_subgroup, divide_up(pieces, _UNROLLED_STEPS))
         most = min(self._most_threads(1), max(2 * _THREADS, target.threads_to_fill // rows.number))
-        team = min(power_of_two_below(most), _power_of_two_above(wanted)) if rows.length > _SHORT_ROW else 1
-        teams = min(max(1, min(most, _THREADS) // team), _power_of_two_above(rows.number))
+        team = min(power_of_two_below(most), power_of_two_above(wanted)) if rows.length > _SHORT_ROW else 1
+        teams = min(max(1, min(most, _THREADS) // team), power_of_two_above(rows.number))
         return self._with_exchanges(along, 1, team, teams, _UNROLLED_STEPS)
 
     def _across_rows(self) -> RowSchedule:
@@ -77,11 +77,11 @@ class RowScheduler(Scheduler[RowSchedule]):
         units, most = rows.number // across, self._most_threads(across)
         # Wide loads matter more than busy multiprocessors, as long as a third of those have work.
         teams = power_of_two_below(3 * units / target.multiprocessors)
-        teams = min(max(teams, _NEIGHBOURING_TEAMS[0]), _NEIGHBOURING_TEAMS[-1], _power_of_two_above(units))
+        teams = min(max(teams, _NEIGHBOURING_TEAMS[0]), _NEIGHBOURING_TEAMS[-1], power_of_two_above(units))
         wanted = min(0.75 * target.threads_to_fill / units, rows.length / 3, most // teams)
         team = power_of_two_below(wanted) if rows.length > _SHORT_ROW else 1
-        team = min(most, max(team, _power_of_two_above(self._team_for_loops(rows.length))))
-        teams = min(max(teams, _THREADS // team), most // team, _power_of_two_above(units))
+        team = min(most, max(team, power_of_two_above(self._team_for_loops(rows.length))))
+        teams = min(max(teams, _THREADS // team), most // team, power_of_two_above(units))
         return self._with_exchanges(1, across, team, teams, _STEPS_IN_FLIGHT)
 
     def _with_exchanges(self, along: int, across: int, team: int, teams: int, unroll: int) -> RowSchedule:
@@ -136,10 +136,6 @@ class RowScheduler(Scheduler[RowSchedule]):
         yield from self._workgroup_faults(
             schedule.team * schedule.teams, schedule.exchanged * self._shared_bytes
         )
-
-
-def _power_of_two_above(number: int) -> int:
-    return power_of_two_below(2 * number - 1)
 
 
 def _radix(parts: int) -> int:

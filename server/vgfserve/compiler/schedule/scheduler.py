@@ -40,7 +40,6 @@ class Scheduler(ABC, Generic[S]):
 
     def check(self, schedule: Schedule) -> None:
         if not isinstance(schedule, self.kind) or schedule.path != self.path:
-            # Even a contraction has only one path, as its weights are laid out before it is scheduled.
             faults = [f"it needs a {self.kind.__name__} for the path {self.path!r}"]
         elif not _is_positive(astuple(schedule)):
             faults = ["every count must be a whole number of at least 1"]
@@ -66,3 +65,8 @@ def _is_positive(value: object) -> bool:
 def power_of_two_below(number: float) -> int:
     """The largest power of two that is at most `number`, but at least 1."""
     return 1 << max(0, math.floor(number).bit_length() - 1)
+
+
+def power_of_two_above(number: int) -> int:
+    """The smallest power of two that is at least `number`."""
+    return power_of_two_below(2 * number - 1)

@@ -6,7 +6,7 @@ Teams do not talk until the end, so all of a step's loads are in flight at once,
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from vgfserve.compiler.build import divide_up
@@ -20,7 +20,7 @@ from vgfserve.compiler.schedule.attention import Sizes
 from vgfserve.compiler.schedule.attention.stream import RUN, StreamSchedule
 from vgfserve.compiler.target import Target
 from vgfserve.spirv.builder import Variable
-from vgfserve.spirv.subgroups import shuffle_xor
+from vgfserve.spirv.subgroups import combine_across
 from vgfserve.spirv.values import FLOAT, Value
 
 
@@ -90,7 +90,7 @@ class StreamKernel:
         exist = [self._context.inside(first + i, self._sizes.keys) for i in range(schedule.keys)]
         values = [[exists.select(x, 0.0) for x in value] for exists, value in zip(exist, values, strict=True)]
         for row in rows:
-            products = [_across(operator.add, _dot(row.query, key), 1, schedule.team) for key in keys]
+            products = [combine_across(operator.add, _dot(row.query, key), 1, schedule.team) for key in keys]
             scores = attention.without_excess(
                 attention.scores(products, self._group, row.position, positions), first
             )
@@ -109,10 +109,10 @@ class StreamKernel:
         """Merges the teams of a subgroup, and puts their part in shared memory."""
         context, team, width = self._context, self._schedule.team, self._sizes.width
         own, sums = row.peak.value, [total.value for total in row.sums]
-        peak = _across(Value.maximum, own, team, self._sharers)
+        peak = combine_across(Value.maximum, own, team, self._sharers)
         if self._sharers > team:
             shrink = self._attention.weight(own, peak)
-            sums = [_across(operator.add, total * shrink, team, self._sharers) for total in sums]
+            sums = [combine_across(operator.add, total * shrink, team, self._sharers) for total in sums]
         part, place = divmod(context.thread, self._sharers)
         remaining = iter(sums)
         with context.builder.when(context.inside(place, team)):
@@ -150,10 +150,3 @@ def _dot(a: Sequence[Value], b: Sequence[Value]) -> Value:
     for x, y in zip(a[1:], b[1:], strict=True):
         total = x.multiply_add(y, total)
     return total
-
-
-def _across(combine: Callable[[Value, Value], Value], value: Value, step: int, end: int) -> Value:
-    """Combines the threads that lie multiples of `step` apart, in each run of `end`. All get the result."""
-    while step < end:
-        value, step = combine(value, shuffle_xor(value, step)), 2 * step
-    return value

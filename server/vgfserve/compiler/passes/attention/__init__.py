@@ -1,7 +1,5 @@
 """Replaces product -> softmax over rows -> product with ATTENTION, whose kernels never store the scores."""
 
-from collections import defaultdict
-from dataclasses import replace
 from typing import NamedTuple
 
 from vgfserve.compiler import build
@@ -29,26 +27,18 @@ class _Match(NamedTuple):
 
 
 def find_attention(graph: Graph, settings: Settings) -> Graph:
-    nodes = graph.nodes()
-    if settings.options.precision is Precision.STRICT or all(x.operator != "MATMUL" for x in nodes):
+    if settings.options.precision is Precision.STRICT or all(x.operator != "MATMUL" for x in graph.nodes()):
         return graph
-    readers: dict[Node, list[Node | None]] = defaultdict(list)  # None is the graph's caller
-    for node in nodes:
-        for operand in node.inputs:
-            readers[operand].append(node)
-    for node in graph.outputs + graph.updates:
-        readers[node].append(None)
+    readers = graph.readers()
 
-    result: dict[Node, Node] = {}
-    for old in nodes:
-        inputs = tuple(result[x] for x in old.inputs)
-        result[old] = node = old if inputs == old.inputs else replace(old, inputs=inputs)
-        # Only the old nodes' readers are known, and only the new nodes can be built on.
-        if (match := _match(old)) and _is_private(match, old, readers) and (match := _match(node)):
-            ends_in_halves = old.inputs[0].dtype is FP16 or _returns_to_halves(old, readers)
-            result[old] = _fuse(node, match, ends_in_halves, settings, has_state=bool(graph.state)) or node
-    outputs, updates = (tuple(result[x] for x in roots) for roots in (graph.outputs, graph.updates))
-    return replace(graph, outputs=outputs, updates=updates)
+    def fuse(node: Node, original: Node) -> Node | None:
+        # Only the original nodes' readers are known, and only the new nodes can be built on.
+        if (match := _match(original)) and _is_private(match, original, readers) and (match := _match(node)):
+            ends_in_halves = original.inputs[0].dtype is FP16 or _returns_to_halves(original, readers)
+            return _fuse(node, match, ends_in_halves, settings, has_state=bool(graph.state))
+        return None
+
+    return graph.rewrite_with_originals(fuse)
 
 
 def _match(product: Node) -> _Match | None:

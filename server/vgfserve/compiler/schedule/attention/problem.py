@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from vgfserve.compiler.groups import Group
+from vgfserve.compiler.schedule.scheduler import S, Scheduler
 from vgfserve.compiler.schedule.schedules import Schedule
+from vgfserve.compiler.target import Target
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,12 @@ class Sizes(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.groups} x Q{self.rows} K{self.keys} D{self.depth}"
+
+
+class AttentionScheduler(Scheduler[S]):
+    def __init__(self, group: Group, target: Target) -> None:
+        super().__init__(group, target)
+        self._sizes = Sizes.of(group)
 
 
 def is_masked(group: Group) -> bool:

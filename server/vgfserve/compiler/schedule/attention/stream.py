@@ -8,8 +8,8 @@ from typing import ClassVar
 
 from vgfserve.compiler.build import divide_up, round_up
 from vgfserve.compiler.groups import Group
-from vgfserve.compiler.schedule.attention.problem import AttentionSchedule, Sizes
-from vgfserve.compiler.schedule.scheduler import Scheduler, power_of_two_below
+from vgfserve.compiler.schedule.attention.problem import AttentionSchedule, AttentionScheduler, Sizes
+from vgfserve.compiler.schedule.scheduler import power_of_two_above, power_of_two_below
 from vgfserve.compiler.target import Target
 
 RUN = 8  # neighbouring elements of a key or value that a thread loads at once
@@ -53,16 +53,15 @@ def _team(sizes: Sizes, target: Target) -> int:
     if not target.shuffles or target.subgroup_size > target.max_workgroup_size:
         return 1
     runs = max(size // math.gcd(size, RUN) for size in (sizes.depth, sizes.width))
-    return min(target.subgroup_size, power_of_two_below(2 * runs - 1))
+    return min(target.subgroup_size, power_of_two_above(runs))
 
 
-class StreamScheduler(Scheduler[StreamSchedule]):
+class StreamScheduler(AttentionScheduler[StreamSchedule]):
     kind = StreamSchedule
     path = StreamSchedule.path
 
     def __init__(self, group: Group, target: Target) -> None:
         super().__init__(group, target)
-        self._sizes = Sizes.of(group)
         self._team = _team(self._sizes, target)
 
     def choose(self) -> StreamSchedule:
@@ -75,9 +74,7 @@ class StreamScheduler(Scheduler[StreamSchedule]):
         # While multiprocessors are idle, the time is one workgroup's, so that should take few steps.
         most = _LONE_THREADS if team == 1 else _THREADS * (2 if crowding <= 1 else 1)
         least = target.subgroup_size if team > 1 else 1
-        threads = min(
-            target.subgroup_size if target.is_cpu else most, power_of_two_below(2 * sizes.keys - 1) * team
-        )
+        threads = min(target.subgroup_size if target.is_cpu else most, power_of_two_above(sizes.keys) * team)
         threads = round_up(threads, least)
         while threads > least and any(self._faults(StreamSchedule(threads, team, rows, 1))):
             threads //= 2

@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from vgfserve.compiler.build import divide_up, round_up
-from vgfserve.compiler.groups import Group
-from vgfserve.compiler.schedule.attention.problem import AttentionSchedule, Sizes
-from vgfserve.compiler.schedule.scheduler import Scheduler
+from vgfserve.compiler.schedule.attention.problem import AttentionSchedule, AttentionScheduler, Sizes
 from vgfserve.compiler.target import WIDEST_ACCESS, MatrixShape, Target
 
 _MAX_HEAD = 128  # a thread keeps a query and its result in registers
@@ -58,13 +56,9 @@ def _suits(shape: MatrixShape, target: Target) -> bool:
     return not (target.subgroup_size % shape.m or 2 * shape.n % WIDEST_ACCESS or 2 * shape.k % WIDEST_ACCESS)
 
 
-class SubgroupScheduler(Scheduler[SubgroupSchedule]):
+class SubgroupScheduler(AttentionScheduler[SubgroupSchedule]):
     kind = SubgroupSchedule
     path = SubgroupSchedule.path
-
-    def __init__(self, group: Group, target: Target) -> None:
-        super().__init__(group, target)
-        self._sizes = Sizes.of(group)
 
     def choose(self) -> SubgroupSchedule:
         sizes, target = self._sizes, self.target

@@ -12,8 +12,12 @@ from vgfserve.compiler.build import divide_up
 from vgfserve.compiler.element_types import FP16, FP32
 from vgfserve.compiler.groups import Group
 from vgfserve.compiler.ir import Node, Shape
-from vgfserve.compiler.schedule.attention.problem import AttentionSchedule, Sizes, is_masked
-from vgfserve.compiler.schedule.scheduler import Scheduler
+from vgfserve.compiler.schedule.attention.problem import (
+    AttentionSchedule,
+    AttentionScheduler,
+    Sizes,
+    is_masked,
+)
 from vgfserve.compiler.strided import Strided, as_strided
 from vgfserve.compiler.target import WIDEST_ACCESS, Target, WorkgroupShape
 
@@ -93,13 +97,9 @@ def suits_workgroups(group: Group, target: Target) -> bool:
     return placements(group, target) is not None and any(WorkgroupScheduler(group, target).candidates())
 
 
-class WorkgroupScheduler(Scheduler[WorkgroupSchedule]):
+class WorkgroupScheduler(AttentionScheduler[WorkgroupSchedule]):
     kind = WorkgroupSchedule
     path = WorkgroupSchedule.path
-
-    def __init__(self, group: Group, target: Target) -> None:
-        super().__init__(group, target)
-        self._sizes = Sizes.of(group)
 
     def choose(self) -> WorkgroupSchedule:
         """Registers hold twice the usual scores only if heads are small. They go where they gain more."""
