@@ -14,6 +14,7 @@ from tests.compiler.nodes import node
 from tests.compiler.stateful import given, module_of, scatter, state
 from vgfserve.compiler import Options, Precision, build, list_schedules
 from vgfserve.compiler.element_types import BF16, BOOLEAN, FP16, FP32
+from vgfserve.compiler.ir import constant
 
 REQUESTS = len(stateful.ROWS)
 LOWEST = np.finfo(np.float32).min
@@ -235,3 +236,35 @@ def test_a_long_cache_on_the_least_device(device, dtype):
     k[:, :, -1] = 20 * np.sign(q[:, :, 0])  # the last key outweighs many others
 
     assert_close(run(device, path, exported, [q, k, v]), expected(q, k, v), 2e-3 if dtype is FP16 else 8e-3)
+
+
+@pytest.mark.parametrize("selects_first", [True, False])
+def test_a_selected_and_an_added_mask_in_halves_weigh_the_same(device, path, selects_first):
+    """As in a causal model whose prompt is padded on the left."""
+    q, k, v = operands(path.queries, 20)
+    lowest, keep = np.finfo(np.float16).min, np.tri(path.queries, 20, dtype=bool)
+    padding = np.broadcast_to(np.where(np.arange(20) < 3, lowest, 0), (REQUESTS, 1, 1, 1, 20))
+    causal = constant(keep[None, None], BOOLEAN)
+
+    def graph(q, k, v, padding):
+        steps = (lambda x: node("SELECT", causal, x, number(lowest, x)), lambda x: build.add(x, padding))
+        first, second = steps if selects_first else steps[::-1]
+        return exported(q, k, v, lambda x: second(first(x)), softmax, working=FP16)
+
+    def in_halves(x):
+        x = x.astype(np.float16)
+        masked = np.where(keep, x, lowest) + padding if selects_first else np.where(keep, x + padding, lowest)
+        return masked.astype(float)
+
+    assert_close(run(device, path, graph, [q, k, v, padding]), expected(q, k, v, in_halves))
+
+
+def test_a_large_score_outlasts_a_finite_mask_in_halves(device, path):
+    q, k, v = operands(path.queries, 20)
+    q[..., 0], k[..., 0], k[:, :, 5, :, 0] = 40, 0, 20
+    mask = np.full((REQUESTS, 1, 1, 1, 20), -40000, np.float16)
+
+    def graph(q, k, v, mask):
+        return exported(q, k, v, lambda x: build.add(x, mask), softmax, working=FP16)
+
+    assert_close(run(device, path, graph, [q, k, v, mask]), np.broadcast_to(v[:, :, 5:6], q.shape))

@@ -8,7 +8,8 @@ from vgfserve.compiler.ir import Node, Shape
 from vgfserve.compiler.passes.attention.trail import Trail, scaling, uniform_number
 
 _MAX_STEPS = 6  # between the product and the softmax; either operand of each may lead to the product
-_SWAMPING_HALF, _SWAMPING_FACTOR = -(2.0**15), 2.0**40
+_SWAMPING_HALF = -(2.0**15)
+_SWAMPING_FACTOR = 2.0**13  # fp32 has 13 more bits, so its last place is then that of fp16
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Scores:
     bias: Node
     keep: Node
     fill: Node
+    is_swamping: bool = False  # a mask was added in fp16, so all fp16 masks are magnified alike
 
     @property
     def masks(self) -> tuple[Node, Node, Node]:
@@ -64,10 +66,11 @@ def _adjusted(node: Node, rows: int, length: int, steps: int) -> Scores | None:
             scores = _reshaped(scores, node.shape)
             if node.operator == "SELECT":
                 condition, fill = _unrepeated(node.inputs[0]), _widened(node.inputs[3 - position])
+                fill = _swamping(fill) if scores.is_swamping and node.dtype is FP16 else fill
                 return _selected(scores, condition if position == 1 else _negated(condition), fill)
             bias = _widened(node.inputs[1 - position])
             bias = _scaled(bias, -1) if node.operator == "SUB" else bias
-            return _plus(scores, _swamping(bias) if node.dtype is FP16 else bias)
+            return _plus_halves(scores, bias) if node.dtype is FP16 else _plus(scores, bias)
     return None
 
 
@@ -82,6 +85,12 @@ def _plus(scores: Scores, bias: Node) -> Scores:
     return replace(
         scores, bias=build.add(scores.bias, bias) if scores.bias.uniform_value != 0 else bias, fill=fill
     )
+
+
+def _plus_halves(scores: Scores, bias: Node) -> Scores:
+    if not scores.is_swamping:
+        scores = replace(scores, fill=_swamping(scores.fill), is_swamping=True)
+    return _plus(scores, _swamping(bias))
 
 
 def _selected(scores: Scores, keep: Node, fill: Node) -> Scores:
@@ -103,12 +112,13 @@ def _reshaped(scores: Scores, shape: Shape) -> Scores:
     return replace(scores, shape=shape, bias=bias, keep=keep, fill=fill)
 
 
-def _swamping(bias: Node) -> Node:
-    """In fp16, the most negative numbers swallow the scores that they mask. This does so in fp32 too."""
-    if bias.uniform_value == 0:
-        return bias
-    is_mask = _elementwise("GREATER", build.scalar(_SWAMPING_HALF, FP32, len(bias.shape)), bias)
-    return _elementwise("SELECT", replace(is_mask, dtype=BOOLEAN), _scaled(bias, _SWAMPING_FACTOR), bias)
+def _swamping(mask: Node) -> Node:
+    """In fp16, the most negative numbers swallow small scores that they mask. This does so in fp32 too."""
+    rank = len(mask.shape)
+    if (number := mask.uniform_value) is not None:
+        return build.scalar(number * _SWAMPING_FACTOR, FP32, rank) if number < _SWAMPING_HALF else mask
+    is_large = _elementwise("GREATER", build.scalar(_SWAMPING_HALF, FP32, rank), mask)
+    return _elementwise("SELECT", replace(is_large, dtype=BOOLEAN), _scaled(mask, _SWAMPING_FACTOR), mask)
 
 
 def _unrepeated(mask: Node) -> Node:
