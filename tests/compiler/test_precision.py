@@ -76,6 +76,40 @@ def test_a_function_is_shortened_only_on_its_way_to_fp16(name):
     )
 
 
+@pytest.mark.parametrize(
+    ("name", "function", "slack"),
+    [
+        ("erf", np.vectorize(math.erf), 6e-6),
+        ("exp", np.exp, 0),
+        ("reciprocal", np.reciprocal, 0),
+        ("sigmoid", lambda x: 1 / (1 + np.exp(-x)), 0),
+        ("tanh", np.tanh, 0),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, about overflows and NaN
+def test_a_shortened_function_keeps_its_bound_for_every_fp16_number(device, name, function, slack):
+    x, graph = np.arange(1 << 16, dtype=np.uint16).view(np.float16), Graph()
+    vgf = assemble(graph, graph.op(name, [graph.input(x.shape, "f16")], (x.shape, "f16")))
+    exact = function(x.astype(float))
+    rounded = exact.astype(np.float16)
+    finite = np.isfinite(rounded)
+
+    [got] = device.run(vgf, x, precision=Precision.DEFAULT)
+
+    np.testing.assert_array_equal(got[~finite], rounded[~finite])
+    np.testing.assert_array_less(abs(got - exact)[finite], np.spacing(abs(rounded[finite])) + slack)
+
+
+@levels
+def test_a_spectrum_may_outgrow_fp16(device, precision):
+    x, graph = np.float32(8000 * np.sin(np.arange(1024) * np.pi / 16)).reshape(1, 1, -1), Graph()
+    parts = graph.op("rfft2d", [graph.input(x.shape, "f32")], [((1, 1, 513), "f32")] * 2)
+
+    real, imaginary = device.run(assemble(graph, *parts), x, precision=precision)
+
+    np.testing.assert_allclose(real + 1j * imaginary, np.fft.rfft(x.astype(float)), rtol=1e-6, atol=1)
+
+
 @levels
 @pytest.mark.parametrize("scale", [1, 1e6, 1e-6], ids=["usual", "huge", "tiny"])
 def test_fp32_products_use_fp16_only_if_asked_and_if_their_weights_fit(device, precision, scale):

@@ -16,6 +16,9 @@ from vgfserve.compiler.element_types import FP32, INT8, INT16, INT32, ElementTyp
 from vgfserve.compiler.ir import Graph, Node, derived_constant
 from vgfserve.compiler.passes.settings import Settings
 
+# The attributes of a CONTRACT that is a product of matrices.
+POINTWISE = {"pad": (0, 0), "stride": (1,), "dilation": (1,), "kernel": (1,), "fill": 0}
+
 
 def lower_convolutions(graph: Graph, _: Settings) -> Graph:
     def lower(node: Node) -> Node | None:
@@ -149,14 +152,7 @@ def _lower_matmul(node: Node) -> Node:
     a, b, a_point, b_point = node.inputs
     groups, depth, features = b.shape
     weight = build.reshape(build.transpose(b, 0, 2, 1), groups, features, 1, depth)
-    attributes = {
-        "pad": (0, 0),
-        "stride": (1,),
-        "dilation": (1,),
-        "kernel": (1,),
-        "fill": 0,
-        "layout": "plain",
-    }
+    attributes = {**POINTWISE, "layout": "plain"}
     total = Node("CONTRACT", _accumulator(node), node.shape, (a, weight), attributes, origin=node.origin)
     if a.dtype is INT8:
         # sum((a - p)(b - q)) = sum(ab) - p sum(b) - q (sum(a) - depth p), which keeps the product in 8 bits.

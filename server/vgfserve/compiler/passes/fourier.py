@@ -7,6 +7,7 @@ import numpy as np
 from vgfserve.compiler import build
 from vgfserve.compiler.element_types import FP32
 from vgfserve.compiler.ir import Graph, Node, constant
+from vgfserve.compiler.passes.convolutions import POINTWISE
 from vgfserve.compiler.passes.settings import Settings
 
 _RADIX = 64
@@ -56,9 +57,10 @@ def _roots(rows: int, columns: int, length: int, sign: int) -> Complex:
     return constant(roots.real, FP32), constant(roots.imag, FP32)
 
 
-def _matmul(a: Node, b: Node) -> Node:
-    zero = build.scalar(0, FP32, 1)
-    return Node("MATMUL", FP32, a.shape, (a, b, zero, zero))
+def _matmul(x: Node, roots: Node) -> Node:
+    """Laid out here, so that it stays in fp32 at every level: a spectrum soon outgrows fp16's range."""
+    operands = x, build.reshape(roots, *roots.shape, 1)
+    return Node("CONTRACT", FP32, x.shape, operands, {**POINTWISE, "layout": "vector"})
 
 
 def _radix(length: int) -> int:

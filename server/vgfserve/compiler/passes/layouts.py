@@ -21,7 +21,10 @@ _WORD = 4
 
 
 def lay_out_contractions(graph: Graph, settings: Settings) -> Graph:
-    return graph.rewrite(lambda node: _lay_out(node, settings) if node.operator == "CONTRACT" else None)
+    def lay_out(node: Node) -> Node | None:
+        return _lay_out(node, settings) if node.operator == "CONTRACT" and node["layout"] == "plain" else None
+
+    return graph.rewrite(lay_out)
 
 
 def _goes_to_fp16(x: Node, weight: Node, precision: Precision) -> bool:

@@ -1,4 +1,4 @@
-"""Shorter forms of functions, for values that end as fp16. Their error is far below its last place."""
+"""Shorter forms of functions, for values that end as fp16. docs/operators.md bounds their error."""
 
 import functools
 import math
