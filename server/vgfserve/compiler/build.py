@@ -81,20 +81,22 @@ def cast(x: Node, dtype: ElementType) -> Node:
     return x if dtype is x.dtype else Node("CAST", dtype, x.shape, (x,))
 
 
-def _binary(operator: str, a: Node, b: Node, *more: Node) -> Node:
-    return Node(operator, a.dtype, tuple(map(max, a.shape, b.shape)), (a, b, *more))
+def elementwise(operator: str, *operands: Node) -> Node:
+    """The operands have one rank, and broadcast. The result has the type of the last."""
+    shape = tuple(max(sizes) for sizes in zip(*(operand.shape for operand in operands), strict=True))
+    return Node(operator, operands[-1].dtype, shape, operands)
 
 
 def add(a: Node, b: Node) -> Node:
-    return a if b.dtype.is_integer and b.uniform_value == 0 else _binary("ADD", a, b)
+    return a if b.dtype.is_integer and b.uniform_value == 0 else elementwise("ADD", a, b)
 
 
 def subtract(a: Node, b: Node) -> Node:
-    return a if b.dtype.is_integer and b.uniform_value == 0 else _binary("SUB", a, b)
+    return a if b.dtype.is_integer and b.uniform_value == 0 else elementwise("SUB", a, b)
 
 
 def multiply(a: Node, b: Node) -> Node:
-    return _binary("MUL", a, b)
+    return elementwise("MUL", a, b)
 
 
 def reduce_sum(x: Node, axis: int) -> Node:

@@ -1,6 +1,7 @@
 """Steps that reductions, windows and contractions share."""
 
 import math
+from collections.abc import Sequence
 
 from vgfserve.compiler.element_types import INT48, ElementType
 from vgfserve.compiler.ir import Node
@@ -23,3 +24,11 @@ def extreme_identity(node: Node, *, largest: bool) -> float:
     if node["nan_mode"] == IGNORE_NAN:
         return math.nan
     return -math.inf if largest else math.inf
+
+
+def dot(first: Sequence[Value], second: Sequence[Value], total: Value | None = None) -> Value:
+    """The sum of the floats' products, added to `total` if there is one."""
+    for a, b in zip(first, second, strict=True):
+        total = a * b if total is None else a.multiply_add(b, total)
+    assert total is not None
+    return total

@@ -9,6 +9,7 @@ import operator
 
 from vgfserve.compiler.build import divide_up
 from vgfserve.compiler.groups import Group
+from vgfserve.compiler.kernels.accumulate import dot
 from vgfserve.compiler.kernels.context import EmittedKernel, KernelContext
 from vgfserve.compiler.kernels.contraction import Contraction
 from vgfserve.compiler.kernels.evaluate import Evaluator
@@ -17,7 +18,7 @@ from vgfserve.compiler.kernels.preload import start_loads
 from vgfserve.compiler.schedule.tilings import FewRowsSchedule
 from vgfserve.compiler.target import Target
 from vgfserve.spirv.subgroups import combine_across
-from vgfserve.spirv.values import FLOAT, Value
+from vgfserve.spirv.values import FLOAT
 
 _LOADS_IN_FLIGHT = 24
 
@@ -58,7 +59,7 @@ def emit_few_rows(group: Group, schedule: FewRowsSchedule, target: Target) -> li
         for is_inside, patches, weights in loaded:
             for patch, totals in zip(patches, sums, strict=True):
                 for column, total in zip(weights, totals, strict=True):
-                    more = _add_products(total.value, patch.values, column.values)
+                    more = dot(total=total.value, first=patch.values, second=column.values)
                     total.value = is_inside.select(more, total.value)
 
     results = [[combine_across(operator.add, total.value, 1, team) for total in totals] for totals in sums]
@@ -69,9 +70,3 @@ def emit_few_rows(group: Group, schedule: FewRowsSchedule, target: Target) -> li
         with builder.when(context.inside(member, count) & context.inside(unit, math.prod(grid))):
             problem.write(context, matrix, row, column_tile, mine)
     return [context.finish(schedule.path, f"{problem}, {schedule}")]
-
-
-def _add_products(total: Value, first: list[Value], second: list[Value]) -> Value:
-    for a, b in zip(first, second, strict=True):
-        total = a.multiply_add(b, total)
-    return total

@@ -5,6 +5,7 @@ With depth = taps x channels, the weights become:
   dot-product         [groups, depth / 4, features, 4]
   vector              [groups, depth, features, 1]
 No layout depends on the batch size or the tiling, so all of a model's programs share their weights.
+A contraction that comes with a layout, as a Fourier stage does, keeps it.
 """
 
 from dataclasses import replace

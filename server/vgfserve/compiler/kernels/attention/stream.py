@@ -12,6 +12,7 @@ from typing import NamedTuple
 from vgfserve.compiler.build import divide_up
 from vgfserve.compiler.groups import Group
 from vgfserve.compiler.ir import Node
+from vgfserve.compiler.kernels.accumulate import dot
 from vgfserve.compiler.kernels.attention.common import LOWEST_PEAK, Attention, pairwise
 from vgfserve.compiler.kernels.context import EmittedKernel, KernelContext
 from vgfserve.compiler.kernels.index import Index
@@ -90,7 +91,7 @@ class StreamKernel:
         exist = [self._context.inside(first + i, self._sizes.keys) for i in range(schedule.keys)]
         values = [[exists.select(x, 0.0) for x in value] for exists, value in zip(exist, values, strict=True)]
         for row in rows:
-            products = [combine_across(operator.add, _dot(row.query, key), 1, schedule.team) for key in keys]
+            products = [combine_across(operator.add, dot(row.query, key), 1, schedule.team) for key in keys]
             scores = attention.without_excess(
                 attention.scores(products, self._group, row.position, positions), first
             )
@@ -98,7 +99,7 @@ class StreamKernel:
             row.peak.value = peak = pairwise(Value.maximum, [old, *scores])
             shrink, *weights = (attention.weight(score, peak) for score in (old, *scores))
             for total, column in zip(row.sums[:-1], zip(*values, strict=True), strict=True):
-                total.value = _dot([shrink, *weights], [total.value, *column])
+                total.value = dot([shrink, *weights], [total.value, *column])
             row.sums[-1].value = row.sums[-1].value.multiply_add(shrink, pairwise(operator.add, weights))
 
     def _at(self, row: Index, column: Index, part: Index) -> Value:
@@ -138,15 +139,8 @@ class StreamKernel:
                 peak = pairwise(Value.maximum, peaks)
                 shrinks = [attention.weight(each, peak) for each in peaks]
                 total, *sums = (
-                    _dot(shrinks, [self._shared[self._at(row, column, part)] for part in parts])
+                    dot(shrinks, [self._shared[self._at(row, column, part)] for part in parts])
                     for column in (Index(width), *(start + lane for lane in range(lanes)))
                 )
                 results = [each * attention.normaliser(total) for each in sums]
                 attention.write(self._group, self._first_row + row, start, results)
-
-
-def _dot(a: Sequence[Value], b: Sequence[Value]) -> Value:
-    total = a[0] * b[0]
-    for x, y in zip(a[1:], b[1:], strict=True):
-        total = x.multiply_add(y, total)
-    return total

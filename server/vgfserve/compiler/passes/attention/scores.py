@@ -96,8 +96,8 @@ def _plus_halves(scores: Scores, bias: Node) -> Scores:
 def _selected(scores: Scores, keep: Node, fill: Node) -> Scores:
     if scores.keep.uniform_value == 1:
         return replace(scores, keep=keep, fill=fill)
-    both = _elementwise("LOGICAL_AND", keep, scores.keep)
-    return replace(scores, keep=both, fill=_elementwise("SELECT", keep, scores.fill, fill))
+    both = build.elementwise("LOGICAL_AND", keep, scores.keep)
+    return replace(scores, keep=both, fill=build.elementwise("SELECT", keep, scores.fill, fill))
 
 
 def _reshaped(scores: Scores, shape: Shape) -> Scores:
@@ -117,8 +117,10 @@ def _swamping(mask: Node) -> Node:
     rank = len(mask.shape)
     if (number := mask.uniform_value) is not None:
         return build.scalar(number * _SWAMPING_FACTOR, FP32, rank) if number < _SWAMPING_HALF else mask
-    is_large = _elementwise("GREATER", build.scalar(_SWAMPING_HALF, FP32, rank), mask)
-    return _elementwise("SELECT", replace(is_large, dtype=BOOLEAN), _scaled(mask, _SWAMPING_FACTOR), mask)
+    is_large = build.elementwise("GREATER", build.scalar(_SWAMPING_HALF, FP32, rank), mask)
+    return build.elementwise(
+        "SELECT", replace(is_large, dtype=BOOLEAN), _scaled(mask, _SWAMPING_FACTOR), mask
+    )
 
 
 def _unrepeated(mask: Node) -> Node:
@@ -143,9 +145,4 @@ def _scaled(mask: Node, factor: float) -> Node:
 
 
 def _negated(condition: Node) -> Node:
-    return _elementwise("LOGICAL_NOT", condition)
-
-
-def _elementwise(operator: str, *operands: Node) -> Node:
-    shape = tuple(max(sizes) for sizes in zip(*(operand.shape for operand in operands), strict=True))
-    return Node(operator, operands[-1].dtype, shape, operands)
+    return build.elementwise("LOGICAL_NOT", condition)
