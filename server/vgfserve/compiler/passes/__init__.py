@@ -7,6 +7,7 @@ from vgfserve.compiler.passes.attention import find_attention
 from vgfserve.compiler.passes.constants import fold_constants
 from vgfserve.compiler.passes.convolutions import lower_convolutions
 from vgfserve.compiler.passes.fourier import lower_fourier_transforms
+from vgfserve.compiler.passes.grouped import join_groups
 from vgfserve.compiler.passes.interface import add_request_axis, isolate_interface
 from vgfserve.compiler.passes.layouts import lay_out_contractions
 from vgfserve.compiler.passes.merging import merge_products
@@ -27,6 +28,7 @@ PASSES: tuple[Pass, ...] = (
     normalise_operands,
     fold_constants,
     find_attention,
+    join_groups,
     merge_products,
     lower_fourier_transforms,
     lower_pools,

@@ -7,7 +7,7 @@ Both yield accumulators, and read the attribute `fill` wherever a tap falls outs
 
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,14 +17,14 @@ from vgfserve.compiler.ir import Graph, Node, derived_constant
 from vgfserve.compiler.passes.settings import Settings
 
 # The attributes of a CONTRACT that is a product of matrices.
-POINTWISE = {"pad": (0, 0), "stride": (1,), "dilation": (1,), "kernel": (1,), "fill": 0}
+POINTWISE: dict[str, Any] = {"pad": (0, 0), "stride": (1,), "dilation": (1,), "kernel": (1,), "fill": 0}
 
 
 def lower_convolutions(graph: Graph, _: Settings) -> Graph:
     def lower(node: Node) -> Node | None:
         match node.operator:
             case "CONV2D" | "CONV3D" | "DEPTHWISE_CONV2D":
-                return _lower_convolution(node)
+                return lower_convolution(node)
             case "TRANSPOSE_CONV2D":
                 return _lower_transposed(node)
             case "MATMUL":
@@ -70,7 +70,8 @@ def _add_bias(total: Node, bias: Node) -> Node:
     return build.add(total, build.along_last_axis(build.cast(bias, total.dtype), len(total.shape)))
 
 
-def _lower_convolution(node: Node) -> Node:
+def lower_convolution(node: Node, groups: int = 1) -> Node:
+    """With several groups, each share of a CONV2D's features reads only its own share of the channels."""
     x, weight, bias, input_point, weight_point = node.inputs
     x, fill = split_zero_point(x, input_point)
     weight = _centred(weight, weight_point)
@@ -88,7 +89,21 @@ def _lower_convolution(node: Node) -> Node:
         sums = build.reshape(_sums(table, depth_axis), features)
         bias = build.subtract(bias, build.multiply(sums, build.scalar(fill, INT32, 1)))
     total = Node(operator, _accumulator(node), node.shape, (x, weight), attributes, origin=node.origin)
+    if groups > 1:
+        return _in_groups(total, bias, groups, node.dtype)
     return build.cast(_add_bias(total, bias), node.dtype)
+
+
+def _in_groups(total: Node, bias: Node, groups: int, dtype: ElementType) -> Node:
+    """The groups become the first axis, which has weights of its own, and N an axis with a single tap."""
+    x, weight = total.inputs
+    x = build.transpose(build.reshape(x, *x.shape[:-1], groups, -1), 3, 0, 1, 2, 4)
+    weight = build.reshape(weight, groups, -1, 1, *weight.shape[2:])
+    attributes = {name: POINTWISE[name] + total[name] for name in ("pad", "stride", "dilation", "kernel")}
+    shape = (groups, *total.shape[:-1], weight.shape[1])
+    sums = replace(total, shape=shape, inputs=(x, weight), attributes={**total.attributes, **attributes})
+    sums = build.add(sums, build.reshape(build.cast(bias, sums.dtype), groups, 1, 1, 1, -1))
+    return build.reshape(build.transpose(build.cast(sums, dtype), 1, 2, 3, 0, 4), *total.shape)
 
 
 class _Phases(NamedTuple):
@@ -134,7 +149,7 @@ def _lower_transposed(node: Node) -> Node:
             inputs=(x, part, build.scalar(0, accumulator, 1), input_point, build.scalar(0, part.dtype, 1)),
             attributes={"pad": pad, "stride": (1, 1), "dilation": (1, 1)},
         )
-        total = _lower_convolution(convolution)
+        total = lower_convolution(convolution)
         return build.reshape(total, x.shape[0], *sizes, rows.size, columns.size, features)
 
     down, across = (_split_phases(extents[i], strides[i], node.dtype) for i in range(2))

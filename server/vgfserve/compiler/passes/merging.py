@@ -45,7 +45,7 @@ def merge_products(graph: Graph, settings: Settings) -> Graph:
         if (parts := family_of.get(original)) is None:
             return None
         if original is parts[0]:
-            merged[parts[0]] = _merged(node, parts)
+            merged[parts[0]] = with_stacked_weights(parts, node.inputs[0])
         start = sum(part.shape[-1] for part in parts[: parts.index(original)])
         return build.window(merged[parts[0]], -1, start, node.shape[-1])
 
@@ -86,8 +86,10 @@ def _fits_a_binding(parts: Sequence[Node], settings: Settings) -> bool:
     return max(results * _LARGE_BATCH, weights) <= settings.target.binding_span
 
 
-def _merged(first: Node, parts: Sequence[Node]) -> Node:
-    x, weight, bias, *points = first.inputs
+def with_stacked_weights(parts: Sequence[Node], x: Node) -> Node:
+    """A convolution of x that has the features of all the parts."""
+    first = parts[0]
+    _, weight, bias, *points = first.inputs
     widths = [part.shape[-1] for part in parts]
     shape = (sum(widths), *weight.shape[1:])
     weights = derived_constant(
