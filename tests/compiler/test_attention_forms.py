@@ -172,7 +172,7 @@ def test_scores_and_weights_that_have_other_readers_are_left_alone(kept):
         (FP32, FP16, {Precision.FAST}),
         (BF16, BF16, set()),
     ],
-    ids=str,
+    ids=["fp16", "widened", "narrowed", "bf16"],
 )
 def test_the_precision_level_decides_what_meets_fp16_matrices(given_as, returned_as, levels):
     inputs = operands(64, 64, dtype=given_as)

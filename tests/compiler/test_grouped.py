@@ -1,5 +1,7 @@
 """A grouped convolution, which exporters split, becomes one product again. Lookalikes keep their meaning."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ from tests.compiler.device import DOT_PRODUCTS, MINIMAL
 from tests.compiler.programs import compile_vgf
 from tests.compiler.targets import HOPPER
 from tests.compiler.tracing import Tracer
+from tests.support.tosa import Graph, convert
 from vgfserve.compiler import Precision
 
 GROUPS = 3
@@ -148,3 +151,57 @@ def test_a_group_that_is_also_read_alone_is_computed_once():
     y, parts = in_groups(t, t.input((1, 3, 3, GROUPS * 4), "i8"), lambda part, _: convolve(t, part, 4))
 
     assert count_products(t.case(y, parts[0], parts[1])) == GROUPS
+
+
+def with_weights(*weights):
+    """A 1 x 1 convolution in a group for each array. An array that is given twice is one constant."""
+    graph, (features, *_, channels) = Graph(), weights[0].shape
+    x, zero = graph.input((1, 4, 4, len(weights) * channels), "f32"), graph.constant([0], "f32")
+    constants, parts, shape = (
+        {id(each): graph.constant(each, "f32") for each in weights},
+        [],
+        [1, 4, 4, channels],
+    )
+    window = {"pad": [0] * 4, "stride": [1, 1], "dilation": [1, 1], "acc_type": "f32"}
+    for index, each in enumerate(weights):
+        start = graph.shape([0, 0, 0, index * channels])
+        part = graph.op("slice", [x, start, graph.shape(shape)], (shape, "f32"))
+        operands = [part, constants[id(each)], zero, zero, zero]
+        parts.append(graph.op("conv2d", operands, ((1, 4, 4, features), "f32"), **window))
+    return convert(graph.mlir(graph.op("concat", parts, ((1, 4, 4, len(parts) * features), "f32"), axis=3)))
+
+
+def paths_of_products(vgf, target=HOPPER, **options):
+    return [
+        each.path for each in compile_vgf(vgf, target, **options).dispatches if "CONV2D" in each.operators
+    ]
+
+
+WEIGHTS = np.random.default_rng(0).uniform(0.5, 1, (4, 16, 1, 1, 16))
+
+
+def test_a_group_with_tiny_weights_does_not_go_to_fp16_with_the_others():
+    vgf = with_weights(WEIGHTS[0], WEIGHTS[1] * 1e-8)
+
+    assert paths_of_products(vgf) == ["vector"]
+    assert sorted(paths_of_products(vgf, precision=Precision.FAST, batch=32)) == [
+        "cooperative-matrix",
+        "vector",
+    ]
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [[WEIGHTS[0]] * 4, [np.full((16, 1, 1, 16), i + 1) for i in range(4)]],
+    ids=["shared", "uniform"],
+)
+def test_weights_are_not_expanded(weights):
+    program = compile_vgf(with_weights(*weights), HOPPER)
+
+    assert sum(constant.size for constant in program.constants) <= WEIGHTS[0].size * 4
+
+
+def test_groups_stay_apart_if_together_they_could_outgrow_a_binding():
+    target = replace(HOPPER, max_binding_bytes=1024 * 64, max_bindings=4)
+
+    assert len(paths_of_products(with_weights(*WEIGHTS), target, batch=16)) == len(WEIGHTS)

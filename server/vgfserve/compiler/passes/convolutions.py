@@ -95,7 +95,7 @@ def lower_convolution(node: Node, groups: int = 1) -> Node:
 
 
 def _in_groups(total: Node, bias: Node, groups: int, dtype: ElementType) -> Node:
-    """The groups become the first axis, which has weights of its own, and N an axis with a single tap."""
+    """As x [groups, images, H, W, C] and weights [groups, features, 1, *taps, C]."""
     x, weight = total.inputs
     x = build.transpose(build.reshape(x, *x.shape[:-1], groups, -1), 3, 0, 1, 2, 4)
     weight = build.reshape(weight, groups, -1, 1, *weight.shape[2:])

@@ -29,12 +29,12 @@ def merge_products(graph: Graph, settings: Settings) -> Graph:
         if _can_merge(node) and not _has_epilogue(node, readers):
             attributes = tuple(sorted(node.attributes.items()))
             x, weight = node.inputs[:2]
-            is_narrowed = settings.options.precision is Precision.FAST and may_fit_fp16(weight)
+            is_narrowed = has_narrowed_weights(node, settings)
             siblings[_identity(x), weight.shape[1:], node.dtype, attributes, is_narrowed].append(node)
     family_of = {
         node: parts
         for parts in siblings.values()
-        if len(parts) > 1 and _fits_a_binding(parts, settings)
+        if len(parts) > 1 and fit_a_binding(sum(y.byte_size for y in parts), parts, settings)
         for node in parts
     }
     if not family_of:
@@ -80,14 +80,22 @@ def _identity(node: Node) -> Hashable:
     return node, *steps
 
 
-def _fits_a_binding(parts: Sequence[Node], settings: Settings) -> bool:
-    """This may not depend on the batch size, since all of a model's programs share their weights."""
-    results, weights = sum(y.byte_size for y in parts), sum(y.inputs[1].byte_size for y in parts)
-    return max(results * _LARGE_BATCH, weights) <= settings.target.binding_span
+def fit_a_binding(request_bytes: int, products: Sequence[Node], settings: Settings) -> bool:
+    """Whether a tensor of that size does, and so do the products' weights together.
+
+    This may not depend on the batch size, since all of a model's programs share their weights.
+    """
+    weights = sum(y.inputs[1].byte_size for y in products)
+    return max(request_bytes * _LARGE_BATCH, weights) <= settings.target.binding_span
+
+
+def has_narrowed_weights(product: Node, settings: Settings) -> bool:
+    """Products that differ in this stay apart, or the largest weights would decide for the smallest."""
+    return settings.options.precision is Precision.FAST and may_fit_fp16(product.inputs[1])
 
 
 def with_stacked_weights(parts: Sequence[Node], x: Node) -> Node:
-    """A convolution of x that has the features of all the parts."""
+    """The first convolution, on x, with the features of all of them."""
     first = parts[0]
     _, weight, bias, *points = first.inputs
     widths = [part.shape[-1] for part in parts]
