@@ -65,10 +65,10 @@ class Device:
         return list_schedules(module, [port.shape for port in module.inputs], target, Options(**options))
 
     def random_schedules(self, vgf, seed, limits=None, **options):
-        """For each group, a legal schedule that is not the cost model's."""
+        """For each group, a legal schedule that is not the cost model's, unless that is the only one."""
         chance = random.Random(seed)
         return tuple(
-            chance.choice([other for other in candidates if other != chosen])
+            chance.choice([other for other in candidates if other != chosen] or [chosen])
             for chosen, candidates in self.schedules(vgf, limits, **options)
         )
 
