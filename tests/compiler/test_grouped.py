@@ -93,6 +93,18 @@ def test_what_follows_the_groups_is_their_epilogue():
     assert len(compile_vgf(case.vgf, HOPPER, batch=4).dispatches) == count_products(case) == 3
 
 
+@pytest.mark.parametrize(("channels", "layout"), [(4, "3x1x6x6x4"), (16, "1x6x6x48")])
+def test_the_layer_before_narrow_groups_stores_each_one_together(device, channels, layout):
+    t = Tracer(7)
+    x = convolve(t, t.input((1, 6, 6, 8), "f16"), GROUPS * channels)
+    case = t.case(in_groups(t, x, lambda part, _: convolve(t, part, 4))[0])
+
+    before, _ = compile_vgf(case.vgf, HOPPER, batch=8).dispatches
+
+    assert before.detail.split()[1] == layout
+    device.check(case, batched=True)
+
+
 def test_an_infinity_stays_in_its_group(device):
     t = Tracer(3)
     y, _ = in_groups(t, t.input((1, 4, 4, GROUPS * 4), "f16"), lambda part, _: convolve(t, part, 4))

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from enum import IntEnum, auto
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ from vgfserve.compiler.ir import Graph, Node
 from vgfserve.compiler.operators import Family, Trait, family, has_trait
 from vgfserve.compiler.options import Options
 from vgfserve.compiler.ordering import dependencies_first
-from vgfserve.compiler.target import WIDEST_ACCESS, Target
+from vgfserve.compiler.target import SECTOR, WIDEST_ACCESS, Target
 
 _MAX_DEPTH = 48  # bounds recursion here and in drivers' compilers
 _MAX_SITES = 4
@@ -152,7 +152,7 @@ class _Planner:
         if use >= _Use.WIDE_VIEW and node in self._shows_state:
             return True  # a call changes little of a cache, so copying all of it costs more than any load
         if family(node) is Family.VIEW:
-            return use < _Use.OPERAND or _keeps_loads_wide(node)
+            return use < _Use.OPERAND or (_keeps_loads_wide(node) and not _scatters_taps(node, sites))
         if use >= _Use.WIDE_VIEW:
             return len(sites) == 1 and self._gates_patches(node, *sites)
         if has_trait(node, Trait.CONVERTS) and node.dtype.size > node.inputs[0].dtype.size:
@@ -303,6 +303,13 @@ def _keeps_loads_wide(node: Node, stride: int = 1, depth: int = 0) -> bool:
     # A second level of concatenation would multiply the branches in an inner loop.
     deeper = depth + (_MAX_VIEW_CHAIN // 2 + 1 if len(sources) > 1 else 1)
     return all(_keeps_loads_wide(x, math.prod(x.shape[axis + 1 :]), deeper) for x in sources)
+
+
+def _scatters_taps(view: Node, sites: Iterable[_Site]) -> bool:
+    """Whether each tap would load a small part of a sector, as in a convolution with narrow groups."""
+    anchors = (site.group.anchor for site in sites if site.group.anchor)
+    has_taps = any(math.prod(anchor.attributes.get("kernel", ())) > 1 for anchor in anchors)
+    return has_taps and view.operator == "TRANSPOSE" and view.shape[-1] * view.dtype.size < SECTOR
 
 
 def _over_bindings(group: Group, target: Target) -> list[Node]:

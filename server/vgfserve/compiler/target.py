@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 WIDEST_ACCESS = 16  # bytes that a thread loads or stores at once: a vector of four words
+SECTOR = 32  # bytes that a cache moves together
 _THREADS_TO_FILL_A_MULTIPROCESSOR = 1024
 
 

@@ -14,6 +14,7 @@ from vgfserve.compiler.kernels.evaluate import Evaluator
 from vgfserve.compiler.kernels.index import ZERO, Index, Point, flatten, unflatten
 from vgfserve.compiler.kernels.operators.windows import tap_positions
 from vgfserve.compiler.schedule.product import Product
+from vgfserve.compiler.target import SECTOR
 from vgfserve.spirv.values import Value
 
 
@@ -72,7 +73,9 @@ class Contraction(Product):
 
     @functools.cached_property
     def is_stored_by_column(self) -> bool:
-        return self.rows > 1 and self.columns > 1 and stored_at(self.group, Index(self.columns)) == Index(1)
+        """Whether a transpose stores neighbouring rows closer together than a row's own sums."""
+        step = stored_at(self.group, Index(self.columns)).constant
+        return self.rows > 1 and step < self.columns and step * self.group.root.dtype.size < SECTOR
 
     def _offsets(
         self, context: KernelContext, group: Index, row: Index, first: Index, count: int
