@@ -37,7 +37,9 @@ def _matrix_terms(f: Facts) -> Terms:
     overlaps, looks_ahead = (f["buffers"] > 1) * (steps > 1), f["ahead"] > 1
 
     sums, sides = m * n * f["deep"] / threads, (m / f["down"] + n / f["across"]) / 4
-    registers = 24 + sums + 5 * f["ahead"] * (patches + weights) + sides * (1 + overlaps) / 2
+    # A load from a tap has an address and a check of its own, and few channels take several to a chunk.
+    gathers = patches * (f["taps"] > 1) * 16 / np.gcd(np.asarray(f["depth"] / f["taps"] * size, int), 16)
+    registers = 24 + sums + 5 * f["ahead"] * (patches + weights) + sides * (1 + overlaps) / 2 + 2 * gathers
     shared = np.maximum((m + n) * (f["buffers"] * row_bytes + 16), 64 * f["deep"] * f["down"] * n) + 1024
     resident = np.minimum(REGISTERS // (np.minimum(registers, 255) * threads), _SHARED_BYTES // shared)
     resident = np.clip(resident, 1, np.minimum(2048 // threads, 32))
