@@ -105,6 +105,21 @@ def test_the_layer_before_narrow_groups_stores_each_one_together(device, channel
     device.check(case, batched=True)
 
 
+def test_narrow_groups_of_an_input_are_read_where_they_lie():
+    t = Tracer(8)
+    y, _ = in_groups(t, t.input((1, 6, 6, GROUPS * 4), "f16"), lambda part, _: convolve(t, part, 4))
+
+    assert len(compile_vgf(t.case(y).vgf, HOPPER, batch=8).dispatches) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_integer_groups_join_at_the_fast_precision():
+    t = Tracer(1)
+    y, _ = in_groups(t, t.input((1, 6, 6, GROUPS * 16), "i8"), lambda part, _: convolve(t, part, 8))
+
+    assert count_products(t.case(y), precision=Precision.FAST) == 1
+
+
 def test_an_infinity_stays_in_its_group(device):
     t = Tracer(3)
     y, _ = in_groups(t, t.input((1, 4, 4, GROUPS * 4), "f16"), lambda part, _: convolve(t, part, 4))

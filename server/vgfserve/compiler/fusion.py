@@ -152,7 +152,7 @@ class _Planner:
         if use >= _Use.WIDE_VIEW and node in self._shows_state:
             return True  # a call changes little of a cache, so copying all of it costs more than any load
         if family(node) is Family.VIEW:
-            return use < _Use.OPERAND or (_keeps_loads_wide(node) and not _scatters_taps(node, sites))
+            return use < _Use.OPERAND or (_keeps_loads_wide(node) and not self._scatters_taps(node, sites))
         if use >= _Use.WIDE_VIEW:
             return len(sites) == 1 and self._gates_patches(node, *sites)
         if has_trait(node, Trait.CONVERTS) and node.dtype.size > node.inputs[0].dtype.size:
@@ -170,6 +170,17 @@ class _Planner:
         if group.rows or reach.use > allowed or family(anchor) is Family.SCATTER:
             return False
         return self._claims.setdefault(group, anchor) is anchor
+
+    def _scatters_taps(self, view: Node, sites: Iterable[_Site]) -> bool:
+        """Whether taps would load parts of sectors, though the kernel before could store this order."""
+        anchors = (site.group.anchor for site in sites if site.group.anchor)
+        has_taps = any(math.prod(anchor.attributes.get("kernel", ())) > 1 for anchor in anchors)
+        if not has_taps or view.operator != "TRANSPOSE" or view.shape[-1] * view.dtype.size >= SECTOR:
+            return False
+        source = view.inputs[0]
+        while source.operator == "RESHAPE" and self._is_private(source):
+            source = source.inputs[0]
+        return family(source) is Family.ELEMENTWISE and self._is_private(source)
 
     def _gates_patches(self, node: Node, site: _Site) -> bool:
         """Whether it scales the channels of a tensor that is stored anyway, for a narrow product."""
@@ -303,13 +314,6 @@ def _keeps_loads_wide(node: Node, stride: int = 1, depth: int = 0) -> bool:
     # A second level of concatenation would multiply the branches in an inner loop.
     deeper = depth + (_MAX_VIEW_CHAIN // 2 + 1 if len(sources) > 1 else 1)
     return all(_keeps_loads_wide(x, math.prod(x.shape[axis + 1 :]), deeper) for x in sources)
-
-
-def _scatters_taps(view: Node, sites: Iterable[_Site]) -> bool:
-    """Whether each tap would load a small part of a sector, as in a convolution with narrow groups."""
-    anchors = (site.group.anchor for site in sites if site.group.anchor)
-    has_taps = any(math.prod(anchor.attributes.get("kernel", ())) > 1 for anchor in anchors)
-    return has_taps and view.operator == "TRANSPOSE" and view.shape[-1] * view.dtype.size < SECTOR
 
 
 def _over_bindings(group: Group, target: Target) -> list[Node]:

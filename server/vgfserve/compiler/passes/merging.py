@@ -91,7 +91,8 @@ def fit_a_binding(request_bytes: int, products: Sequence[Node], settings: Settin
 
 def has_narrowed_weights(product: Node, settings: Settings) -> bool:
     """Products that differ in this stay apart, or the largest weights would decide for the smallest."""
-    return settings.options.precision is Precision.FAST and may_fit_fp16(product.inputs[1])
+    weight = product.inputs[1]
+    return settings.options.precision is Precision.FAST and weight.dtype.is_float and may_fit_fp16(weight)
 
 
 def with_stacked_weights(parts: Sequence[Node], x: Node) -> Node:
