@@ -33,9 +33,9 @@ def convolve(t, x, features, *, stride=1, pad=1, point=-7, shared_bias=False):
     return rescale(t, y) if is_integer else y
 
 
-def rescale(t, y, point=5):
+def rescale(t, y):
     scales = t.random.integers(1 << 30, 1 << 31, y.shape[-1]), t.random.integers(40, 42, y.shape[-1])
-    constants = map(t.constant, (*scales, [0], [point]), ("i32", "i8", "i32", "i8"))
+    constants = map(t.constant, (*scales, [0], [5]), ("i32", "i8", "i32", "i8"))
     flags = {"scale32": True, "per_channel": True, "input_unsigned": False, "output_unsigned": False}
     return t.op("rescale", [y, *constants], element="i8", rounding_mode="SINGLE_ROUND", **flags)
 
@@ -52,8 +52,14 @@ def in_groups(t, x, layer, *, order=range(GROUPS), margin=0):
     return t.op("concat", parts, (*parts[0].shape[:-1], sum(y.shape[-1] for y in parts)), axis=3), parts
 
 
+def paths_of_products(vgf, target=HOPPER, **options):
+    return [
+        each.path for each in compile_vgf(vgf, target, **options).dispatches if "CONV2D" in each.operators
+    ]
+
+
 def count_products(case, **options):
-    return sum("CONV2D" in each.operators for each in compile_vgf(case.vgf, HOPPER, **options).dispatches)
+    return len(paths_of_products(case.vgf, **options))
 
 
 @pytest.mark.parametrize("element", ["i8", "f16", "f32"])
@@ -184,11 +190,8 @@ def with_weights(*weights):
     """A 1 x 1 convolution in a group for each array. An array that is given twice is one constant."""
     graph, (features, *_, channels) = Graph(), weights[0].shape
     x, zero = graph.input((1, 4, 4, len(weights) * channels), "f32"), graph.constant([0], "f32")
-    constants, parts, shape = (
-        {id(each): graph.constant(each, "f32") for each in weights},
-        [],
-        [1, 4, 4, channels],
-    )
+    constants = {id(each): graph.constant(each, "f32") for each in weights}
+    parts, shape = [], [1, 4, 4, channels]
     window = {"pad": [0] * 4, "stride": [1, 1], "dilation": [1, 1], "acc_type": "f32"}
     for index, each in enumerate(weights):
         start = graph.shape([0, 0, 0, index * channels])
@@ -196,12 +199,6 @@ def with_weights(*weights):
         operands = [part, constants[id(each)], zero, zero, zero]
         parts.append(graph.op("conv2d", operands, ((1, 4, 4, features), "f32"), **window))
     return convert(graph.mlir(graph.op("concat", parts, ((1, 4, 4, len(parts) * features), "f32"), axis=3)))
-
-
-def paths_of_products(vgf, target=HOPPER, **options):
-    return [
-        each.path for each in compile_vgf(vgf, target, **options).dispatches if "CONV2D" in each.operators
-    ]
 
 
 WEIGHTS = np.random.default_rng(0).uniform(0.5, 1, (4, 16, 1, 1, 16))

@@ -24,16 +24,16 @@ Step = Sequence[Node]  # the same operation in each group
 
 def join_groups(graph: Graph, settings: Settings) -> Graph:
     readers = graph.readers()
-    rewritten: dict[Node, Node] = {}
 
-    def join(node: Node, original: Node) -> Node:
-        if steps := _steps(original, readers, settings):
-            slices, *rest = steps
-            node = _widened_slice(slices, rewritten[slices[0].inputs[0]])
-            for step in rest:
-                node = _joined(step, node)
-        rewritten[original] = node
-        return node
+    def join(node: Node, original: Node) -> Node | None:
+        if not (steps := _steps(original, readers, settings)):
+            return None
+        for _ in steps:  # back to the first slice, whose source may have been rewritten
+            node = node.inputs[0]
+        x = node.inputs[0]
+        for step in steps:
+            x = _joined(step, x)
+        return x
 
     return graph.rewrite_with_originals(join)
 
@@ -100,17 +100,12 @@ def _what_groups_share(node: Node) -> Hashable:
     return node.operator, node.dtype, node.shape, x.dtype, x.shape, attributes, *constants
 
 
-def _widened_slice(step: Step, x: Node) -> Node:
-    first = step[0]
-    shape = build.with_size(first.shape, -1, len(step) * first.shape[-1])
-    return replace(first, shape=shape, inputs=(x,), attributes={**first.attributes, "size": shape})
-
-
 def _joined(step: Step, x: Node) -> Node:
     """The step for all groups at once, on the channels of x."""
     first = step[0]
     if first.operator == "SLICE":
-        return _widened_slice(step, x)
+        shape = build.with_size(first.shape, -1, len(step) * first.shape[-1])
+        return replace(first, shape=shape, inputs=(x,), attributes={**first.attributes, "size": shape})
     if first.operator == "CONV2D":
         return lower_convolution(with_stacked_weights(step, x), groups=len(step))
     constants = [_side_by_side(each) for each in zip(*(part.inputs[1:] for part in step), strict=True)]
