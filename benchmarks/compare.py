@@ -24,9 +24,9 @@ import cuda_graphs
 import load
 import report
 from cases import Case
-from clocks import held_clocks
 
 from vgfserve.cli.bench_engine import measure_engine
+from vgfserve.engine.clocks import hold_clocks
 from vgfserve.runtime import CompiledExecution, Context, Precision, Session, SessionOptions, Workload
 
 _PEERS = (*cuda_graphs.MODES, "arm")
@@ -117,11 +117,10 @@ def measure(args: argparse.Namespace) -> dict[str, Any]:
         for folder, precision in args.cases
     ]
     with (
-        held_clocks() as clocks_held,
         tempfile.TemporaryDirectory() as cache,
         Context.create(args.device, "compute", cache) as context,
     ):
-        rows = []
+        clocks_held, rows = hold_clocks(context.info.uuid), []
         for first in range(0, len(jobs), args.at_once):
             rows += measure_together(context, cache, jobs[first : first + args.at_once], args)
     info = context.info

@@ -14,16 +14,19 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import mean
 
-from benchmarks.clocks import held_clocks
 from benchmarks.tilings import fit
 from benchmarks.tilings.take import Survey
 from vgfserve.compiler.schedule import fitted
+from vgfserve.engine.clocks import hold_clocks
+from vgfserve.runtime import list_devices
 
 
 def _take(arguments: argparse.Namespace) -> None:
     """Building pipelines takes most of the time, so cases build side by side and are timed in turn."""
     spawn = multiprocessing.get_context("spawn")
-    with held_clocks(), spawn.Manager() as manager, ProcessPoolExecutor(arguments.processes, spawn) as pool:
+    for device in list_devices():
+        hold_clocks(device.uuid)
+    with spawn.Manager() as manager, ProcessPoolExecutor(arguments.processes, spawn) as pool:
         turn = manager.Lock()
         surveys = [
             Survey(case, batch, arguments.spread, turn, arguments.seed)

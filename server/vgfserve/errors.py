@@ -71,7 +71,7 @@ class ForbiddenError(ServiceError):
 
 
 class UnavailableError(ServiceError):
-    """This replica is stopping or has lost its device. Clients resend to another."""
+    """This replica is stopping, or has lost the request's state. Clients resend what they can."""
 
     code = Code.UNAVAILABLE
 

@@ -9,7 +9,7 @@ import pytest
 import typer
 
 from vgfserve.cli.serve import _size, serve
-from vgfserve.frontend.address import Address
+from vgfserve.protocol.listener import Address
 
 
 @pytest.fixture(scope="module")

@@ -269,7 +269,7 @@ def test_a_request_starts_from_the_initial_state_and_so_may_not_name_a_sequence(
     for _ in range(2):
         answer = client.infer("running_total", by_position(call.arguments))
         assert_results([answer.as_numpy("OUTPUT__0")], call.results)
-    with pytest.raises(InferenceServerException, match="whatever its sequence_id"):
+    with pytest.raises(InferenceServerException, match="sequence_id is not supported"):
         client.infer("running_total", by_position(call.arguments), sequence_id=7, sequence_start=True)
 
 

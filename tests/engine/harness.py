@@ -6,14 +6,17 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from threading import Event
+from types import SimpleNamespace
 
 import numpy as np
 
-from vgfserve.engine import VulkanEngine
+from vgfserve.engine.vulkan_engine import VulkanEngine
+from vgfserve.errors import CancelledError
+from vgfserve.protocol.board import Board, Tally
 from vgfserve.protocol.models import RUN, ModelId
 from vgfserve.protocol.requests import Layout, Request
 from vgfserve.protocol.settings import GIB, Settings, Uploads
-from vgfserve.protocol.tensors import Payload
+from vgfserve.protocol.tensors import Header
 from vgfserve.runtime import Context
 from vgfserve.signatures import check_inputs
 from vgfserve.store.manifests import BoundModule, Manifest
@@ -27,6 +30,10 @@ _SETTINGS = {
     "cache_bytes": None,
     "poll_seconds": 1,
     "precision": "default",
+    "front_ends": 1,
+    "devices": ("auto",),
+    "backend": "compute",
+    "keep_gpu_awake": False,
     "max_batch_size": 32,
     "max_loaded_models": 64,
     "max_model_bytes": GIB,
@@ -80,7 +87,12 @@ def stalled(monkeypatch, owner, name):
 
 def arrays_of(result):
     assert result.error is None
-    return {name: np.frombuffer(data, dtype).reshape(shape) for name, dtype, shape, data in result.outputs}
+    layout, arrays = result.request.layout, {}
+    start = layout.input_bytes
+    for name, dtype, shape in layout.results:
+        arrays[name] = np.ndarray(shape, dtype, result.request.memory, start)
+        start += arrays[name].nbytes
+    return arrays
 
 
 class Harness:
@@ -92,8 +104,10 @@ class Harness:
         self.store = Store(self.settings.store, GIB)
         self.batches = []  # the digest and rows of each that ran
         self.losses = []
-        self.engine = VulkanEngine(self.context, self.settings, self.store, self)
-        self.engine.deliver_to(lambda result: self._answers.pop(result.ticket).set_result(result))
+        board = Board(Board.create_memory(1, 1), 1, 1)
+        (self.activity,), sequences = board.activities, Tally(board.sequences, 0)
+        self.engine = VulkanEngine(self.context, self.settings, self.store, self, sequences, self.activity)
+        self.engine.deliver_to(self._receive)
         self._answers = {}
         self._methods = {}
         self._numbers = count(1)
@@ -101,8 +115,15 @@ class Harness:
     def batch_ran(self, model, rows, seconds):
         self.batches.append((model.digest, rows))
 
-    def device_lost(self, reason):
-        self.losses.append(reason)
+    def device_lost(self, reason, hung):
+        """A server's engine would end here."""
+        self.losses.append(SimpleNamespace(reason=reason, hung=hung, active=self.activity.read()))
+        self.context.abandon()
+
+    def _receive(self, result):
+        request, answer = self._answers.pop(result.ticket)
+        if not answer.cancelled():
+            answer.set_result(SimpleNamespace(**result._asdict(), request=request))
 
     def put(self, data, **modules):
         """Stores a model and returns its digest. The engine hears nothing of it."""
@@ -144,21 +165,30 @@ class Harness:
         batch, shapes = check_inputs(arrays, specs, AssertionError)
         rows = batch or 1
         wanted = [spec for spec in method.outputs if not outputs or spec.name in outputs]
+        # The tests' dynamic models keep their input's shape.
+        axis, dynamic = () if batch is None else (batch,), next(iter(shapes.values()), ())
+        results = tuple(
+            Header(x.name, x.dtype, axis + (dynamic if -1 in x.shape else x.shape)) for x in wanted
+        )
         layout = Layout(
             inputs=tuple((name, array.nbytes // rows) for name, array in arrays.items()),
             outputs=tuple(spec.name for spec in wanted),
+            results=results,
             rows=rows,
             has_batch_axis=batch is not None,
             shapes=tuple(shapes.items()) if any(-1 in spec.shape for spec in specs) else (),
             input_bytes=sum(array.nbytes for array in arrays.values()),
-            output_bytes=rows * sum(spec.static_bytes for spec in wanted),
+            output_bytes=sum(result.size for result in results),
         )
-        data = [Payload(array.tobytes()) for array in arrays.values()]
+        data = memoryview(
+            bytearray().join([*(x.tobytes() for x in arrays.values()), bytes(layout.output_bytes)])
+        )
         return Request(next(self._numbers), ModelId("", 0, digest), layout, data, time.monotonic(), **fields)
 
     def send(self, request):
-        """A future of its `Result`."""
-        answer = self._answers[request.ticket] = asyncio.get_running_loop().create_future()
+        """A future of its `Result`'s fields, and the `request`."""
+        answer = asyncio.get_running_loop().create_future()
+        self._answers[request.ticket] = request, answer
         self.engine.submit(request)
         return answer
 
@@ -166,8 +196,12 @@ class Harness:
         return self.send(self.request(digest, inputs, **options))
 
     def cancel(self, request):
-        """Any result for it now fails the test."""
-        del self._answers[request.ticket]
+        """Any other result for it than its cancellation now fails the test."""
+
+        def check(answer):
+            assert answer.cancelled() or isinstance(answer.result().error, CancelledError)
+
+        self._answers[request.ticket][1].add_done_callback(check)
         self.engine.cancel(request.ticket)
 
     async def values(self, answer):
@@ -193,6 +227,8 @@ class Harness:
     async def all_freed(self):
         await until(lambda: not (self.context.memory_used or self.context.object_count or self.open_files()))
         status = await self.engine.status()
+        assert not self._answers, "a request has had no result"
+        assert not self.activity.read()
         assert (status.cache_models, status.cache_bytes, status.queue_depth) == (0, 0, 0)
 
     async def close(self):

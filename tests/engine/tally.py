@@ -51,7 +51,7 @@ class Tally:
     async def _check(self, answer, expected):
         result = await answer
         assert result.error is None
-        assert (await self.harness.values(answer) if result.outputs else None) == expected
+        assert (await self.harness.values(answer) if result.request.layout.outputs else None) == expected
         return result
 
 

@@ -1,6 +1,7 @@
-"""Work that the event loop polls, its passing to threads, and who is blamed when the device fails."""
+"""Work that the event loop polls, its passing to threads, and what is reported when the device fails."""
 
 import asyncio
+import threading
 import weakref
 from collections import deque
 from dataclasses import replace
@@ -9,10 +10,11 @@ import numpy as np
 import pytest
 
 from tests.engine.harness import arrays_of, until
-from tests.engine.models import adder, doubler
-from vgfserve.errors import DeviceFaultError, LimitError, UnavailableError
+from tests.engine.models import adder
+from vgfserve.engine import device_queue
+from vgfserve.engine.slot import Slot
+from vgfserve.errors import CancelledError, LimitError
 from vgfserve.protocol.engine import Warmup
-from vgfserve.protocol.tensors import Payload
 from vgfserve.runtime import OutOfDeviceMemoryError, StagedExecution
 
 FAULTS = pytest.mark.parametrize(("fault", "words"), [("hang-on-wait", "hung"), ("lose-on-wait", "was lost")])
@@ -67,68 +69,94 @@ async def test_a_device_that_outruns_the_loop_does_not_keep_it_from_others(start
 
 
 @FAULTS
-async def test_a_fault_under_a_rehearsal_is_blamed_on_its_model(harness, engine, faults, fault, words):
-    innocent, guilty = await harness.add(adder(1), Warmup()), harness.put(adder(2))
+@pytest.mark.parametrize("first", ["rehearsal", "request"])
+async def test_only_what_hangs_at_the_head_of_the_queue_is_named(
+    harness, engine, faults, fault, words, first
+):
+    warm, cold = await harness.add(adder(1), Warmup()), harness.put(adder(2))
+    starts = {
+        "rehearsal": lambda: asyncio.create_task(engine.load(cold, warmup=Warmup(rehearse=True))),
+        "request": lambda: harness.submit(warm, [0] * 4),
+    }
     with faults.during("slow-device"):
-        loading = asyncio.create_task(engine.load(guilty, warmup=Warmup(rehearse=True)))
+        started = [starts.pop(first)()]
         await until(lambda: faults.count("held-waits"))
-        behind = harness.submit(innocent, [0] * 4)
+        started += [start() for start in starts.values()]
         await until(lambda: faults.count("submits") == 2)
         faults.set(fault)
-    with pytest.raises(DeviceFaultError, match=words):
-        await loading
-    assert isinstance((await behind).error, UnavailableError)
-    assert harness.store.quarantine.suspects() == {guilty}
-    assert [words in reason for reason in harness.losses] == [True]
+    await asyncio.gather(*started, return_exceptions=True)
+    loss = harness.losses[0]
+    assert words in loss.reason
+    assert loss.active == {warm, cold}
+    assert loss.hung == ("" if fault == "lose-on-wait" else warm if first == "request" else cold)
 
 
-@FAULTS
-async def test_a_rehearsal_is_not_blamed_for_the_batch_before_it(harness, engine, faults, fault, words):
-    guilty, innocent = await harness.add(adder(1), Warmup()), harness.put(adder(2))
-    with faults.during("slow-device"):
-        running = harness.submit(guilty, [0] * 4)
-        await until(lambda: faults.count("held-waits"))
-        loading = asyncio.create_task(engine.load(innocent, warmup=Warmup(rehearse=True)))
-        await until(lambda: faults.count("submits") == 2)
-        faults.set(fault)
-    assert isinstance((await running).error, DeviceFaultError)
-    with pytest.raises(UnavailableError, match=words):
-        await loading
-    assert harness.store.quarantine.suspects() == {guilty}
+async def test_a_hang_names_nobody_if_another_model_may_have_got_ahead(harness, faults, monkeypatch):
+    """The rehearsal's thread submits first, and is slow to pass it on to be waited for."""
+    bystander, guilty = await harness.add(adder(1), Warmup()), harness.put(adder(2))
+    start, released = Slot.start_on_zeros, threading.Event()
+    monkeypatch.setattr(Slot, "start_on_zeros", lambda slot: (start(slot), released.wait()))
+    loading = asyncio.create_task(harness.engine.load(guilty, warmup=Warmup(rehearse=True)))
+    await until(lambda: faults.count("submits"))
+    faults.set("hang-on-wait")
+    await harness.submit(bystander, [0] * 4)
+    released.set()
+    await asyncio.gather(loading, return_exceptions=True)
+    assert (harness.losses[0].hung, harness.losses[0].active) == ("", {bystander, guilty})
 
 
-async def test_a_loss_that_shows_at_a_submit_is_blamed_on_what_was_running(harness, faults):
-    guilty, innocent = [await harness.add(adder(value), Warmup()) for value in (1, 2)]
-    with faults.during("slow-device"):
-        running = harness.submit(guilty, [0] * 4)
-        await until(lambda: faults.count("held-waits"))
-        faults.set("lose-on-submit")
-        assert isinstance((await harness.submit(innocent, [0] * 4)).error, UnavailableError)
-        assert isinstance((await running).error, DeviceFaultError)
-    assert harness.store.quarantine.suspects() == {guilty}
-
-
-async def test_after_a_fault_other_models_are_sent_to_another_replica(harness, engine, faults):
-    guilty, other = await harness.add(adder(1), Warmup()), await harness.add(doubler())
+async def test_a_loss_that_shows_at_a_submit_is_reported(harness, faults):
+    model = await harness.add(adder(1), Warmup())
     faults.set("lose-on-submit")
-    await harness.submit(guilty, [0] * 4)
-    assert isinstance((await harness.submit(other, [0] * 4)).error, UnavailableError)
-    with pytest.raises(UnavailableError, match="was lost"):
-        await engine.output_sizes(other, "forward", (("x", (4,)),))
-    with pytest.raises(UnavailableError, match="was lost"):
-        await engine.load(other, warmup=Warmup())
-    assert len(harness.losses) == 1
+    await harness.submit(model, [0] * 4)
+    assert [(loss.hung, loss.active) for loss in harness.losses] == [("", {model})]
+
+
+@pytest.mark.parametrize("isolated", [0, 1])
+async def test_a_suspect_has_the_device_to_itself(harness, engine, faults, isolated):
+    models = [await harness.add(adder(value), Warmup()) for value in (1, 2)]
+    engine.isolate(frozenset([models[isolated]]))
+    with faults.during("slow-device"):
+        answers = [harness.run(model, [0] * 4) for model in models]
+        await until(lambda: faults.count("held-waits"))
+        assert (await engine.status()).queue_depth == 0
+        assert (harness.activity.read(), faults.count("submits")) == ({models[0]}, 1)
+    assert await asyncio.gather(*answers) == [[1] * 4, [2] * 4]
+
+
+async def test_a_first_run_on_a_cpu_has_time_to_generate_its_code(start, monkeypatch):
+    harness, limits, wait = start(max_run_seconds=7, max_compile_seconds=50), [], StagedExecution.wait
+    monkeypatch.setattr(device_queue, "POLL_SECONDS", -1)
+    monkeypatch.setattr(StagedExecution, "done", lambda _: False)
+    monkeypatch.setattr(
+        StagedExecution, "wait", lambda self, limit: (limits.append(limit), wait(self, limit))
+    )
+    model = await harness.add(adder(1))
+    for _ in range(2):
+        await harness.run(model, [0] * 4)
+    assert limits == [57 if harness.context.info.is_cpu else 7, 7]
+
+
+async def test_a_cancelled_request_is_answered_only_once_the_device_is_done_with_its_memory(harness, faults):
+    request = harness.request(await harness.add(adder(1), Warmup()), [0] * 4)
+    with faults.during("slow-device"):
+        answer = harness.send(request)
+        await until(lambda: faults.count("held-waits"))
+        harness.cancel(request)
+        await harness.engine.status()
+        assert not answer.done()
+    assert isinstance((await answer).error, CancelledError)
 
 
 async def test_a_batch_that_fails_harms_no_other_and_keeps_no_bytes(harness, monkeypatch, no_collector):
     def submit(*arguments, **options):
         raise OutOfDeviceMemoryError("no room for commands")
 
-    model, x = await harness.add(adder(1), Warmup()), np.zeros(16, np.uint8)
+    model, x = await harness.add(adder(1), Warmup()), np.zeros(32, np.uint8)
     with monkeypatch.context() as patch:
         patch.setattr(StagedExecution, "submit", submit)
-        result = await harness.send(replace(harness.request(model, [0] * 4), data=[Payload(x.data)]))
-    assert isinstance(result.error, LimitError)
+        error = (await harness.send(replace(harness.request(model, [0] * 4), memory=x.data))).error
+    assert isinstance(error, LimitError)
     assert await harness.run(model, [1] * 4) == [2] * 4
     x = weakref.ref(x)
     assert x() is None

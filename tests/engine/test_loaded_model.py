@@ -142,7 +142,7 @@ async def test_files_stay_open_for_a_thread_whose_caller_has_left(harness, engin
     closed, close = [], ModelFiles.close
     monkeypatch.setattr(ModelFiles, "close", lambda files: closed.append(close(files)))
     with stalled(monkeypatch, ModelFiles, "verify") as reading:
-        sizing = asyncio.create_task(engine.output_sizes(model, "forward", (("x", (4,)),)))
+        sizing = asyncio.create_task(engine.output_shapes(model, "forward", (("x", (4,)),)))
         await until(reading.is_set)
         sizing.cancel()
         await asyncio.wait([sizing])

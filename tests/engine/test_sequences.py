@@ -11,13 +11,11 @@ from tests.engine.models import adder
 from tests.engine.tally import BATCHED, TALLY, Tally, counts, open_tallies
 from tests.support.programs import assert_results, load_case
 from vgfserve.errors import (
-    DeviceFaultError,
     ExpiredError,
     InvalidRequestError,
     NotFoundError,
     PreconditionError,
     SequenceEndedError,
-    UnavailableError,
 )
 from vgfserve.gpu import submission
 from vgfserve.gpu.device import Device
@@ -189,20 +187,6 @@ async def test_a_model_without_state_has_sequences_too(harness):
 async def test_a_program_that_cannot_run_is_refused_as_it_warms(harness):
     with pytest.raises(PreconditionError, match="method 'forward': it has control flow"):
         await harness.add(load_case("programs", "control_flow").program, Warmup())
-
-
-async def test_a_lost_device_fails_every_call_of_every_sequence(harness, faults):
-    model = await harness.add(TALLY, Warmup())
-    running, idle = await open_tallies(harness, model, 2)
-    faults.set("lose-on-wait")
-
-    results = await asyncio.gather(*(running.submit([1], [0]) for _ in range(3)))
-
-    assert all(isinstance(result.error, DeviceFaultError) for result in results)
-    assert isinstance((await idle.submit(method="read")).error, UnavailableError)
-    with pytest.raises(UnavailableError):
-        await Tally.open(harness, model)
-    assert len(harness.losses) == 1
 
 
 async def test_sequences_go_on_in_a_drain(harness, engine):

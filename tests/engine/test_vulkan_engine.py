@@ -17,7 +17,7 @@ async def test_an_unknown_method_is_refused(harness, engine):
     assert isinstance(error, InvalidRequestError)
     assert "no method 'decode'" in str(error)
     with pytest.raises(InvalidRequestError, match="no method 'decode'"):
-        await engine.output_sizes(model, "decode", ())
+        await engine.output_shapes(model, "decode", ())
 
 
 async def test_an_unknown_or_closed_sequence_is_refused(harness, engine):
@@ -62,8 +62,8 @@ async def test_a_sequence_that_is_opened_again_starts_anew(harness, engine):
     await harness.all_freed()
 
 
-async def test_output_sizes_are_found_without_a_build(harness, engine, faults):
-    assert await engine.output_sizes(harness.put(doubler()), "forward", (("x", (5,)),)) == {"y": 20}
+async def test_output_shapes_are_found_without_a_build(harness, engine, faults):
+    assert await engine.output_shapes(harness.put(doubler()), "forward", (("x", (5,)),)) == {"y": (5,)}
     assert (faults.count("builds"), harness.context.memory_used) == (0, 0)
 
 

@@ -18,8 +18,8 @@ from tests.support.stand_in_models import (
 from tests.support.streams import refused
 from vgfclient import InlineModel, Tls
 from vgfclient._generated import workload_service_pb2 as pb
-from vgfserve.frontend.address import Address
 from vgfserve.frontend.kserve import POOL
+from vgfserve.protocol.listener import Address
 
 METHODS = [
     f"/{service.full_name}/{method.name}"
@@ -33,7 +33,7 @@ OPEN = {"ServerLive", "ServerReady"}
 MANAGING = {"UploadModel", "DeleteModel", "RepositoryModelLoad", "RepositoryModelUnload"}
 
 # The server is told that its address is not loopback, so that no test opens a port to the network.
-BEYOND_LOOPBACK = "from vgfserve.frontend.address import Address; Address.is_loopback = False"
+BEYOND_LOOPBACK = "from vgfserve.protocol.listener import Address; Address.is_loopback = False"
 
 
 @pytest.fixture(scope="module")

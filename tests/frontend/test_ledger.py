@@ -2,11 +2,17 @@ import pytest
 
 from vgfserve.errors import LimitError
 from vgfserve.frontend.ledger import Ledger
+from vgfserve.protocol.board import Tally
 
 
 @pytest.fixture
-def ledger():
-    ledger = Ledger(100)
+def cells():
+    return memoryview(bytearray(16)).cast("q")
+
+
+@pytest.fixture
+def ledger(cells):
+    ledger = Ledger(100, Tally(cells, 0))
     ledger.admit("first", 60)
     return ledger
 
@@ -41,3 +47,11 @@ def test_what_is_held_already_counts_even_beyond_the_limit(ledger):
     ledger.release("first")
     ledger.release("never admitted")
     assert ledger.used == 0
+
+
+def test_front_ends_share_the_limit(ledger, cells):
+    other = Ledger(100, Tally(cells, 1))
+    with pytest.raises(LimitError, match="60 are queued"):
+        other.admit("second", 41)
+    other.admit("second", 40)
+    assert (ledger.used, other.used) == (60, 40)

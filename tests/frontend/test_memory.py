@@ -3,6 +3,7 @@
 The collector counts objects, not their sizes, so a cycle could keep gigabytes that the ledger has let go.
 """
 
+import os
 import signal
 
 import grpc
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 from tests.frontend.routes import ANY_SIZE, ROUTES
+from tests.support.children import IMPORTABLE, in_children
 from tests.support.server import wait_until
 from tests.support.stand_in import running_stand_in
 from tests.support.stand_in_models import adder
@@ -20,13 +22,17 @@ X = np.zeros(1 << 18, np.int32)
 REQUESTS = 20
 SLACK = REQUESTS * X.nbytes // 4
 
-# Resident memory also counts what is free, so the server prints what malloc has in use.
-PRELUDE = """
+# Resident memory also counts what is free, so the front end prints what malloc has in use.
+PRELUDE = in_children(
+    "frontend",
+    IMPORTABLE
+    + """
 import gc, signal
 from tests.support.heap import heap_bytes
 gc.disable()
 signal.signal(signal.SIGUSR1, lambda *_: print('{"message": "heap", "bytes": %d}' % heap_bytes(), flush=True))
-"""
+""",
+)
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +47,7 @@ def server(tmp_path_factory):
 
 def heap_bytes(server):
     seen = len(server.events("heap"))
-    server.process.send_signal(signal.SIGUSR1)
+    os.kill(*server.children("frontend"), signal.SIGUSR1)
     return wait_until(lambda: server.events("heap")[seen:])[0]["bytes"]
 
 

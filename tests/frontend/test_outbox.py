@@ -13,6 +13,7 @@ import pytest
 import uvloop
 
 from tests.frontend.routes import ROUTES
+from tests.support.children import in_children
 from tests.support.heap import heap_bytes
 from tests.support.server import wait_until
 from tests.support.stand_in import running_stand_in
@@ -195,7 +196,7 @@ assert outbox.write is outbox.write_with_public_calls
 def test_a_server_works_on_an_unknown_release(tmp_path):
     x = np.arange(1 << 19, dtype=np.int32)  # more than one message holds
     with (
-        running_stand_in(tmp_path, prelude=UNKNOWN_RELEASE) as server,
+        running_stand_in(tmp_path, prelude=in_children("frontend", UNKNOWN_RELEASE)) as server,
         server.client() as client,
         grpc.insecure_channel(server.address) as channel,
     ):

@@ -1,6 +1,6 @@
 """What reaches the engine, whichever service a request came by."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -23,7 +23,7 @@ def contents(request):
         ticket=0,
         arrived=0,
         deadline=round(request.deadline - request.arrived, 3),
-        data=[b"".join(payload.pieces) for payload in request.data],
+        layout=astuple(request.layout),
     )
 
 
@@ -65,7 +65,7 @@ def test_both_services_make_the_same_request(
 
     assert first.ticket != second.ticket
     assert contents(first) == contents(second)
-    assert contents(first).data == [array.tobytes() for array in inputs.values()]
+    assert first.memory == b"".join(array.tobytes() for array in inputs.values())
     assert (first.model.digest, first.method, contents(first).deadline) == (model.digest, RUN, TIMEOUT)
     assert first.layout.is_sized
     assert first.layout.output_bytes == len(answer)

@@ -7,8 +7,8 @@ from tests.support.served import add
 from tests.support.stand_in import running_stand_in
 from tests.support.stand_in_models import adder
 from tests.support.stores import put
-from vgfserve.protocol.statistics import MAX_LABELS
 from vgfserve.store.store import Store
+from vgfserve.supervisor.statistics import MAX_LABELS
 
 COUNT = MAX_LABELS + 20
 # Notes each file of the store that the server opens.

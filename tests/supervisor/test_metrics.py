@@ -5,15 +5,14 @@ from tests.support.stand_in_models import adder
 # Makes reading the server's counts an error on any thread but the event loop's.
 LOOP_ONLY = """
 import asyncio
-from vgfserve.frontend.ledger import Ledger
-from vgfserve.protocol.statistics import Statistics
+from vgfserve.supervisor.statistics import Statistics
 from vgfserve.supervisor.catalog import Catalog
 
 def read(self, name):
     asyncio.get_running_loop()
     return object.__getattribute__(self, name)
 
-Statistics.__getattribute__ = Ledger.__getattribute__ = read
+Statistics.__getattribute__ = read
 Catalog.folder_problems = property(lambda self: asyncio.get_running_loop() and {})
 """
 

@@ -6,6 +6,8 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+from tests.support.children import IMPORTABLE, in_children
+
 
 class Faults:
     """The test's side. Start a server with `prelude`, or `plant` them in the test's own process."""
@@ -13,7 +15,9 @@ class Faults:
     def __init__(self, folder):
         self.folder = folder / "faults"
         self.folder.mkdir(parents=True)
-        self.prelude = f"import runpy; runpy.run_path({__file__!r})['plant']({str(self.folder)!r})"
+        self.prelude = in_children(
+            "engine", f"{IMPORTABLE}\nfrom {__name__} import plant; plant({str(self.folder)!r})"
+        )
 
     def set(self, name):
         (self.folder / name).touch()

@@ -70,7 +70,9 @@ def live(tmp_path_factory):
     root = tmp_path_factory.mktemp("live")
     faults, folder = Faults(root), root / "models"
     folder.mkdir()
-    with running_server(root, "--models", folder, "--poll-seconds", 0.05, prelude=faults.prelude) as server:
+    with running_server(
+        root, "--models", folder, "--poll-seconds", 0.05, "--front-ends", 2, prelude=faults.prelude
+    ) as server:
         server.faults, server.folder = faults, folder
         with server.client() as client:
             client.upload(adder(1), name="plus1")

@@ -14,6 +14,7 @@ import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.children import children_of
 from vgfclient import Client
 
 PATIENCE = 60  # seconds; only a broken test waits this long
@@ -37,7 +38,7 @@ class Server:
         command = [
             *(sys.executable, "-c", f"{prelude}\nfrom vgfserve.cli import main\nmain()", "serve"),
             *("--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0", "--log-format", "json"),
-            *("--store", self.store, "--cache-dir", folder / "cache", *arguments),
+            *("--store", self.store, "--cache-dir", folder / "cache", "--front-ends", 1, *arguments),
         ]
         # Matrices that a CPU emulates are slow, and the compiler's tests cover them.
         variables = os.environ | {"VGF_COOPERATIVE_MATRIX": "auto"} | (environment or {})
@@ -83,10 +84,31 @@ class Server:
             response = health_pb2_grpc.HealthStub(channel).Check(request, timeout=PATIENCE)
         return response.ServingStatus.Name(response.status)
 
+    def children(self, package):
+        """The ids of each "engine", or each "frontend"."""
+        found = []
+        for pid in children_of(self.process.pid):
+            with suppress(OSError):
+                if f"vgfserve.{package}" in Path(f"/proc/{pid}/cmdline").read_text():
+                    found.append(pid)
+        return found
+
+    def tree(self):
+        """The ids of all its processes."""
+        pids = [self.process.pid]
+        for pid in pids:
+            pids += children_of(pid)
+        return pids
+
     def memory(self, field):
-        """In bytes: "VmRSS" is resident now, and "VmHWM" its peak."""
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return 1024 * int(re.search(rf"{field}:\s*(\d+)", status)[1])
+        """In bytes, without compile workers: "VmRSS" is resident now, and "VmHWM" the sum of the peaks."""
+        total = 0
+        for pid in (self.process.pid, *children_of(self.process.pid)):
+            with suppress(OSError, TypeError):  # it has just ended
+                total += 1024 * int(
+                    re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]
+                )
+        return total
 
     def kill(self):
         self.process.kill()
@@ -95,7 +117,7 @@ class Server:
 
 @contextmanager
 def running_server(folder, *arguments, prelude="", environment=None):
-    """`arguments` go to `vgf-serve serve`. `prelude` is Python that runs first, to plant a fault."""
+    """`arguments` go to `vgf-serve serve`. `prelude` is Python that the supervisor runs first."""
     server = Server(folder, arguments, prelude, environment)
     try:
         server.wait_until_listening()

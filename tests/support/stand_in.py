@@ -6,19 +6,22 @@ The stand-in obeys these faults:
 - "slow-build" holds warm-ups and the sizing of dynamic outputs back, and counts "held-builds";
 - "no-memory" fails warm-ups;
 - "lose-on-wait" loses the device at the next request;
+- "crash-DIGEST" crashes the process at each request for that model, and "hang-DIGEST" reports a hang;
+- "no-device" keeps an engine from starting, and "other-device" gives it another device;
 - "expire" expires all sequences whenever the status is read, as a scrape does;
-- "record" records "requests".
-It always counts "submits" and "describes", and records "warmups", each with its digest.
+- "record" records "requests", each with its inputs' bytes for its memory.
+It always counts "submits" and "describes", and records "warmups", each with its digest, and "runs",
+each as the engine's process id and the digest.
 """
 
 import io
 import pickle
 from contextlib import contextmanager
-from pathlib import Path
 
 import grpc
 import pytest
 
+from tests.support.children import IMPORTABLE, in_children
 from tests.support.faults import Faults
 from tests.support.server import running_server
 from tests.support.stand_in_models import adder
@@ -32,10 +35,8 @@ class StandInFaults(Faults):
     def __init__(self, folder):
         self.folder = folder / "faults"
         self.folder.mkdir(parents=True, exist_ok=True)  # a test may start a server again on the same folder
-        self.prelude = (
-            f"import sys; sys.path.append({str(Path(__file__).parents[2])!r})\n"
-            f"from tests.support.stand_in_engine import plant; plant({str(self.folder)!r})"
-        )
+        start = f"from tests.support.stand_in_engine import serve; serve({str(self.folder)!r})"
+        self.prelude = in_children("engine", f"{IMPORTABLE}\n{start}")
 
     def recorded(self, name):
         data = (self.folder / name).read_bytes() if self.is_set(name) else b""
@@ -60,7 +61,7 @@ def stand_in(tmp_path_factory):
     """A server that tests share, with a watched `folder`, and `adder(1)` as "plus1"."""
     root = tmp_path_factory.mktemp("stand-in")
     (folder := root / "models").mkdir()
-    with running_stand_in(root, "--models", folder, "--poll-seconds", 0.05) as server:
+    with running_stand_in(root, "--models", folder, "--poll-seconds", 0.05, "--front-ends", 2) as server:
         server.folder = folder
         with server.client() as client:
             client.upload(adder(1), name="plus1")

@@ -1,66 +1,35 @@
-"""An `Engine` that needs no device, behind a boundary that only plain data can cross."""
+"""An `Engine` that needs no device."""
 
 import asyncio
-import inspect
+import os
 import pickle
-import sys
 import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 
+import ml_dtypes  # noqa: F401 (NumPy then knows its types by name)
 import numpy as np
 
 from tests.support.stand_in_models import StandInModel
 from tests.support.stand_in_programs import StandInProgram, is_program
+from vgfserve.engine.service import EngineService
 from vgfserve.errors import (
-    DeviceFaultError,
+    CancelledError,
     ExpiredError,
     LimitError,
+    PreconditionError,
     SequenceEndedError,
     ServiceError,
-    UnavailableError,
     as_service_error,
 )
-from vgfserve.protocol.engine import Device, Engine, EngineStatus, Observer, SequenceEnd
+from vgfserve.protocol.counts import COMPILE_SECONDS, Histogram
+from vgfserve.protocol.engine import Device, EngineStatus, SequenceEnd
+from vgfserve.protocol.process import run_child
 from vgfserve.protocol.requests import Result
-from vgfserve.protocol.statistics import COMPILE_SECONDS, Histogram
-from vgfserve.protocol.tensors import Tensor
 from vgfserve.store.manifests import Manifest
 from vgfserve.store.references import Reference
-
-
-def copied(value):
-    return pickle.loads(pickle.dumps(value))
-
-
-class Boundary:
-    """Offers only what a protocol declares of an object, and pickles arguments, answers and errors."""
-
-    def __init__(self, protocol, target):
-        self._declared, self._target = vars(protocol), target
-
-    def deliver_to(self, receive):
-        self._target.deliver_to(lambda result: receive(copied(result)))
-
-    def __getattr__(self, name):
-        if name not in self._declared:
-            raise AttributeError(f"{name} is not part of the protocol")
-        member = getattr(self._target, name)
-        if not callable(member):
-            return copied(member)
-
-        def tell(*arguments, **options):
-            member(*copied(arguments), **copied(options))
-
-        async def ask(*arguments, **options):
-            try:
-                return copied(await member(*copied(arguments), **copied(options)))
-            except Exception as error:
-                raise copied(as_service_error(error)) from None
-
-        return ask if inspect.iscoroutinefunction(member) else tell
 
 
 @dataclass
@@ -76,13 +45,17 @@ class StandInEngine:
 
     device = Device("stand-in", "cpu", "NumPy", "1.3.0", 1 << 30, False, "compute")
 
-    def __init__(self, faults, settings, store, observer):
+    def __init__(self, faults, _device, settings, store, observer, live_sequences, activity):
         self._faults, self._settings, self._store, self._observer = faults, settings, store, observer
         self._models, self._sequences = {}, {}
         self._ended = Counter()
         self._waiting = {}  # by ticket: the request, its model and its sequence
         self._has_work = asyncio.Event()
-        self._fault = None
+        self._live_sequences, self._activity = live_sequences, activity
+        if self._is_set("no-device"):
+            raise PreconditionError("there is no device")
+        if self._is_set("other-device"):
+            self.device = self.device._replace(name="another", uuid="another")
         self._worker = asyncio.create_task(self._work())
 
     def deliver_to(self, receive):
@@ -108,18 +81,21 @@ class StandInEngine:
     def unload(self, digest):
         self._models.pop(digest, None)
 
-    async def output_sizes(self, digest, method, shapes):
+    def isolate(self, digests):
+        """It runs every request alone."""
+
+    async def output_shapes(self, digest, method, shapes):
         model = self._open(digest)
         await self._wait_out("slow-build", "held-builds")
-        return model.output_sizes(shapes)
+        return model.output_shapes(shapes)
 
     def submit(self, request):
         self._note("submits")
         if self._is_set("record"):
-            self._record("requests", request)
+            self._record(
+                "requests", replace(request, memory=bytes(request.memory[: request.layout.input_bytes]))
+            )
         try:
-            if self._fault:
-                raise UnavailableError(self._fault)
             sequence = self._sequences[request.sequence] if request.sequence else None
             model = sequence.model if sequence else self._open(request.model.digest)
         except ServiceError as error:
@@ -129,13 +105,14 @@ class StandInEngine:
             self._has_work.set()
 
     def cancel(self, ticket):
-        *_, sequence = self._waiting.pop(ticket, [None])
-        self._end(sequence, SequenceEnd.CANCELLED)
+        if waiting := self._waiting.pop(ticket, None):
+            self._end(waiting[2], SequenceEnd.CANCELLED)
+            self._deliver(Result(ticket, CancelledError()))
 
     async def open_sequence(self, sequence, digest):
-        if len(self._open_sequences()) >= self._settings.max_sequences:
-            raise LimitError("too many sequences are open (--max-sequences)")
         model = self._open(digest)
+        if not self._live_sequences.add_within(1, self._settings.max_sequences):
+            raise LimitError("too many sequences are open (--max-sequences)")
         self._sequences[sequence] = Sequence(model, dict(model.initial_state))
 
     def open_feedback(self, sequence, digest, feedback):
@@ -152,6 +129,7 @@ class StandInEngine:
         held = {each.model.description.digest for each in self._sequences.values() if not each.end}
         return EngineStatus(
             open_models=frozenset(self._models),
+            resident_models=frozenset(self._models),
             queue_depth=len(self._waiting),
             cache_models=len(held.union(self._models)),
             cache_bytes=0,
@@ -163,14 +141,11 @@ class StandInEngine:
             memory_used=0,
             sequences_open=open_count,
             sequences_started=open_count + self._ended.total(),
-            sequences_ended=dict(self._ended),
+            sequences_ended=self._ended.copy(),
         )
 
     def drain(self):
         """It builds nothing unasked."""
-
-    def close(self):
-        self._worker.cancel()
 
     def _open_sequences(self):
         return [each for each in self._sequences.values() if not (each.end or each.feedback)]
@@ -179,6 +154,7 @@ class StandInEngine:
         if sequence and not (sequence.end or sequence.feedback):
             sequence.end = reason
             self._ended[reason] += 1
+            self._live_sequences.add(-1)
 
     def _open(self, digest, staged=None):
         if digest not in self._models:
@@ -205,13 +181,22 @@ class StandInEngine:
             await self._wait_out("slow-device", "held-waits")
             if not self._waiting:
                 self._has_work.clear()
-            elif self._is_set("lose-on-wait"):
-                self._lose_device()
             else:
                 request, model, sequence = self._waiting.pop(next(iter(self._waiting)))
-                self._deliver(self._run(request, model, sequence))
+                with self._activity.of(request.model.digest):
+                    self._obey_faults(request.model.digest)
+                    self._deliver(self._run(request, model, sequence))
                 del request, model, sequence
                 await asyncio.sleep(0)
+
+    def _obey_faults(self, digest):
+        self._record("runs", (os.getpid(), digest))
+        if self._is_set("lose-on-wait"):
+            self._observer.device_lost("the device was lost", "")
+        if self._is_set(f"hang-{digest}"):
+            self._observer.device_lost("the device hung", digest)
+        if self._is_set(f"crash-{digest}"):
+            os._exit(70)
 
     def _run(self, request, model, sequence):
         started = time.monotonic()
@@ -224,21 +209,14 @@ class StandInEngine:
         except ServiceError as error:
             return Result(request.ticket, error)
         try:
-            outputs = compute(request, model, sequence)
+            compute(request, model, sequence)
         except Exception as error:
             self._end(sequence, SequenceEnd.FAILED)
             return Result(request.ticket, as_service_error(error))
         rows, ended = request.layout.rows, time.monotonic()
         self._observer.batch_ran(request.model, rows, ended - started)
         times = started - request.arrived, ended - started, ended - request.arrived
-        return Result(request.ticket, None, outputs, *times, rows)
-
-    def _lose_device(self):
-        self._fault = "the device was lost"
-        waiting, self._waiting = self._waiting, {}
-        for position, ticket in enumerate(waiting):
-            self._deliver(Result(ticket, (UnavailableError if position else DeviceFaultError)(self._fault)))
-        self._observer.device_lost(self._fault)
+        return Result(request.ticket, None, *times, rows)
 
     def _is_set(self, fault):
         return (self._faults / fault).exists()
@@ -262,10 +240,10 @@ def compute(request, model, sequence):
     layout, method = request.layout, model.description.method(request.method)
     shapes = {spec.name: spec.shape for spec in method.inputs} | dict(layout.shapes)
     dtypes = {spec.name: spec.dtype for spec in method.inputs}
-    given = {
-        name: np.frombuffer(b"".join(data.pieces), dtypes[name]).reshape(layout.rows, *shapes[name])
-        for (name, _), data in zip(layout.inputs, request.data, strict=True)
-    }
+    given, start = {}, 0
+    for name, size in layout.inputs:
+        given[name] = np.ndarray((layout.rows, *shapes[name]), dtypes[name], request.memory, start)
+        start += size * layout.rows
     feedback = (sequence and sequence.feedback) or {}
     rows = []
     for row in range(layout.rows):
@@ -275,19 +253,10 @@ def compute(request, model, sequence):
         results = model.run(request.method, [inputs[name] for name in dtypes], request.push_constants, state)
         rows.append({spec.name: array for spec, array in zip(method.outputs, results, strict=True)})
         state.update({name: rows[0][output] for name, output in feedback.items()})
-    arrays = {
-        name: np.stack([row[name] for row in rows]) if layout.has_batch_axis else rows[0][name]
-        for name in layout.outputs
-    }
-    return [Tensor(name, array.dtype, array.shape, array.tobytes()) for name, array in arrays.items()]
+    outputs = b"".join(row[name].tobytes() for name in layout.outputs for row in rows)
+    request.memory[layout.input_bytes :] = outputs
 
 
-def plant(faults):
-    """Makes `vgf-serve serve` start the stand-in. The real engine and the runtime are never imported."""
-
-    def start(_context, settings, store, observer):
-        return Boundary(Engine, StandInEngine(Path(faults), settings, store, Boundary(Observer, observer)))
-
-    no_context = SimpleNamespace(create=lambda **_: None)
-    sys.modules["vgfserve.engine"] = SimpleNamespace(VulkanEngine=start)
-    sys.modules["vgfserve.runtime"] = SimpleNamespace(Context=no_context)
+def serve(faults):
+    """An engine's whole process. The real engine and the runtime are never imported."""
+    run_child(partial(EngineService, partial(StandInEngine, Path(faults))))

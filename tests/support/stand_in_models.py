@@ -109,10 +109,11 @@ class StandInModel:
         if most is not None and any(math.prod(shape) > most for shape in self.input_shapes(shapes).values()):
             raise InvalidRequestError(f"the model cannot be built for more than {most} elements")
 
-    def output_sizes(self, shapes):
+    def output_shapes(self, shapes):
         first = next(iter(self.input_shapes(shapes).values()))
-        growth = math.prod(self._fields["argument"]) if self._fields["function"] == "tile" else 1
-        return {spec.name: math.prod(first) * growth * spec.dtype.itemsize for spec in self.forward.outputs}
+        if self._fields["function"] == "tile":
+            first = tuple(size * times for size, times in zip(first, self._fields["argument"], strict=True))
+        return {spec.name: first for spec in self.forward.outputs}
 
     def run(self, method, arguments, push_constants, state):
         return self._function(self._fields["argument"], (push_constants or {}).get(0), *arguments)

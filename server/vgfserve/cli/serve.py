@@ -1,25 +1,22 @@
 """`vgf-serve serve`."""
 
-import ctypes
-import gc
 import logging
 import os
 import re
-import resource
-import sys
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from .errors import CommandError
 from .options import PRECISION_HELP, PrecisionName
 
+if TYPE_CHECKING:
+    from vgfserve.protocol.listener import Certificates
+
 log = logging.getLogger(__name__)
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", re.IGNORECASE)
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from malloc.h
 _URL = re.compile(r"([a-z][a-z0-9+.-]+):/", re.IGNORECASE)  # a Path has merged its two slashes
 _TOKEN = re.compile(r"[!-~]+")  # what a header can carry
 
@@ -71,7 +68,24 @@ def serve(
         Path | None,
         _option("cache-dir", "Keeps compiled kernels.", metavar="DIR", show_default="~/.cache/vgf-serve"),
     ] = None,
-    device: Annotated[str, _option("device", "The Vulkan device.", metavar="auto|gpu|cpu|INDEX")] = "auto",
+    device: Annotated[
+        str,
+        _option("device", "The Vulkan device; 0,1 runs an engine on each.", metavar="auto|gpu|cpu|INDEX,..."),
+    ] = "auto",
+    front_ends: Annotated[
+        int | None,
+        _option(
+            "front-ends",
+            "Processes that share the port.",
+            min=1,
+            max=64,
+            metavar="N",
+            show_default="1 for every 4 CPUs, up to 8",
+        ),
+    ] = None,
+    keep_gpu_awake: Annotated[
+        bool, _option("keep-gpu-awake", "Keep an NVIDIA GPU's clocks up under light load.")
+    ] = False,
     backend: Annotated[
         str, _option("backend", "How graphs are run.", metavar="auto|compute|data-graph")
     ] = "auto",
@@ -143,13 +157,12 @@ def serve(
     """Run the server. Each option is also a variable: --cache-dir is VGF_SERVE_CACHE_DIR."""
     import uvloop
 
-    from vgfserve.engine import VulkanEngine
-    from vgfserve.frontend.access import Access, Tls
-    from vgfserve.frontend.address import Address
-    from vgfserve.frontend.server import Listener
+    from vgfserve.protocol.listener import Address, Listener
+    from vgfserve.protocol.logs import configure_logs
+    from vgfserve.protocol.process import exit_now, tune_process
     from vgfserve.protocol.settings import Settings, Uploads
-    from vgfserve.runtime import Context
-    from vgfserve.supervisor.logs import configure_logs
+    from vgfserve.supervisor.cpus import default_front_ends
+    from vgfserve.supervisor.port import reserved
     from vgfserve.supervisor.server import Endpoints, Supervisor
 
     configure_logs(log_level, log_format)
@@ -158,19 +171,16 @@ def serve(
         metrics = None if metrics_listen.lower() == "off" else Address.parse(metrics_listen)
     except ValueError as error:
         raise CommandError(str(error)) from None
-    tls = None
-    if tls_cert or tls_key or tls_client_ca:
-        if not (tls_cert and tls_key):
-            raise CommandError("TLS needs both --tls-cert and --tls-key")
-        tls = Tls(tls_cert.expanduser(), tls_key.expanduser(), tls_client_ca and tls_client_ca.expanduser())
-    access = Access(_tokens(run_token, run_token_file), _tokens(manage_token, manage_token_file))
+    tls = _certificates(tls_cert, tls_key, tls_client_ca) if tls_cert or tls_key or tls_client_ca else None
+    run_tokens, manage_tokens = _tokens(run_token, run_token_file), _tokens(manage_token, manage_token_file)
+    has_tokens = bool(run_tokens or manage_tokens)
     if not address.is_loopback:
-        if not (access.has_tokens or tls_client_ca or allow_unauthenticated):
+        if not (has_tokens or tls_client_ca or allow_unauthenticated):
             raise CommandError(
                 f"{address} is beyond loopback, and anyone who can reach it could run and delete models. "
                 "Set --manage-token, --run-token or --tls-client-ca, or else pass --allow-unauthenticated"
             )
-        if access.has_tokens and not tls:
+        if has_tokens and not tls:
             log.warning("tokens cross the network in clear text; set --tls-cert and --tls-key")
     for option, folder in (("--store", store), ("--models", models), ("--cache-dir", cache_dir)):
         if url := _URL.match(str(folder)):
@@ -186,6 +196,10 @@ def serve(
         cache_bytes=cache_bytes,
         poll_seconds=poll_seconds,
         precision=precision,
+        front_ends=front_ends or default_front_ends(),
+        devices=_devices(device),
+        backend=backend,
+        keep_gpu_awake=keep_gpu_awake,
         max_batch_size=max_batch_size,
         max_loaded_models=max_loaded_models,
         max_operators=max_operators,
@@ -202,26 +216,21 @@ def serve(
     )
     if settings.models and settings.models.resolve() == (settings.store / "models").resolve():
         raise CommandError(f"--models: {models} belongs to the store; give --store a folder of its own")
-    listener = Listener(address, tls, access, max_connection_seconds)
-    endpoints = Endpoints(listener, metrics, shared_memory, drain_seconds)
-    _tune_allocator()
-    context = Context.create(device=device, backend=backend, cache_dir=settings.cache_dir)
-    _tune_process()
+    tune_process()
 
-    async def run_and_exit() -> None:
-        status = await Supervisor(settings, endpoints, partial(VulkanEngine, context)).run()
-        logging.shutdown()
-        # An ordinary exit would wait for threads that are compiling, or stuck in a hung driver.
-        os._exit(status)
+    async def run_and_exit(endpoints: Endpoints) -> None:
+        exit_now(await Supervisor(settings, endpoints).run())
 
-    uvloop.run(run_and_exit())
+    with reserved(address) as address:
+        listener = Listener(address, tls, run_tokens, manage_tokens, max_connection_seconds, shared_memory)
+        uvloop.run(run_and_exit(Endpoints(listener, metrics, drain_seconds, (log_level, log_format))))
 
 
 def _folder(given: Path | None, variable: str, base: str) -> Path:
     return (given or Path(os.environ.get(variable) or base, "vgf-serve")).expanduser()
 
 
-def _tokens(given: list[str] | None, file: Path | None) -> list[str]:
+def _tokens(given: list[str] | None, file: Path | None) -> tuple[str, ...]:
     tokens = list(given or ())
     if file:
         lines = file.expanduser().read_text(encoding="utf-8-sig", errors="replace").splitlines()
@@ -229,24 +238,34 @@ def _tokens(given: list[str] | None, file: Path | None) -> list[str]:
         tokens += [line.strip() for line in lines if line.strip()] or [""]
     if not all(map(_TOKEN.fullmatch, tokens)):
         raise CommandError("a token is printable ASCII without spaces, and a token file holds at least one")
-    return tokens
+    return tuple(tokens)
 
 
-def _tune_allocator() -> None:
-    """Call before the driver starts its threads, since a thread keeps the arena that it first gets."""
-    libc = ctypes.CDLL(None)
-    # glibc would return each large buffer to the kernel, and page faults double the cost of a copy.
-    libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-    libc.mallopt(_M_TRIM_THRESHOLD, 128 << 20)
-    # gRPC reads on any of its threads. With an arena each, every one would grow to hold the largest burst.
-    libc.mallopt(_M_ARENA_MAX, 1)
+def _devices(text: str) -> tuple[str, ...]:
+    devices = tuple(device.strip() for device in text.split(","))
+    if not all(devices):
+        raise CommandError(f"--device takes one device or a list of them, such as 0,1; got {text!r}")
+    return devices
 
 
-def _tune_process() -> None:
-    # Each open model maps a file, and each client has a socket.
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    # The event loop gives up the GIL many times a request; a compiling thread then keeps it this long.
-    sys.setswitchinterval(0.0005)
-    # Full collections then skip the many objects that importing made.
-    gc.freeze()
+def _certificates(certificate: Path | None, key: Path | None, client_ca: Path | None) -> "Certificates":
+    import ssl
+
+    from vgfclient.shared import read_pem
+    from vgfserve.protocol.listener import Certificates
+
+    if not (certificate and key):
+        raise CommandError("TLS needs both --tls-cert and --tls-key")
+    authority = read_pem(client_ca, "CERTIFICATE") if client_ca else None
+    pem = Certificates(read_pem(certificate, "CERTIFICATE"), read_pem(key, "PRIVATE KEY"), authority)
+    try:
+        # gRPC would report a bad file only as a failure to bind the port.
+        check = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        check.load_cert_chain(certificate.expanduser(), key.expanduser(), password="")
+        if client_ca:
+            check.load_verify_locations(client_ca.expanduser())
+    except ssl.SSLError as error:
+        raise CommandError(
+            f"the TLS files must be PEM, with an unencrypted key that matches the certificate: {error}"
+        ) from None
+    return pem

@@ -5,15 +5,12 @@ import itertools
 import time
 from collections.abc import Callable, Collection, Iterator
 
-import numpy as np
-
 from vgfserve.engine.batch_queue import BatchQueue, Feedback, Part
 from vgfserve.engine.device_queue import POLL_SECONDS, Work
 from vgfserve.engine.job import Job
 from vgfserve.engine.slot import LARGE_COPY_BYTES, Slot
 from vgfserve.errors import InvalidRequestError, SequenceEndedError, ServiceError
 from vgfserve.protocol.requests import Layout
-from vgfserve.protocol.tensors import Tensor
 from vgfserve.runtime import hosting
 
 
@@ -46,10 +43,10 @@ class Batch(Work):
         write = self.slot.write
         row = 0
         for job, first, count in self.parts:
-            request = job.request
-            whole = count == request.layout.rows
-            for (name, size), data in zip(request.layout.inputs, request.data, strict=True):
-                write(name, row, size, data if whole else data.part(first * size, (first + count) * size))
+            request, start = job.request, 0
+            for name, size in request.layout.inputs:
+                write(name, row, size, request.memory[start + first * size : start + (first + count) * size])
+                start += size * request.layout.rows
             row += count
         # Streams with feedback, and models that take push constants, have one request in a batch.
         feedback = self._fed_inputs(self.queue.feedback, request.layout) if self.queue.feedback else None
@@ -66,34 +63,15 @@ class Batch(Work):
     def collect(self) -> None:
         if self.slot.traits.has_checks:
             self._collect_failures()
-        results = self.slot.execution.outputs
+        read, row_bytes = self.slot.read, self.slot.output_row_bytes
         row = 0
         for job, first, count in self.parts:
-            layout = job.request.layout
-            axis = (layout.rows,) if layout.has_batch_axis else ()
-            if count == layout.rows and layout.output_bytes < LARGE_COPY_BYTES:
-                job.outputs = [
-                    Tensor(
-                        name,
-                        (rows := results[name][row : row + count]).dtype,
-                        axis + rows.shape[1:],
-                        rows.tobytes(),
-                    )
-                    for name in layout.outputs
-                ]
-            else:
-                job.outputs = job.outputs or [
-                    Tensor(
-                        name,
-                        results[name].dtype,
-                        axis + results[name].shape[1:],
-                        np.empty(layout.rows * results[name][:1].nbytes, np.uint8).data,
-                    )
-                    for name in layout.outputs
-                ]
-                for name, dtype, _, data in job.outputs:
-                    rows = results[name][row : row + count]
-                    np.ndarray(rows.shape, dtype, data, first * rows[:1].nbytes)[...] = rows
+            layout, memory = job.request.layout, job.request.memory
+            start = layout.input_bytes
+            for name in layout.outputs:
+                size = row_bytes[name]
+                read(name, row, size, memory[start + first * size : start + (first + count) * size])
+                start += size * layout.rows
             row += count
 
     def finished(self) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -19,11 +18,12 @@ from vgfserve.engine.errors import translate
 from vgfserve.engine.loaded_model import LoadedModel
 from vgfserve.engine.slot import Slot
 from vgfserve.errors import DamagedError, ExpiredError, ServiceError
+from vgfserve.protocol.counts import COMPILE_SECONDS, Histogram
 from vgfserve.protocol.settings import MIB, Settings
-from vgfserve.protocol.statistics import COMPILE_SECONDS, Histogram
 from vgfserve.protocol.tensors import Shapes
 from vgfserve.runtime import Context, LimitExceededError, OutOfDeviceMemoryError, hosting
-from vgfserve.store.store import Store
+from vgfserve.signatures import Shape
+from vgfserve.store.store import StoreReader
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class Builder:
     def __init__(
         self,
         context: Context,
-        store: Store,
+        store: StoreReader,
         settings: Settings,
         cache: Cache,
         device: DeviceQueue,
@@ -140,15 +140,10 @@ class Builder:
                 self._cache.trim()
                 return state
 
-    async def output_sizes(self, model: LoadedModel, method: str, shapes: Shapes) -> Mapping[str, int]:
+    async def output_shapes(self, model: LoadedModel, method: str, shapes: Shapes) -> Mapping[str, Shape]:
         """The caller holds the model. It takes no turn, since it is brief beside a build."""
-        compiled = model.compiled
-        infer = partial(compiled.output_shapes, dict(shapes), method=method)
-        found = await self._read_files(model, infer, self._readers)
-        return {
-            output.name: output.dtype.itemsize * math.prod(found[output.name])
-            for output in hosting.signature(compiled.workload, method).results
-        }
+        infer = partial(model.compiled.output_shapes, dict(shapes), method=method)
+        return dict(await self._read_files(model, infer, self._readers))
 
     async def verify(self, model: LoadedModel) -> None:
         """The caller holds the model."""
@@ -244,7 +239,7 @@ class Builder:
             self._cache.drain(model)
             raise
         except Exception as error:
-            self._device.check(model.digest, error)
+            self._device.check(error)
             raise
 
     def _holding_until_done(self, model: LoadedModel, work: Future[_Result]) -> Awaitable[_Result]:

@@ -15,7 +15,7 @@ from vgfserve.errors import ServiceError
 from vgfserve.protocol.engine import StagedFiles
 from vgfserve.protocol.settings import GIB, Settings
 from vgfserve.runtime import CompiledExecution, Context
-from vgfserve.store.store import Store
+from vgfserve.store.store import StoreReader
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _MAX_OPEN = 128  # models with nothing on the device; each takes two file descri
 
 
 class Cache:
-    def __init__(self, context: Context, store: Store, settings: Settings) -> None:
+    def __init__(self, context: Context, store: StoreReader, settings: Settings) -> None:
         default = 2 * GIB if context.info.is_cpu else context.info.memory_bytes * 3 // 4
         self.limit = default if settings.cache_bytes is None else settings.cache_bytes
         self.evictions = 0

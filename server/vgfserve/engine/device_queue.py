@@ -15,6 +15,8 @@ from queue import SimpleQueue
 
 from vgfserve.engine.batch_queue import BatchQueue
 from vgfserve.engine.slot import Slot
+from vgfserve.protocol.board import Activity
+from vgfserve.protocol.settings import Settings
 from vgfserve.runtime import DeviceLostError, DeviceTimeoutError, hosting
 
 POLL_SECONDS = hosting.POLL_SECONDS  # the longest that the loop stays awake for one piece of work
@@ -26,12 +28,14 @@ class Work(ABC):
     starts_quickly = False  # whether the event loop may call `start`
     ends_quickly = False  # whether it may also poll for the end, and call `collect`
     error: Exception | None = None
-    submitted = 0.0
+    submitted = 0.0  # just before the device got it
+    accepted = 0.0  # just after
     gpu_seconds = 0.0
 
     def __init__(self, queue: BatchQueue, slot: Slot) -> None:
         self.queue = queue
         self.slot = slot
+        self.digest = queue.model.digest
 
     @abstractmethod
     def start(self) -> None:
@@ -47,13 +51,24 @@ class Work(ABC):
 
 
 class DeviceQueue:
-    def __init__(self, max_run_seconds: float, faulted: Callable[[str, Exception], None]) -> None:
-        """`faulted` hears of a hung or lost device, with the digest of the model that was running."""
+    def __init__(
+        self,
+        settings: Settings,
+        activity: Activity,
+        lost: Callable[[str, str], None],
+        *,
+        generates_code_late: bool,
+    ) -> None:
+        """`lost` is the observer's `device_lost`. A CPU's driver generates code in a slot's first run."""
         self._loop = asyncio.get_running_loop()
-        self._timeout = max_run_seconds
-        self._faulted = faulted
+        self.activity = activity
+        self.isolated: frozenset[str] = frozenset()  # models that share the device with no other
+        self._settings = settings
+        self._generates_code_late = generates_code_late
+        self._lost = lost
+        self._held_back: deque[Work] = deque()  # by a model that is isolated
         self._unfinished: list[Work] = []
-        # Only the loop or only the threads have work, since the parts of one request share its outputs.
+        # Only the loop or only the threads have work, so that it is waited for in the order of its running.
         self._polled: deque[Work] = deque()
         self._with_threads = 0
         self._poll_is_due = False
@@ -63,7 +78,24 @@ class DeviceQueue:
         threading.Thread(target=self._wait_for_work, name="vgf-device", daemon=True).start()
 
     def run(self, work: Work) -> None:
+        if self._held_back or (self.isolated and self._must_wait(work)):
+            self._held_back.append(work)
+        else:
+            self._launch(work)
+
+    def check(self, error: Exception) -> None:
+        """Give it every error that the device may have caused."""
+        # A loss shows in whatever call comes next, so it says nothing of its cause.
+        if isinstance(error, DeviceLostError | DeviceTimeoutError):
+            self._lost(f"the device was lost: {error}", "")
+
+    def _must_wait(self, work: Work) -> bool:
+        together = {each.digest for each in (work, *self._unfinished)}
+        return len(together) > 1 and not together.isdisjoint(self.isolated)
+
+    def _launch(self, work: Work) -> None:
         self._unfinished.append(work)
+        self.activity.enter(work.digest)
         if self._with_threads or not work.ends_quickly:
             self._stop_polling()
             self._with_threads += 1
@@ -76,14 +108,6 @@ class DeviceQueue:
             self._poll_soon()
         else:
             self._loop.call_soon(self._finish, work)
-
-    def check(self, digest: str, error: Exception) -> None:
-        """Give it every error that the device may have caused, with the model that met it."""
-        if isinstance(error, DeviceLostError) and self._unfinished:
-            # A loss shows in whatever call comes next, but the oldest work is what was running.
-            self._faulted(self._unfinished[0].queue.model.digest, error)
-        elif isinstance(error, DeviceLostError | DeviceTimeoutError):
-            self._faulted(digest, error)
 
     def _poll_soon(self) -> None:
         if not self._poll_is_due:
@@ -124,14 +148,24 @@ class DeviceQueue:
         while True:
             work = self._submitted.get()
             try:
-                work.slot.execution.wait(self._timeout)
+                work.slot.execution.wait(self._seconds_for(work))
                 self._collect(work)
             except Exception as error:
                 work.error = error
             self._loop.call_soon_threadsafe(self._take_back, work)
             del work  # or it would keep its requests' bytes until the next one comes
 
+    def _seconds_for(self, work: Work) -> float:
+        """How long it may have the device before that counts as a hang."""
+        seconds = self._settings.max_run_seconds
+        if work.slot.has_run or not self._generates_code_late:
+            return seconds
+        # Our own kernels always end. A shader may not, but its build has generated its code once already.
+        is_shader = work.queue.model.files.has_shaders
+        return seconds + (2 * work.slot.build_seconds if is_shader else self._settings.max_compile_seconds)
+
     def _collect(self, work: Work) -> None:
+        work.slot.has_run = True
         end = time.monotonic()
         # Time spent behind the work before is not this one's.
         work.gpu_seconds = end - max(work.submitted, self._last_end)
@@ -143,12 +177,26 @@ class DeviceQueue:
         self._finish(work)
 
     def _finish(self, work: Work) -> None:
-        if work.error:
-            self.check(work.queue.model.digest, work.error)
+        if isinstance(work.error, DeviceTimeoutError):
+            self._report_hang(work)
+        elif work.error:
+            self.check(work.error)
         elif work.gpu_seconds < work.queue.quickest_seconds:
             work.queue.quickest_seconds = work.gpu_seconds
         self._unfinished.remove(work)
+        self.activity.leave(work.digest)
+        while self._held_back and not self._must_wait(self._held_back[0]):
+            self._launch(self._held_back.popleft())
         work.finished()
+
+    def _report_hang(self, work: Work) -> None:
+        # The device keeps the order of submission, but threads that submit at once may swap places.
+        ahead = {each.digest for each in self._unfinished if 0 < each.submitted <= work.accepted}
+        seconds = self._settings.max_run_seconds
+        self._lost(
+            f"the device hung: a batch ran for longer than {seconds:g} s (--max-run-seconds)",
+            work.digest if ahead == {work.digest} else "",
+        )
 
 
 def _start(work: Work) -> bool:
@@ -156,4 +204,5 @@ def _start(work: Work) -> bool:
         work.start()
     except Exception as error:
         work.error = error
+    work.accepted = time.monotonic()
     return work.error is None

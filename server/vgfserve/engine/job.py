@@ -1,10 +1,10 @@
 """A request inside the engine."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
+from vgfserve.errors import ServiceError
 from vgfserve.protocol.requests import Request
-from vgfserve.protocol.tensors import Tensor
 
 if TYPE_CHECKING:
     from vgfserve.engine import sequences
@@ -15,8 +15,8 @@ class Job:
     """Its rows may be spread over several batches."""
 
     __slots__ = (
+        "error",
         "gpu_seconds",
-        "outputs",
         "queue",
         "queue_seconds",
         "request",
@@ -30,10 +30,10 @@ class Job:
         self.queue = queue
         self.sequence = sequence
         self.rows_sent = 0
-        self.rows_done = 0
+        self.rows_done = 0  # back from the device, whatever came of them
         self.queue_seconds = 0.0
         self.gpu_seconds = 0.0
-        self.outputs: Sequence[Tensor] = ()
+        self.error: ServiceError | None = None  # its result, once no batch uses its memory
 
     @property
     def slab(self) -> Hashable:

@@ -14,13 +14,13 @@ from vgfserve.protocol.tensors import TensorSpec
 from vgfserve.runtime import ModuleImplementation, Resource, Workload, hosting
 from vgfserve.store.manifests import Manifest
 from vgfserve.store.references import Reference
-from vgfserve.store.store import Store
+from vgfserve.store.store import StoreReader
 
 
 class ModelFiles:
     """They can be read for as long as this is open, whatever becomes of the store. Opening them blocks."""
 
-    def __init__(self, store: Store, digest: str, staged: StagedFiles | None = None) -> None:
+    def __init__(self, store: StoreReader, digest: str, staged: StagedFiles | None = None) -> None:
         paths: Mapping[str, Path] = {}
         if staged:
             manifest, paths = Manifest.decode(staged.manifest), staged.paths

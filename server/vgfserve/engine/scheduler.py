@@ -16,7 +16,7 @@ from vgfserve.engine.errors import translate
 from vgfserve.engine.job import Job
 from vgfserve.engine.loaded_model import LoadedModel
 from vgfserve.engine.slot import Slot
-from vgfserve.errors import ExpiredError, ServiceError
+from vgfserve.errors import CancelledError, ExpiredError, ServiceError
 from vgfserve.protocol.engine import Observer
 from vgfserve.protocol.requests import Request, Result
 from vgfserve.runtime import OutOfDeviceMemoryError
@@ -61,7 +61,7 @@ class Scheduler:
         return sum(len(queue.jobs) for queue in self._turns)
 
     def submit(self, request: Request, queue: BatchQueue, sequence: "Sequence | None" = None) -> Job:
-        """The result of a sequence's request goes through that sequence."""
+        """A sequence hears of the end of its request."""
         job = self._jobs[request.ticket] = Job(request, queue, sequence)
         queue.push(job)
         self._turns[queue] = None
@@ -74,12 +74,21 @@ class Scheduler:
 
     def cancel(self, ticket: int) -> None:
         if job := self._jobs.get(ticket):
-            self._drop(job, None)
+            self.fail(job, CancelledError())
 
     def fail(self, job: Job, error: ServiceError) -> None:
-        """Unless it has been answered or cancelled."""
-        if self._jobs.get(job.request.ticket) is job:
-            self._drop(job, Result(job.request.ticket, error))
+        """Unless it has been answered, or has failed already."""
+        if not self._jobs.pop(job.request.ticket, None):
+            return
+        job.error = error
+        job.queue.withdraw(job)
+        if not job.queue.jobs:
+            self._turns.pop(job.queue, None)
+        self._settle(job.queue)
+        if job.rows_done == job.rows_sent:
+            self.deliver(Result(job.request.ticket, error))
+        if job.sequence:
+            job.sequence.finish(job)
 
     def built(self, queue: BatchQueue, error: ServiceError | None) -> None:
         """A queue has gained a slot, or will never have one."""
@@ -88,10 +97,6 @@ class Scheduler:
                 self.fail(job, error)
         else:
             self._dispatch_soon()
-
-    def fail_all(self, error_for: Callable[[Request], ServiceError]) -> None:
-        for job in list(self._jobs.values()):
-            self.fail(job, error_for(job.request))
 
     def _dispatch_soon(self) -> None:
         if not self._dispatch_is_due:
@@ -152,6 +157,10 @@ class Scheduler:
         if queue.has_had_sequences:
             for sequence in _sequences_of(batch.parts):
                 sequence.leave_device()
+        for job, _, count in batch.parts:
+            job.rows_done += count
+            if job.error and job.rows_done == job.rows_sent:
+                self.deliver(Result(job.request.ticket, job.error))
         if batch.error:
             error = translate(batch.error)
             self._dispatch_soon()
@@ -174,31 +183,17 @@ class Scheduler:
     def _answer(self, batch: Batch) -> None:
         now, seconds = time.monotonic(), batch.gpu_seconds
         self._observer.batch_ran(batch.parts[0][0].request.model, batch.rows, seconds)
-        for job, _, count in batch.parts:
+        for job, _, _ in batch.parts:
             request = job.request
             job.gpu_seconds += seconds
-            job.rows_done += count
-            if job.rows_done == request.layout.rows and request.ticket in self._jobs:
+            if job.rows_done == request.layout.rows and not job.error:
                 del self._jobs[request.ticket]
                 total = now - request.arrived
-                result = Result(
-                    request.ticket, None, job.outputs, job.queue_seconds, job.gpu_seconds, total, batch.rows
+                self.deliver(
+                    Result(request.ticket, None, job.queue_seconds, job.gpu_seconds, total, batch.rows)
                 )
                 if job.sequence:
-                    job.sequence.finish(job, result)
-                else:
-                    self.deliver(result)
-
-    def _drop(self, job: Job, result: Result | None) -> None:
-        del self._jobs[job.request.ticket]
-        job.queue.withdraw(job)
-        if not job.queue.jobs:
-            self._turns.pop(job.queue, None)
-        self._settle(job.queue)
-        if job.sequence:
-            job.sequence.finish(job, result)
-        elif result:
-            self.deliver(result)
+                    job.sequence.finish(job)
 
 
 def _sequences_of(parts: list[Part]) -> list["Sequence"]:

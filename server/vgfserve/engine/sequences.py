@@ -6,7 +6,7 @@ where that may share a batch with those of other sequences.
 
 import asyncio
 from collections import Counter, deque
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 
 from vgfserve.engine.builder import Builder
 from vgfserve.engine.cache import Cache
@@ -14,7 +14,8 @@ from vgfserve.engine.errors import translate
 from vgfserve.engine.job import Job
 from vgfserve.engine.loaded_model import LoadedModel
 from vgfserve.engine.scheduler import Scheduler
-from vgfserve.errors import InvalidRequestError, LimitError, SequenceEndedError, ServiceError
+from vgfserve.errors import CancelledError, InvalidRequestError, LimitError, SequenceEndedError, ServiceError
+from vgfserve.protocol.board import Tally
 from vgfserve.protocol.engine import SequenceEnd
 from vgfserve.protocol.requests import Request, Result
 from vgfserve.protocol.settings import Settings
@@ -27,10 +28,12 @@ _CANCELLED = "the sequence ended when a call was cancelled"
 class Sequences:
     """All of one engine's, by number. One that has ended stays, to say why, until it is closed."""
 
-    def __init__(self, settings: Settings, cache: Cache, builder: Builder, scheduler: Scheduler) -> None:
+    def __init__(
+        self, settings: Settings, live: Tally, cache: Cache, builder: Builder, scheduler: Scheduler
+    ) -> None:
         self.started = 0
         self.ended = Counter[SequenceEnd]()
-        self.live: set[Sequence] = set()  # those that are open, or opening
+        self.live = live  # those that are open or opening, in any engine
         self.waiting: dict[int, Sequence] = {}  # by the ticket of a request that is behind another
         self.settings = settings
         self.cache = cache
@@ -46,9 +49,9 @@ class Sequences:
         return self._known.get(number)
 
     async def open(self, number: int, digest: str) -> None:
-        if len(self.live) >= self.settings.max_sequences:
+        if not self.live.add_within(1, self.settings.max_sequences):
             raise LimitError(
-                f"{len(self.live)} sequences are open, which is the limit (--max-sequences); "
+                f"{self.settings.max_sequences} sequences are open, which is the limit (--max-sequences); "
                 "close one, or try again later"
             )
         sequence = self._known[number] = Sequence(self, self.cache.open(digest))
@@ -63,10 +66,6 @@ class Sequences:
     def cancel(self, ticket: int) -> None:
         if sequence := self.waiting.pop(ticket, None):
             sequence.withdraw(ticket)
-
-    def fail_waiting(self, error_for: Callable[[Request], ServiceError]) -> None:
-        for sequence in set(self.waiting.values()):
-            sequence.fail_waiting(error_for)
 
 
 class Sequence:
@@ -84,7 +83,6 @@ class Sequence:
         self._ending = ""  # what later requests are told, once it has ended
         self._idle_timer: asyncio.TimerHandle | None = None
         model.holds += 1
-        owner.live.add(self)
         self.opened = asyncio.create_task(self._open(model))
 
     def submit(self, request: Request) -> None:
@@ -100,13 +98,8 @@ class Sequence:
 
     def withdraw(self, ticket: int) -> None:
         self._waiting = deque(request for request in self._waiting if request.ticket != ticket)
+        self._owner.scheduler.deliver(Result(ticket, CancelledError()))
         self.end(SequenceEnd.CANCELLED, _CANCELLED)
-
-    def fail_waiting(self, error_for: Callable[[Request], ServiceError]) -> None:
-        while self._waiting:
-            request = self._waiting.popleft()
-            del self._owner.waiting[request.ticket]
-            self._owner.scheduler.deliver(Result(request.ticket, error_for(request)))
 
     def enter_device(self) -> None:
         self._is_in_use = True
@@ -115,15 +108,13 @@ class Sequence:
         self._is_in_use = False
         self._free_if_done()
 
-    def finish(self, job: Job, result: Result | None) -> None:
-        """The scheduler is done with its request. There is no result if that was cancelled."""
+    def finish(self, job: Job) -> None:
+        """The scheduler is done with its request."""
         self._job = None
-        if result is None:
+        if isinstance(job.error, CancelledError):
             self._stop(SequenceEnd.CANCELLED, _CANCELLED)
-        else:
-            if result.error and job.rows_sent:
-                self._stop(SequenceEnd.FAILED, f"the sequence ended when a call failed ({result.error})")
-            self._owner.scheduler.deliver(result)
+        elif job.error and job.rows_sent:
+            self._stop(SequenceEnd.FAILED, f"the sequence ended when a call failed ({job.error})")
         self._advance()
 
     def end(self, reason: SequenceEnd, why: str) -> None:
@@ -152,7 +143,7 @@ class Sequence:
     def _stop(self, reason: SequenceEnd, why: str) -> None:
         if not self._ending:
             self._ending = f"{why}; its state is gone, so start another"
-            self._owner.live.remove(self)
+            self._owner.live.add(-1)
             if self._is_open:
                 self._owner.ended[reason] += 1
 
@@ -166,7 +157,10 @@ class Sequence:
             if self._job and not self._job.rows_sent:
                 owner.scheduler.fail(self._job, SequenceEndedError(self._ending))
             self._free_if_done()
-            self.fail_waiting(lambda _: SequenceEndedError(self._ending))
+            while self._waiting:
+                ticket = self._waiting.popleft().ticket
+                del owner.waiting[ticket]
+                owner.scheduler.deliver(Result(ticket, SequenceEndedError(self._ending)))
         elif self._is_open and self._job is None and self._model:
             if self._waiting:
                 request = self._waiting.popleft()

@@ -1,7 +1,6 @@
 """The `Engine` of the protocol, on one Vulkan context."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
@@ -18,22 +17,16 @@ from vgfserve.engine.model_files import ModelFiles
 from vgfserve.engine.scheduler import Scheduler
 from vgfserve.engine.sequences import Sequences
 from vgfserve.engine.warmup import Warmer
-from vgfserve.errors import (
-    DeviceFaultError,
-    InvalidRequestError,
-    NotFoundError,
-    ServiceError,
-    UnavailableError,
-)
+from vgfserve.errors import InvalidRequestError, NotFoundError, ServiceError
+from vgfserve.protocol.board import Activity, Tally
 from vgfserve.protocol.engine import Device, EngineStatus, Observer, StagedFiles, Warmup
 from vgfserve.protocol.models import RUN, Description
 from vgfserve.protocol.requests import Request, Result
 from vgfserve.protocol.settings import Settings
 from vgfserve.protocol.tensors import Shapes
-from vgfserve.runtime import Context, DeviceTimeoutError, hosting
-from vgfserve.store.store import Store
-
-log = logging.getLogger(__name__)
+from vgfserve.runtime import Context, hosting
+from vgfserve.signatures import Shape
+from vgfserve.store.store import StoreReader
 
 _GPU_PADDING = 4  # spare rows cost a GPU little, and a CPU their full price
 
@@ -48,7 +41,15 @@ class _Stream:
 
 
 class VulkanEngine:
-    def __init__(self, context: Context, settings: Settings, store: Store, observer: Observer) -> None:
+    def __init__(
+        self,
+        context: Context,
+        settings: Settings,
+        store: StoreReader,
+        observer: Observer,
+        sequences: Tally,
+        activity: Activity,
+    ) -> None:
         info = context.info
         self.device = Device(
             info.name,
@@ -59,15 +60,15 @@ class VulkanEngine:
             info.cooperative_matrix,
             context.backend,
             hosting.precision_on(context, session_options(settings)) or "",
+            info.uuid,
         )
         self._context = context
         self._settings = settings
         self._store = store
-        self._observer = observer
-        self._fault: str | None = None
-        self._suspect = ""  # the digest of the model that was running at the fault
         self._streams: dict[int, _Stream] = {}
-        device = DeviceQueue(settings.max_run_seconds, self._lose_device)
+        device = self._device_queue = DeviceQueue(
+            settings, activity, observer.device_lost, generates_code_late=info.is_cpu
+        )
         self._cache = Cache(context, store, settings)
         padding = 1 if info.is_cpu else _GPU_PADDING
         self._scheduler = Scheduler(
@@ -75,8 +76,8 @@ class VulkanEngine:
         )
         self._builder = Builder(context, store, settings, self._cache, device, self._scheduler.built)
         self._batch_sizes = BatchSizeBuilder(context, settings, self._cache, self._builder)
-        self._warmer = Warmer(self._cache, self._builder, self._batch_sizes, lambda: bool(self._fault))
-        self._sequences = Sequences(settings, self._cache, self._builder, self._scheduler)
+        self._warmer = Warmer(self._cache, self._builder, self._batch_sizes, lambda: False)
+        self._sequences = Sequences(settings, sequences, self._cache, self._builder, self._scheduler)
 
     def deliver_to(self, receive: Callable[[Result], None]) -> None:
         self._scheduler.deliver = receive
@@ -113,14 +114,15 @@ class VulkanEngine:
         if model := self._cache.models.get(digest):
             self._cache.drain(model)
 
-    async def output_sizes(self, digest: str, method: str, shapes: Shapes) -> Mapping[str, int]:
+    def isolate(self, digests: frozenset[str]) -> None:
+        self._device_queue.isolated = digests
+
+    async def output_shapes(self, digest: str, method: str, shapes: Shapes) -> Mapping[str, Shape]:
         async with self._using(digest) as model:
-            return await self._builder.output_sizes(model, method, shapes)
+            return await self._builder.output_shapes(model, method, shapes)
 
     def submit(self, request: Request) -> None:
         try:
-            if self._fault:
-                raise UnavailableError(self._fault)
             if not request.sequence:
                 model = self._cache.open(request.model.digest)
                 queue = self._builder.queue_for(model, request.method, request.layout.shapes)
@@ -140,8 +142,6 @@ class VulkanEngine:
 
     async def open_sequence(self, sequence: int, digest: str) -> None:
         self.close_sequence(sequence)
-        if self._fault:
-            raise UnavailableError(self._fault)
         await self._sequences.open(sequence, digest)
 
     def open_feedback(self, sequence: int, digest: str, feedback: Mapping[str, str]) -> None:
@@ -161,6 +161,7 @@ class VulkanEngine:
         cache, builder = self._cache, self._builder
         return EngineStatus(
             open_models=frozenset(cache.models),
+            resident_models=frozenset(model.digest for model in cache.resident),
             queue_depth=self._scheduler.depth + len(self._sequences.waiting),
             cache_models=len(cache.resident),
             cache_bytes=cache.bytes,
@@ -172,13 +173,14 @@ class VulkanEngine:
             memory_used=self._context.memory_used,
             sequences_open=self._sequences.open_count,
             sequences_started=self._sequences.started,
-            sequences_ended=dict(self._sequences.ended),
+            sequences_ended=self._sequences.ended.copy(),
         )
 
     def drain(self) -> None:
         self._batch_sizes.stop()
 
     def close(self) -> None:
+        """Ends its compile workers, for a process that goes on without it."""
         self._batch_sizes.stop()
         self._builder.close()
 
@@ -194,15 +196,10 @@ class VulkanEngine:
     @asynccontextmanager
     async def _using(self, digest: str, staged: StagedFiles | None = None) -> AsyncIterator[LoadedModel]:
         model = self._cache.open(digest, staged)
-        try:
-            with translating(), self._cache.holding(model):
-                if failure := await asyncio.shield(model.opened):
-                    raise failure
-                yield model
-        except DeviceFaultError:
-            if self._fault:
-                raise self._blame(digest, self._fault) from None
-            raise
+        with translating(), self._cache.holding(model):
+            if failure := await asyncio.shield(model.opened):
+                raise failure
+            yield model
 
     def _queue_of_stream(self, request: Request) -> BatchQueue:
         stream, shapes = self._streams.get(request.sequence), request.layout.shapes
@@ -216,25 +213,3 @@ class VulkanEngine:
                 f"a stateful stream keeps its shapes: expected {dict(stream.queue.shapes)}"
             )
         return stream.queue
-
-    def _lose_device(self, suspect: str, error: Exception) -> None:
-        if self._fault:
-            return
-        if isinstance(error, DeviceTimeoutError):
-            seconds = self._settings.max_run_seconds
-            fault = f"the device hung: a batch ran for longer than {seconds:g} s (--max-run-seconds)"
-        else:
-            fault = f"the device was lost: {error}"
-        self._fault, self._suspect = fault, suspect
-        log.critical(fault, extra={"model": suspect})
-        self._context.abandon()
-        with suppress(OSError):
-            self._store.quarantine.record(suspect)
-        self._batch_sizes.stop()
-        for fail in self._sequences.fail_waiting, self._scheduler.fail_all:
-            fail(lambda request: self._blame(request.model.digest, fault))
-        self._observer.device_lost(fault)
-
-    def _blame(self, digest: str, fault: str) -> ServiceError:
-        """Clients take other models to another replica, but the suspect might bring that one down too."""
-        return DeviceFaultError(fault) if digest == self._suspect else UnavailableError(fault)

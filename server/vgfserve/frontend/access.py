@@ -1,17 +1,13 @@
-"""Who may call what: bearer tokens with a run role and a manage role, and TLS."""
+"""Who may call what: bearer tokens with a run role and a manage role."""
 
 import hashlib
-import ssl
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
 from enum import IntEnum
-from pathlib import Path
 from typing import Any
 
 import grpc
 
-from vgfclient.shared import read_pem
-from vgfserve.errors import ForbiddenError, InvalidRequestError
+from vgfserve.errors import ForbiddenError
 from vgfserve.frontend.status import Call
 
 
@@ -81,27 +77,3 @@ class Access(grpc.aio.ServerInterceptor):
                 if scheme.lower() == "bearer":
                     return self._roles.get(_fingerprint(token.strip()), Role.NONE)
         return Role.NONE
-
-
-@dataclass(frozen=True)
-class Tls:
-    certificate: Path
-    key: Path
-    client_ca: Path | None = None  # if set, clients must show a certificate that it signed
-
-    def credentials(self) -> grpc.ServerCredentials:
-        key, certificate = read_pem(self.key, "PRIVATE KEY"), read_pem(self.certificate, "CERTIFICATE")
-        client_ca = read_pem(self.client_ca, "CERTIFICATE") if self.client_ca else None
-        try:
-            # gRPC would report a bad file only as a failure to bind the port.
-            check = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            check.load_cert_chain(self.certificate, self.key, password="")
-            if self.client_ca:
-                check.load_verify_locations(self.client_ca)
-        except ssl.SSLError as error:
-            raise InvalidRequestError(
-                f"the TLS files must be PEM, with an unencrypted key that matches the certificate: {error}"
-            ) from None
-        return grpc.ssl_server_credentials(
-            [(key, certificate)], client_ca, require_client_auth=bool(self.client_ca)
-        )

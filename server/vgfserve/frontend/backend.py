@@ -1,17 +1,22 @@
 """What stands behind the servicers of every protocol."""
 
+from dataclasses import dataclass
+
+from vgfserve.frontend.control import Models, Regions
 from vgfserve.frontend.intake import Intake
 from vgfserve.frontend.streams import Streams
-from vgfserve.protocol.control import Control
-from vgfserve.protocol.engine import Engine
+from vgfserve.protocol.engine import Device
+from vgfserve.protocol.settings import Settings
 
 
+@dataclass
 class Backend:
-    def __init__(self, engine: Engine, control: Control) -> None:
-        self.settings, self.models, self.regions, self.statistics = control
-        self.device = engine.device
-        self.intake = Intake(engine, control)
-        self.streams = Streams(self.settings.max_streams, self.intake.check_running)
-        # As the supervisor last reported them.
-        self.is_live = True
-        self.is_ready = False
+    settings: Settings
+    device: Device  # the first engine's
+    models: Models
+    regions: Regions
+    intake: Intake
+    streams: Streams
+    # As the supervisor last reported them.
+    is_live: bool = True
+    is_ready: bool = False

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from vgfserve.errors import InvalidRequestError
-from vgfserve.frontend.intake import Intake
+from vgfserve.frontend.layouts import Layouts
 from vgfserve.protocol.models import RUN, Model
 from vgfserve.protocol.requests import Layout
 from vgfserve.protocol.tensors import Header, Shapes
@@ -13,9 +13,9 @@ from vgfserve.signatures import describe
 class FeedbackSequence:
     """Checks the requests of a stream that has feedback."""
 
-    def __init__(self, intake: Intake, model: Model, feedback: Mapping[str, str]) -> None:
+    def __init__(self, layouts: Layouts, model: Model, feedback: Mapping[str, str]) -> None:
         """`feedback` maps input names to output names."""
-        self._intake = intake
+        self._layouts = layouts
         self._model = model
         self._feedback = dict(feedback)
         method = model.description.method(RUN)
@@ -38,7 +38,6 @@ class FeedbackSequence:
                     f"cannot feed {output_name!r}, which is {describe(source.dtype, source.shape)}, "
                     f"back as {input_name!r}, which is {describe(target.dtype, target.shape)}"
                 )
-        self.number = intake.open_feedback(model, self._feedback)
 
     def layout(self, headers: tuple[Header, ...], outputs: tuple[str, ...]) -> Layout:
         """For a request that may leave the fed inputs out. They keep the shapes of the request before."""
@@ -53,7 +52,7 @@ class FeedbackSequence:
                 raise InvalidRequestError(
                     f"input {name!r} has a dynamic shape, so the first request must give it"
                 )
-        layout = self._intake.layouts.check(self._model, headers + fed, outputs, len(headers))
+        layout = self._layouts.check(self._model, headers + fed, outputs, len(headers))
         if layout.has_batch_axis:
             raise InvalidRequestError(
                 "a stateful stream takes no batch axis; open a stream for each sequence"

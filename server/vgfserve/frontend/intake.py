@@ -1,26 +1,34 @@
-"""The one way from any protocol to the engine: admits a request, submits it, and accounts for how it ends."""
+"""The one way from any protocol to an engine: admits a request, submits it, and accounts for how it ends."""
 
+import asyncio
 import math
+import pickle
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from vgfserve.errors import CancelledError, ServiceError, UnavailableError, as_service_error
+from vgfserve.frontend.arena import Arena
+from vgfserve.frontend.control import Models
+from vgfserve.frontend.engines import Engines, Submission
 from vgfserve.frontend.layouts import Layouts
 from vgfserve.frontend.ledger import Ledger
 from vgfserve.frontend.outcomes import Outcomes
 from vgfserve.frontend.status import MAX_MESSAGE_BYTES
-from vgfserve.protocol.control import Control
-from vgfserve.protocol.engine import Engine
-from vgfserve.protocol.models import RUN, Model
-from vgfserve.protocol.requests import Layout, Request, Result
-from vgfserve.protocol.tensors import Payload
+from vgfserve.protocol.models import RUN, Model, ModelId
+from vgfserve.protocol.requests import Layout, Result
+from vgfserve.protocol.settings import Settings
 
-# Each input's bytes; or, if they must first be read or converted, a function that does that.
-Data: TypeAlias = Sequence[Payload] | Callable[[], Awaitable[Sequence[Payload]]]
+_T = TypeVar("_T")
+
+# The inputs' bytes, in pieces; or, if they must first be read or converted, a function that writes them.
+Data: TypeAlias = Sequence[bytes | memoryview] | Callable[[memoryview], Awaitable[None]]
 
 _OVERHEAD_BYTES = 1024  # so that tiny requests cannot queue without bound
+_THREAD_BYTES = 256 << 10  # below this, a copy takes less time than handing it to a thread
+_REMEMBERED_KINDS = 1024
 
 
 class Ticket:
@@ -33,17 +41,22 @@ class Ticket:
         "arrived",
         "done",
         "id",
+        "is_closed",
         "layout",
+        "memory",
         "method",
         "model",
         "number",
         "push_constants",
         "result",
         "sequence",
+        "start",
         "timeout",
+        "users",
     )
 
     layout: Layout
+    start: int  # of its memory, in the arena
 
     def __init__(self, number: int, done: Callable[[], object]) -> None:
         self.number = number
@@ -56,21 +69,42 @@ class Ticket:
         self.push_constants: Mapping[int, bytes] | None = None
         self.sequence = 0
         self.result: Result | None = None
+        self.memory: memoryview | None = None  # its inputs, and then its outputs
+        self.users = 0  # an engine, or threads, that may touch that memory even after its client has left
+        self.is_closed = False
+
+    @property
+    def outputs(self) -> memoryview:
+        """Of a request that has succeeded, until it is `answered` or closed."""
+        assert self.memory is not None
+        return self.memory[self.layout.input_bytes :]
 
 
 class Intake:
     """Belongs to the event loop. Each ticket that is opened must be closed."""
 
-    def __init__(self, engine: Engine, control: Control) -> None:
-        self.layouts = Layouts(engine, control.settings)
+    def __init__(
+        self,
+        settings: Settings,
+        engines: Engines,
+        models: Models,
+        ledger: Ledger,
+        arena: Arena,
+        outcomes: Outcomes,
+        first_number: int,
+    ) -> None:
+        self.layouts = Layouts(engines, settings)
         self.refusal: str | None = None  # why nothing more is taken
-        self._engine = engine
-        self._models = control.models
-        self._ledger = Ledger(control.settings.max_queued_bytes)
-        self._outcomes = Outcomes(control.statistics)
-        self._numbers = count(1)
+        self._engines = engines
+        self._models = models
+        self._ledger = ledger
+        self._arena = arena
+        self._outcomes = outcomes
+        self._numbers = count(first_number)
         self._in_engine: dict[int, Ticket] = {}
-        engine.deliver_to(self._receive)
+        self._kinds: dict[tuple[ModelId, str, Layout], bytes] = {}
+        self._threads = ThreadPoolExecutor(4, "vgf-copy")
+        engines.deliver = self._receive
 
     @property
     def queued_bytes(self) -> int:
@@ -94,88 +128,123 @@ class Intake:
             raise UnavailableError(self.refusal)
         self._ledger.admit(ticket, layout.input_bytes + layout.output_bytes + _OVERHEAD_BYTES)
         if layout.is_sized and not callable(data):
-            self._send(ticket, model, data)
+            _fill(self._take_memory(ticket), data)
+            self._send(ticket, model)
             return
         with self._models.holding(model):  # a new version may take over meanwhile
             if not layout.is_sized:
-                ticket.layout = await self.layouts.with_output_sizes(model, ticket.method, layout)
-                self._ledger.admit(
-                    ticket, ticket.layout.input_bytes + ticket.layout.output_bytes + _OVERHEAD_BYTES
-                )
-            self._send(ticket, model, await data() if callable(data) else data)
+                layout = ticket.layout = await self.layouts.with_output_shapes(model, ticket.method, layout)
+                self._ledger.admit(ticket, layout.input_bytes + layout.output_bytes + _OVERHEAD_BYTES)
+            memory = self._take_memory(ticket)
+            if callable(data):
+                await data(memory[: layout.input_bytes])
+            else:
+                _fill(memory, data)
+            self._send(ticket, model)
+
+    async def work_on(self, ticket: Ticket, size: int, function: Callable[..., _T], *arguments: Any) -> _T:
+        """Calls a function that touches `size` bytes of a ticket's memory; in a thread, if that is much."""
+        if size < _THREAD_BYTES:
+            return function(*arguments)
+        loop, work = asyncio.get_running_loop(), self._threads.submit(function, *arguments)
+        ticket.users += 1
+        work.add_done_callback(lambda _: loop.call_soon_threadsafe(self._stop_using, ticket))
+        return await asyncio.wrap_future(work)
 
     def refuse(self, ticket: Ticket, error: Exception) -> None:
         """Ends a request that never reached the engine, with the error as its result."""
         known = as_service_error(error)
         # A short copy: the original's traceback leads to the request's bytes, and its text may quote them.
         known = type(known)(str(known)[:MAX_MESSAGE_BYTES])
+        self._free_memory(ticket)
         self._ledger.release(ticket)
         self._count_failure(ticket, known)
         ticket.result = Result(ticket.number, known)
         ticket.done()
 
-    def take_result(self, ticket: Ticket) -> Result:
-        """For a protocol that copies the outputs into its answer. The ticket then lets go of them."""
-        result, ticket.result = ticket.result, None
-        assert result
-        return result
-
     def answered(self, ticket: Ticket, size: int) -> None:
         """The result, even a refusal, has become a message of this size, which the client may never read."""
+        self._free_memory(ticket)
         self._ledger.adjust(ticket, size)
 
     def close(self, ticket: Ticket) -> None:
-        """Cancels the request, if it is still running, and gives back its bytes."""
-        if self._in_engine.pop(ticket.number, None):
-            self._engine.cancel(ticket.number)
+        """Cancels the request, if it is still running. Its bytes are given back once nothing uses them."""
+        if ticket.is_closed:
+            return
+        ticket.is_closed = True
+        if not ticket.users:
+            self._free_memory(ticket)
+            self._ledger.release(ticket)
+        elif ticket.number in self._in_engine:
             self._count_failure(ticket, CancelledError())
-        self._ledger.release(ticket)
+            self._engines.cancel(ticket.number)
 
-    async def open_sequence(self, model: Model) -> int:
-        number = next(self._numbers)
+    async def open_sequence(self, model: Model, feedback: Mapping[str, str] | None = None) -> int:
+        """With `feedback`, its state is outputs that come back as inputs."""
+        number, digest = next(self._numbers), model.id.digest
+        call = ("open_feedback", number, digest, feedback) if feedback else ("open_sequence", number, digest)
         try:
             with self._models.holding(model):
-                await self._engine.open_sequence(number, model.id.digest)
+                await self._engines.ask(digest, *call, sequence=number)
         except BaseException:
             self.close_sequence(number)
             raise
         return number
 
-    def open_feedback(self, model: Model, feedback: Mapping[str, str]) -> int:
-        number = next(self._numbers)
-        self._engine.open_feedback(number, model.id.digest, feedback)
-        return number
-
     def close_sequence(self, number: int) -> None:
-        self._engine.close_sequence(number)
+        self._engines.close_sequence(number)
 
-    def _send(self, ticket: Ticket, model: Model, data: Sequence[Payload]) -> None:
+    def _take_memory(self, ticket: Ticket) -> memoryview:
+        size = ticket.layout.input_bytes + ticket.layout.output_bytes
+        start = ticket.start = self._arena.take(size)
+        memory = ticket.memory = self._arena.memory[start : start + size]
+        return memory
+
+    def _free_memory(self, ticket: Ticket) -> None:
+        if ticket.memory is not None:
+            self._arena.give_back(ticket.start, len(ticket.memory))
+            ticket.memory = None
+
+    def _stop_using(self, ticket: Ticket) -> None:
+        ticket.users -= 1
+        if ticket.is_closed and not ticket.users:
+            self._free_memory(ticket)
+            self._ledger.release(ticket)
+
+    def _send(self, ticket: Ticket, model: Model) -> None:
+        # Like requests follow each other, and describing one anew would cost more than the rest of its way.
+        kind = self._kinds.get(key := (model.id, ticket.method, ticket.layout))
+        if kind is None:
+            if len(self._kinds) >= _REMEMBERED_KINDS:
+                self._kinds.clear()
+            kind = self._kinds[key] = pickle.dumps(key)
         deadline = math.inf if ticket.timeout is None else ticket.arrived + ticket.timeout
+        details = kind, ticket.start, ticket.arrived, deadline, ticket.push_constants
+        ticket.users += 1
         self._in_engine[ticket.number] = ticket
-        self._engine.submit(
-            Request(
-                ticket.number,
-                model.id,
-                ticket.layout,
-                data,
-                ticket.arrived,
-                deadline,
-                ticket.push_constants,
-                ticket.method,
-                ticket.sequence,
-            )
+        self._engines.submit(
+            Submission(ticket.number, model.id.digest, ticket.layout.rows, ticket.sequence, details)
         )
 
     def _receive(self, result: Result) -> None:
-        # A result may cross its request's cancellation.
-        if ticket := self._in_engine.pop(result.ticket, None):
-            ticket.result = result
-            if result.error:
-                self._ledger.adjust(ticket, _OVERHEAD_BYTES)
-                self._count_failure(ticket, result.error)
-            elif ticket.model:
-                self._outcomes.succeeded(ticket.model.id, ticket.id, ticket.layout.rows, result)
-            ticket.done()
+        ticket = self._in_engine.pop(result.ticket)
+        self._stop_using(ticket)
+        if ticket.is_closed:
+            return
+        ticket.result = result
+        if result.error:
+            self.answered(ticket, _OVERHEAD_BYTES)
+            self._count_failure(ticket, result.error)
+        elif ticket.model:
+            self._outcomes.succeeded(ticket.model.id, ticket.id, ticket.layout.rows, result)
+        ticket.done()
 
     def _count_failure(self, ticket: Ticket, error: ServiceError) -> None:
         self._outcomes.failed(ticket.model.id if ticket.model else None, ticket.id, error, ticket.arrived)
+
+
+def _fill(memory: memoryview, pieces: Sequence[bytes | memoryview]) -> None:
+    end = 0
+    for piece in pieces:
+        start, end = end, end + len(piece)
+        memory[start:end] = piece

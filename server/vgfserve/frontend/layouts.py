@@ -1,16 +1,15 @@
 """Checks what a request announces against its model, before any of its bytes are looked at."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 
 from vgfserve.errors import InvalidRequestError
-from vgfserve.protocol.engine import Engine
+from vgfserve.frontend.engines import Engines
 from vgfserve.protocol.models import RUN, Executable, Method, Model
 from vgfserve.protocol.requests import Layout
 from vgfserve.protocol.settings import Settings
-from vgfserve.protocol.tensors import Header, Shapes
-from vgfserve.signatures import argument_fault, check_inputs, describe_signature, executable_key
+from vgfserve.protocol.tensors import Header
+from vgfserve.signatures import Shape, argument_fault, check_inputs, describe_signature, executable_key
 
 _REMEMBERED = 4096  # clients choose the shapes of a dynamic model, so what is kept by shape needs a bound
 _MAX_RANK = 64  # NumPy's
@@ -19,11 +18,11 @@ _MAX_RANK = 64  # NumPy's
 class Layouts:
     """Like requests follow each other, so what was found of each kind is remembered."""
 
-    def __init__(self, engine: Engine, settings: Settings) -> None:
-        self._engine = engine
+    def __init__(self, engines: Engines, settings: Settings) -> None:
+        self._engines = engines
         self._settings = settings
         self._checked: dict[object, Layout] = {}
-        self._row_bytes: dict[tuple[str, str, Shapes], Mapping[str, int]] = {}
+        self._sized: dict[tuple[str, str, Layout], Layout] = {}
 
     def check(
         self,
@@ -44,17 +43,20 @@ class Layouts:
                 self._checked[key] = layout
         return layout
 
-    async def with_output_sizes(self, model: Model, method: str, layout: Layout) -> Layout:
-        """For a layout that is not sized. Only the engine can work out a dynamic output's shape."""
-        key = model.id.digest, method, layout.shapes
-        row_bytes = self._row_bytes.get(key)
-        if row_bytes is None:
-            row_bytes = await self._engine.output_sizes(model.id.digest, method, layout.shapes)
-            if len(self._row_bytes) >= _REMEMBERED:
-                self._row_bytes.clear()
-            self._row_bytes[key] = row_bytes
-        sizes = {name: layout.rows * row_bytes[name] for name in layout.outputs}
-        return replace(layout, output_bytes=self._total(sizes), is_sized=True)
+    async def with_output_shapes(self, model: Model, method: str, layout: Layout) -> Layout:
+        """For a layout that is not sized. Only an engine can work out a dynamic output's shape."""
+        digest, _, _ = key = model.id.digest, method, layout
+        if key not in self._sized:
+            found: Mapping[str, Shape] = await self._engines.ask(
+                digest, "output_shapes", digest, method, layout.shapes
+            )
+            axis = (layout.rows,) if layout.has_batch_axis else ()
+            results = tuple(each._replace(shape=axis + found[each.name]) for each in layout.results)
+            output_bytes = self._total({each.name: each.size for each in results})
+            if len(self._sized) >= _REMEMBERED:
+                self._sized.clear()
+            self._sized[key] = replace(layout, results=results, output_bytes=output_bytes, is_sized=True)
+        return self._sized[key]
 
     def _check(
         self, method: Method, headers: tuple[Header, ...], outputs: tuple[str, ...], sent: int | None
@@ -64,11 +66,11 @@ class Layouts:
             name, shape = header.name, header.shape
             if name in given:
                 raise InvalidRequestError(f"input {name[:80]!r} is given twice")
-            if len(shape) > _MAX_RANK or min(shape, default=0) < 0 or _size(header) >= 1 << 63:
+            if len(shape) > _MAX_RANK or min(shape, default=0) < 0 or header.size >= 1 << 63:
                 raise InvalidRequestError(f"input {name[:80]!r} has the impossible shape {list(shape[:32])}")
             given[name] = header
         batch, shapes = check_inputs(given, method.inputs, InvalidRequestError)
-        rows = batch or 1
+        rows, axis = batch or 1, () if batch is None else (batch,)
 
         known = {spec.name: spec for spec in method.outputs}
         if unknown := [name for name in outputs if name not in known]:
@@ -76,11 +78,12 @@ class Layouts:
                 f"there is no output {unknown[0][:80]!r}; expected any of {list(known)}"
             )
         wanted = tuple(dict.fromkeys(outputs or known))
-        input_sizes = {header.name: _size(header) for header in headers[:sent]}
+        input_sizes = {header.name: header.size for header in headers[:sent]}
         is_dynamic = any(-1 in spec.shape for spec in method.inputs)
         return Layout(
             inputs=tuple((name, size // rows) for name, size in input_sizes.items()),
             outputs=wanted,
+            results=tuple(Header(name, known[name].dtype, axis + known[name].shape) for name in wanted),
             rows=rows,
             has_batch_axis=batch is not None,
             shapes=tuple(shapes.items()) if is_dynamic else (),
@@ -144,7 +147,3 @@ def _check_payload(step: Executable, payload: bytes) -> None:
             f"{step} takes {step.push_constant_bytes} bytes of push constants, counting from "
             f"offset 0, but was given {len(payload)}"
         )
-
-
-def _size(header: Header) -> int:
-    return math.prod(header.shape) * header.dtype.itemsize

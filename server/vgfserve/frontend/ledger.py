@@ -1,34 +1,40 @@
 """The one owner of the bytes that requests and answers hold, whichever protocol brought them."""
 
 from vgfserve.errors import LimitError
+from vgfserve.protocol.board import Tally
 
 
 class Ledger:
-    """It counts by holder, so nothing can be given back twice, or by anyone else."""
+    """It counts by holder, so nothing can be given back twice, or by anyone else.
 
-    def __init__(self, limit: int) -> None:
+    The limit is for all front ends together.
+    """
+
+    def __init__(self, limit: int, queued: Tally) -> None:
         self._limit = limit
-        self._used = 0
+        self._queued = queued
         self._held: dict[object, int] = {}
 
     @property
     def used(self) -> int:
-        return self._used
+        """By this front end."""
+        return self._queued.own
 
     def admit(self, holder: object, size: int) -> None:
         """Lets a holder have this much in all, if there is room. Call it before the memory is taken."""
-        others = self._used - self._held.get(holder, 0)
-        if others + size > self._limit:
+        held = self._held.get(holder, 0)
+        # One that can never fit must not show to the other front ends, even for an instant.
+        if size > self._limit or not self._queued.add_within(size - held, self._limit):
             raise LimitError(
-                f"the server is overloaded: the request needs {size} bytes and {others} are queued; "
-                f"the limit on queued bytes is {self._limit} (--max-queued-bytes)"
+                f"the server is overloaded: the request needs {size} bytes and {self._queued.total - held} "
+                f"are queued; the limit on queued bytes is {self._limit} (--max-queued-bytes)"
             )
-        self._used, self._held[holder] = others + size, size
+        self._held[holder] = size
 
     def adjust(self, holder: object, size: int) -> None:
         """Corrects a holder's share to what it holds already, which cannot be refused."""
-        self._used += size - self._held.get(holder, 0)
+        self._queued.add(size - self._held.get(holder, 0))
         self._held[holder] = size
 
     def release(self, holder: object) -> None:
-        self._used -= self._held.pop(holder, 0)
+        self._queued.add(-self._held.pop(holder, 0))

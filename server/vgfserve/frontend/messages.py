@@ -1,9 +1,10 @@
 """Between the protocol's data and the messages of `vgfserve.v1`."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractAsyncContextManager
 
 from vgfclient.shared import DATA_TYPES, pb
-from vgfserve.protocol.control import File, Models, Upload
+from vgfserve.frontend.control import Models, Upload
+from vgfserve.protocol.control import File
 from vgfserve.protocol.models import Executable, Method, Model
 from vgfserve.protocol.tensors import TensorSpec
 
@@ -59,11 +60,9 @@ def _describe_tensor(spec: TensorSpec) -> pb.TensorSpec:
     )
 
 
-async def start_upload(
-    models: Models, files: pb.ModelFiles, name: str = ""
-) -> AbstractContextManager[Upload]:
+def start_upload(models: Models, files: pb.ModelFiles, name: str = "") -> AbstractAsyncContextManager[Upload]:
     modules = [(module.name, _file(module.file)) for module in files.modules]
-    return await models.uploading(_file(files.model), modules, name)
+    return models.uploading(_file(files.model), modules, name)
 
 
 def _file(file: pb.File) -> File:

@@ -4,9 +4,9 @@ import logging
 import time
 
 from vgfserve.errors import Code, ServiceError
+from vgfserve.protocol.counts import Counts
 from vgfserve.protocol.models import ModelId
 from vgfserve.protocol.requests import Result
-from vgfserve.protocol.statistics import Statistics
 
 log = logging.getLogger(__name__)
 
@@ -14,28 +14,29 @@ _FAILURES_LOGGED_A_SECOND = 20  # under overload, logging every refusal would ad
 
 
 class Outcomes:
-    def __init__(self, statistics: Statistics) -> None:
-        self._statistics = statistics
+    def __init__(self, counts: Counts, front_ends: int) -> None:
+        self._counts = counts
+        self._most_logged = max(_FAILURES_LOGGED_A_SECOND // front_ends, 1)
         self._logs_all = log.isEnabledFor(logging.DEBUG)
         self._second = 0
         self._failures_this_second = 0
 
     def succeeded(self, model: ModelId, request_id: object, rows: int, result: Result) -> None:
-        self._statistics.succeeded(model, rows, result)
+        self._counts[model].succeeded(rows, result)
         if self._logs_all:
             fields = {"batch_size": result.batch_rows, "ms": round(result.total_seconds * 1000, 3)}
             log.debug("request done", extra=_identify(model, request_id) | fields)
 
     def failed(self, model: ModelId | None, request_id: object, error: ServiceError, arrived: float) -> None:
         now = time.monotonic()
-        self._statistics.failed(model, error.code, now - arrived)
+        self._counts[model].failed(error.code, now - arrived)
         if error.code is Code.CANCELLED:
             log.debug("request cancelled", extra=_identify(model, request_id))
             return
         if int(now) != self._second:
             self._second, self._failures_this_second = int(now), 0
         self._failures_this_second += 1
-        if self._failures_this_second <= _FAILURES_LOGGED_A_SECOND or self._logs_all:
+        if self._failures_this_second <= self._most_logged or self._logs_all:
             log.warning("request failed", extra=_identify(model, request_id) | {"error": str(error)})
 
 

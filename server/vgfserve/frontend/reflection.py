@@ -5,9 +5,11 @@ from typing import Any
 
 import grpc
 from google.protobuf import descriptor_pool
-from grpc_reflection.v1alpha import reflection
+from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from vgfserve.frontend.kserve import POOL
+
+_VERSION_1 = "grpc.reflection.v1.ServerReflection"
 
 
 class _BothPools:
@@ -24,4 +26,16 @@ class _BothPools:
 
 
 def add_reflection(server: grpc.aio.Server, services: Iterable[str]) -> None:
-    reflection.enable_server_reflection([*services, reflection.SERVICE_NAME], server, _BothPools())
+    """Version 1 has the same messages as v1alpha. gRPC has no descriptor for it, so it is not listed."""
+    servicer = reflection.aio.ReflectionServicer([*services, reflection.SERVICE_NAME], _BothPools())
+    handler = grpc.stream_stream_rpc_method_handler(
+        servicer.ServerReflectionInfo,
+        reflection_pb2.ServerReflectionRequest.FromString,
+        reflection_pb2.ServerReflectionResponse.SerializeToString,
+    )
+    server.add_generic_rpc_handlers(
+        [
+            grpc.method_handlers_generic_handler(name, {"ServerReflectionInfo": handler})
+            for name in (_VERSION_1, reflection.SERVICE_NAME)
+        ]
+    )

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
 from typing import TypeAlias
@@ -25,7 +25,7 @@ from vgfserve.frontend.messages import describe_model, start_upload
 from vgfserve.frontend.status import Call, status_of
 from vgfserve.protocol.models import FORWARD, RUN, Model
 from vgfserve.protocol.requests import Layout, Result
-from vgfserve.protocol.tensors import Header, Payload
+from vgfserve.protocol.tensors import Header
 
 # With this much unanswered the stream is not read, so HTTP/2 flow control holds its client back.
 _WINDOW_REQUESTS = 128
@@ -79,7 +79,6 @@ class RunStream:
                 while self._pending or not reader.done():
                     if self._pending and (result := self._pending[0][1].result):
                         await self._answer_first(result)
-                        del result  # an idle stream must not hold its last answer
                     else:
                         self._progress = self._loop.create_future()
                         await self._progress
@@ -112,14 +111,14 @@ class RunStream:
         if self._feedback:
             self._feedback.answered(succeeded=not result.error, was_last=len(self._pending) == 1)
         if result.error is None:
-            response = self._describe(ticket.layout, result)
+            response = self._describe(ticket.layout)
             response.id = number
             timings = response.timings
             timings.queue_us = int(result.queue_seconds * 1e6)
             timings.gpu_us = int(result.gpu_seconds * 1e6)
             timings.total_us = int(result.total_seconds * 1e6)
             timings.batch_size = result.batch_rows
-            messages = serialize(response, [tensor.data for tensor in result.outputs])
+            messages = serialize(response, [ticket.outputs])
         elif isinstance(result.error, UnavailableError):
             # Clients resend elsewhere when a stream ends, but not when one request fails.
             raise UnavailableError(str(result.error))
@@ -138,11 +137,11 @@ class RunStream:
         if self._room and not self._room.done():
             self._room.set_result(None)
 
-    def _describe(self, layout: Layout, result: Result) -> pb.RunWorkloadResponse:
+    def _describe(self, layout: Layout) -> pb.RunWorkloadResponse:
         if layout is not self._described:
             self._described = layout
             self._response = pb.RunWorkloadResponse()
-            for name, dtype, shape, _ in result.outputs:
+            for name, dtype, shape in layout.results:
                 self._response.outputs.add(name=name, data_type=DATA_TYPES[dtype], shape=shape)
         return self._response
 
@@ -178,10 +177,11 @@ class RunStream:
                 self._header = header if len(header[0]) < _MAX_UNCOUNTED_BYTES else None
             ticket.method, ticket.layout, ticket.push_constants = _, layout, _ = self._checked
             ticket.sequence = self._sequence
-            await self._intake.submit(
-                ticket,
-                partial(self._read_rest, first, layout) if self._has_more else _split(Payload(first), layout),
-            )
+            if self._has_more:
+                await self._intake.submit(ticket, partial(self._read_rest, first))
+            else:
+                _check_size(len(first), layout.input_bytes)
+                await self._intake.submit(ticket, [first])
             if not layout.is_sized:  # now it is, so like requests need not be sized again
                 self._checked = _, layout, _ = ticket.method, ticket.layout, ticket.push_constants
             if self._feedback:
@@ -220,22 +220,21 @@ class RunStream:
         except DecodeError:
             raise InvalidRequestError("the message is not a RunWorkloadRequest") from None
         self._has_more = message.more
-        # The view keeps the whole message alive, though only the data is admitted.
-        return message, data if len(raw) - len(data) < _MAX_UNCOUNTED_BYTES else memoryview(bytes(data))
+        return message, data
 
     async def _read_chunk(self) -> memoryview:
         raw = await self._inbox.read()
         return self._parse(b"" if raw is _EOF else raw)[1]
 
-    async def _read_rest(self, first: memoryview, layout: Layout) -> Sequence[Payload]:
-        data, size = Payload(first), len(first)
-        while self._has_more:
+    async def _read_rest(self, piece: memoryview, inputs: memoryview) -> None:
+        size = 0
+        while True:
+            start, size = size, size + len(piece)
+            if size <= len(inputs):
+                inputs[start:size] = piece
+            if not self._has_more:
+                return _check_size(size, len(inputs))
             piece = await self._read_chunk()
-            size += len(piece)
-            if size <= layout.input_bytes:
-                data.append(piece)
-        _check_size(size, layout)
-        return _split(data, layout)
 
     async def _open(self) -> bool:
         raw = await self._inbox.read()
@@ -265,8 +264,8 @@ class RunStream:
             self._intake.refuse(ticket, error)
             raise
         if opening.feedback:
-            self._feedback = FeedbackSequence(self._intake, self._model, opening.feedback)
-            self._keep_state(self._feedback.number)
+            self._feedback = FeedbackSequence(self._intake.layouts, self._model, opening.feedback)
+            self._keep_state(await self._intake.open_sequence(self._model, dict(opening.feedback)))
         if not self._sequence:
             self._reference = source.model
         response = pb.RunWorkloadResponse(id=message.id, model=describe_model(self._model))
@@ -283,7 +282,7 @@ class RunStream:
 
     async def _receive_model(self, files: pb.ModelFiles, data: memoryview) -> Model:
         self._access.require_manage(self._context, "an inline model")
-        with await start_upload(self._backend.models, files) as upload:
+        async with start_upload(self._backend.models, files) as upload:
             if missing := await upload.begin():
                 raise PreconditionError(f"the server lacks the file {missing[0]}; attach it")
             await upload.write(data)
@@ -294,16 +293,6 @@ class RunStream:
         return model
 
 
-def _check_size(size: int, layout: Layout) -> None:
-    if size != layout.input_bytes:
-        raise InvalidRequestError(f"expected {layout.input_bytes} bytes of tensor data, got {size}")
-
-
-def _split(data: Payload, layout: Layout) -> list[Payload]:
-    _check_size(len(data), layout)
-    if len(layout.inputs) == 1:
-        return [data]
-    tensors, start = [], 0
-    for _, row_bytes in layout.inputs:
-        tensors.append(data.part(start, start := start + row_bytes * layout.rows))
-    return tensors
+def _check_size(size: int, expected: int) -> None:
+    if size != expected:
+        raise InvalidRequestError(f"expected {expected} bytes of tensor data, got {size}")

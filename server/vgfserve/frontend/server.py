@@ -1,21 +1,19 @@
 """Puts the services on a port."""
 
 import asyncio
-from dataclasses import dataclass
+import logging
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from vgfclient.shared import SERVICE
 from vgfserve.errors import PreconditionError
-from vgfserve.frontend.access import Access, Tls
-from vgfserve.frontend.address import Address
+from vgfserve.frontend.access import Access
 from vgfserve.frontend.backend import Backend
 from vgfserve.frontend.kserve import add_kserve
 from vgfserve.frontend.reflection import add_reflection
 from vgfserve.frontend.workload_service import WorkloadServicer
-from vgfserve.protocol.control import Control
-from vgfserve.protocol.engine import Engine
+from vgfserve.protocol.listener import Listener
 from vgfserve.protocol.settings import MIB, Settings
 
 LIVENESS = "liveness"  # a health service that is SERVING from the start, before the models have loaded
@@ -23,21 +21,18 @@ _LAST_ANSWERS_SECONDS = 1.0
 _STOP_SECONDS = 2.0
 
 
-@dataclass(frozen=True)
-class Listener:
-    address: Address
-    tls: Tls | None
-    access: Access
-    max_connection_seconds: float
-
-
-class FrontEnd:
+class GrpcServer:
     """Make it on the event loop."""
 
-    def __init__(self, listener: Listener, engine: Engine, control: Control) -> None:
+    def __init__(self, listener: Listener, backend: Backend) -> None:
         self._listener = listener
-        self._backend = Backend(engine, control)
-        access, options = listener.access, _options(control.settings, listener)
+        self._backend = backend
+        for handler in logging.root.handlers:
+            handler.addFilter(_is_news)
+        access, options = (
+            Access(listener.run_tokens, listener.manage_tokens),
+            _options(backend.settings, listener),
+        )
         self._server = grpc.aio.server(options=options, interceptors=[access] if access.has_tokens else [])
         WorkloadServicer(self._backend, access).add_to(self._server)
         self._services = [SERVICE, add_kserve(self._server, self._backend)]
@@ -45,45 +40,25 @@ class FrontEnd:
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         add_reflection(self._server, [*self._services, health.SERVICE_NAME])
 
-    @property
-    def queued_bytes(self) -> int:
-        return self._backend.intake.queued_bytes
-
-    @property
-    def stream_count(self) -> int:
-        return len(self._backend.streams)
-
-    @property
-    def has_work(self) -> bool:
-        """Whether a drain has anything left to wait for."""
-        return bool(self.queued_bytes or self._backend.streams.awaited)
-
-    def bind(self) -> Address:
-        """The address taken, with its port."""
-        address, tls = self._listener.address, self._listener.tls
-        credentials = tls.credentials() if tls else None
+    async def listen(self) -> None:
+        address, pem = self._listener.address, self._listener.certificates
         try:
-            if credentials:
-                return address._replace(port=self._server.add_secure_port(str(address), credentials))
-            return address._replace(port=self._server.add_insecure_port(str(address)))
+            if pem:
+                credentials = grpc.ssl_server_credentials(
+                    [(pem.key, pem.certificate)], pem.client_ca, require_client_auth=bool(pem.client_ca)
+                )
+                self._server.add_secure_port(str(address), credentials)
+            else:
+                self._server.add_insecure_port(str(address))
         except RuntimeError:
-            raise PreconditionError(
-                f"cannot listen on {address}: it is in use, or not an address of this machine"
-            ) from None
-
-    async def start(self) -> None:
+            raise PreconditionError(f"cannot listen on {address}: it is in use") from None
         await self._server.start()
 
-    async def report_health(self, *, live: bool, ready: bool) -> None:
+    async def report_health(self, live: bool, ready: bool) -> None:
         self._backend.is_live, self._backend.is_ready = live, ready
         answers = health_pb2.HealthCheckResponse
         for name, is_serving in {LIVENESS: live, **dict.fromkeys(["", *self._services], ready)}.items():
             await self._health.set(name, answers.SERVING if is_serving else answers.NOT_SERVING)
-
-    def drain(self, reason: str) -> None:
-        """Takes no more work; what was taken goes on."""
-        self._backend.intake.refusal = reason
-        self._backend.streams.drain()
 
     async def stop(self) -> None:
         # gRPC would wait on for a connection whose socket is full.
@@ -92,13 +67,21 @@ class FrontEnd:
         )
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """gRPC logs an error, with a traceback, for each client that leaves while its answer is being sent."""
+    return not (record.exc_info and isinstance(record.exc_info[1], grpc.aio.InternalError))
+
+
 def _options(settings: Settings, listener: Listener) -> list[tuple[str, int]]:
     # KServe sends a whole request, or a whole model, as one message.
     largest = max(settings.max_tensor_bytes, settings.max_model_bytes) + 4 * MIB
     return [
         ("grpc.max_receive_message_length", min(largest, 2**31 - 1)),
         ("grpc.http2.max_frame_size", 4 * MIB),
-        ("grpc.so_reuseport", 0),  # or a second server would silently share the port
+        (
+            "grpc.so_reuseport",
+            int(settings.front_ends > 1),
+        ),  # the supervisor has made sure that the port is ours
         # Clients look for new replicas only when they reconnect. Open calls stay on the old connection.
         ("grpc.max_connection_age_ms", int(1000 * listener.max_connection_seconds)),
         # A client that vanishes must give back its streams and their state.

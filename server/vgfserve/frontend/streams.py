@@ -4,23 +4,22 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from vgfserve.errors import LimitError
+from vgfserve.protocol.board import Tally
 
 
 class Streams:
-    def __init__(self, limit: int, check_running: Callable[[], None]) -> None:
+    def __init__(self, limit: int, count: Tally, check_running: Callable[[], None]) -> None:
         self.awaited = 0  # those that a drain waits for
         self._limit = limit
+        self._count = count
         self._check_running = check_running
         self._on_drain: dict[object, Callable[[], object]] = {}
-
-    def __len__(self) -> int:
-        return len(self._on_drain)
 
     @contextmanager
     def stream(self, on_drain: Callable[[], object]) -> Iterator[None]:
         """Held while a streaming call lasts. `on_drain` tells it to answer what it has, and end."""
         self._check_running()
-        if len(self) >= self._limit:
+        if not self._count.add_within(1, self._limit):
             raise LimitError(f"the limit on open streams is {self._limit} (--max-streams)")
         token = object()
         self._on_drain[token] = on_drain
@@ -28,6 +27,7 @@ class Streams:
             yield
         finally:
             del self._on_drain[token]
+            self._count.add(-1)
 
     @contextmanager
     def upload(self) -> Iterator[None]:

@@ -49,7 +49,7 @@ class WorkloadServicer:
         header, data = parse(pb.UploadModelRequest, await anext(requests, b""))
         if not header.files.HasField("model"):
             raise InvalidRequestError("the first message of an upload must describe its files")
-        with await start_upload(self._backend.models, header.files, header.name) as upload:
+        async with start_upload(self._backend.models, header.files, header.name) as upload:
             if missing := await upload.begin():
                 return pb.UploadModelResponse(missing=missing)
             await upload.write(data)

@@ -1,5 +1,4 @@
-"""Internal: what front ends, the engine and the supervisor know of each other.
+"""Internal: what front ends, engines and the supervisor know of each other, and how they reach each other.
 
-Whatever crosses between a front end and the engine is plain data, which can be pickled. Nothing here imports
-gRPC or Vulkan.
+Tensors cross between them in shared memory. All else is plain data. Nothing here imports gRPC or Vulkan.
 """

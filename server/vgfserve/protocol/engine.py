@@ -1,15 +1,20 @@
 """All that front ends and the supervisor know of an engine."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from vgfserve.protocol.counts import Histogram
 from vgfserve.protocol.models import Description, ModelId
 from vgfserve.protocol.requests import Request, Result
-from vgfserve.protocol.statistics import Histogram
 from vgfserve.protocol.tensors import Shapes
+from vgfserve.signatures import Shape
+
+# A call or a request is given up once this many engines have ended while they worked on its model.
+MAX_LOSSES = 3
 
 
 class Device(NamedTuple):
@@ -21,6 +26,7 @@ class Device(NamedTuple):
     cooperative_matrix: bool
     backend: str
     precision: str = ""  # the level that graphs are compiled at; empty if the driver decides
+    uuid: str = ""
 
 
 class StagedFiles(NamedTuple):
@@ -52,6 +58,7 @@ class EngineStatus:
     """A copy, which does not change afterwards."""
 
     open_models: frozenset[str]  # digests, of those with nothing on the device too
+    resident_models: frozenset[str]  # those of them that have something there
     queue_depth: int
     cache_models: int
     cache_bytes: int
@@ -64,7 +71,15 @@ class EngineStatus:
     # Those of `open_sequence`. Each ends once, so those open and those ended add up to those started.
     sequences_open: int
     sequences_started: int
-    sequences_ended: Mapping[SequenceEnd, int]  # a reason that is absent counts as 0
+    sequences_ended: Counter[SequenceEnd]
+
+    def __add__(self, other: "EngineStatus") -> "EngineStatus":
+        """Of two engines together."""
+        sums = {
+            name: ours | theirs if isinstance(ours, frozenset) else ours + theirs
+            for (name, ours), theirs in zip(vars(self).items(), vars(other).values(), strict=True)
+        }
+        return EngineStatus(**sums)
 
 
 class Observer(Protocol):
@@ -72,15 +87,23 @@ class Observer(Protocol):
 
     def batch_ran(self, model: ModelId, rows: int, seconds: float) -> None: ...
 
-    def device_lost(self, reason: str) -> None:
-        """Called once. The engine has failed every request, and runs no more."""
+    def device_lost(self, reason: str, hung: str) -> None:
+        """`hung` is the digest of a model that was seen to hang it. This ends the engine's process."""
+
+
+class Verdict(NamedTuple):
+    """What the supervisor makes of an engine's end."""
+
+    reason: str
+    active: frozenset[str]  # the digests of the models that it was working on
+    culprit: str  # the one that is shown to be the cause, if any
 
 
 class Engine(Protocol):
     """Runs models on one device. Call it on the event loop.
 
-    Models go by digest. Arguments and answers are plain data, and errors are `ServiceError`s. The plain
-    methods neither answer nor raise, so that they can become one-way messages.
+    Models go by digest. Errors are `ServiceError`s. The plain methods neither answer nor raise, since they
+    are one-way messages.
     """
 
     @property
@@ -106,14 +129,17 @@ class Engine(Protocol):
     def unload(self, digest: str) -> None:
         """Frees a model once its requests and sequences have finished. A later request loads it anew."""
 
-    async def output_sizes(self, digest: str, method: str, shapes: Shapes) -> Mapping[str, int]:
-        """The bytes of one row of each output, for these input shapes. It builds nothing."""
+    def isolate(self, digests: frozenset[str]) -> None:
+        """From now on each of these runs alone on the device, so that a fault shows its cause."""
+
+    async def output_shapes(self, digest: str, method: str, shapes: Shapes) -> Mapping[str, Shape]:
+        """The shape of one row of each output, for these input shapes. It builds nothing."""
 
     def submit(self, request: Request) -> None:
-        """One result follows, unless the request is cancelled."""
+        """One result follows, even if the request is cancelled."""
 
     def cancel(self, ticket: int) -> None:
-        """Rows that have not yet been sent to the device never will be."""
+        """Rows that have not yet been sent to the device never will be. The result is an error."""
 
     async def open_sequence(self, sequence: int, digest: str) -> None:
         """Starts a copy of the model's state, from its initial values. The caller chooses the number.
@@ -148,6 +174,3 @@ class Engine(Protocol):
 
     def drain(self) -> None:
         """Stops the builds that no request waits for."""
-
-    def close(self) -> None:
-        """Ends its child processes. The process's exit frees the rest: a hung device cannot be waited for."""

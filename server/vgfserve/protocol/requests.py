@@ -1,25 +1,27 @@
 """The one form in which every protocol's requests reach the engine, and their results leave it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from vgfserve.errors import ServiceError
 from vgfserve.protocol.models import RUN, ModelId
-from vgfserve.protocol.tensors import Payload, Shapes, Tensor
+from vgfserve.protocol.tensors import Header, Shapes
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)  # by identity, which is quick to hash
 class Layout:
     """What the front end's checks found out about a request, apart from its bytes. Like requests share it."""
 
     inputs: tuple[tuple[str, int], ...]  # names and bytes a row, in the request's order
     outputs: tuple[str, ...]
+    results: tuple[Header, ...]  # those outputs, with any batch axis
     rows: int
     has_batch_axis: bool
     shapes: Shapes
     input_bytes: int
     output_bytes: int
-    is_sized: bool = True  # False while `output_bytes` lacks the outputs whose shapes are dynamic
+    is_sized: bool = True  # False while `results` and `output_bytes` lack the shapes that are dynamic
 
 
 @dataclass(slots=True)
@@ -29,7 +31,7 @@ class Request:
     ticket: int  # chosen by the front end, and repeated in the result
     model: ModelId  # the engine goes by the digest; the rest is for its reports
     layout: Layout
-    data: Sequence[Payload]  # parallel to `layout.inputs`
+    memory: memoryview  # the layout's inputs, dense and row-major, and then room for its outputs
     arrived: float
     deadline: float = float("inf")
     push_constants: Mapping[int, bytes] | None = None  # by executable
@@ -37,11 +39,11 @@ class Request:
     sequence: int = 0  # whose state the request uses; with 0, each row starts from the initial state
 
 
-@dataclass(slots=True)
-class Result:
+class Result(NamedTuple):
+    """Without an error, the outputs are in the request's memory. The engine touches that no more."""
+
     ticket: int
     error: ServiceError | None = None
-    outputs: Sequence[Tensor] = ()
     queue_seconds: float = 0.0
     gpu_seconds: float = 0.0
     total_seconds: float = 0.0

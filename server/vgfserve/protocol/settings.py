@@ -1,4 +1,4 @@
-"""What the operator chooses about the server. Each field is the `serve` option of the same name."""
+"""What the operator chooses about the server. Each field is the `serve` option of about that name."""
 
 from dataclasses import dataclass, fields
 from enum import StrEnum
@@ -26,6 +26,10 @@ class Settings:
     cache_bytes: int | None  # None: sized for the device
     poll_seconds: float
     precision: str  # "strict", "default" or "fast"
+    front_ends: int
+    devices: tuple[str, ...]  # one for each engine
+    backend: str
+    keep_gpu_awake: bool
 
     max_batch_size: int
     max_loaded_models: int

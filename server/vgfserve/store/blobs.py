@@ -20,6 +20,7 @@ class Blobs:
     def __init__(self, root: Path) -> None:
         self._directory = root / "blobs"
         self._directory.mkdir(exist_ok=True)
+        self.on_hashed: Callable[[os.stat_result, str], object] = lambda _status, _digest: None
         self._digests = Remembered[str]()
         self._sizes: dict[str, int] = {}
 
@@ -52,7 +53,7 @@ class Blobs:
         found = self._digests.get(status)
         if found is None:
             found = _hash(file.fileno())
-            self._digests.put(status, found)
+            self.remember(status, found)
         if found != digest:
             raise DamagedError(
                 f"the stored file {digest} is damaged: it does not match its digest; upload the model again"
@@ -60,14 +61,19 @@ class Blobs:
 
     def vouch(self, digest: str, path: Path) -> None:
         """For a file that was hashed as it was written."""
-        self._digests.put(path.stat(), digest)
+        self.remember(path.stat(), digest)
+
+    def remember(self, status: os.stat_result, digest: str) -> None:
+        """`on_hashed` hears of it, in any thread, and may spare another process the hashing."""
+        self._digests.put(status, digest)
+        self.on_hashed(status, digest)
 
     def relink(self, file: BinaryIO, change: Callable[[], object]) -> None:
         """Changes an open file's links. That alters its stamp, which would have it hashed again."""
         digest = self._digests.get(os.fstat(file.fileno()))
         change()
         if digest:
-            self._digests.put(os.fstat(file.fileno()), digest)
+            self.remember(os.fstat(file.fileno()), digest)
 
     def add(self, digest: str, path: Path) -> None:
         """Moves a file here. It replaces any earlier copy, which also repairs a damaged one."""

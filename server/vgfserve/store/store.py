@@ -19,7 +19,26 @@ FORMAT = "1"
 _UNNAMED_YET = "unnamed-yet-"  # in incoming/, before a digest: that model is to go unless it got its name
 
 
-class Store:
+class StoreReader:
+    """The parts of a store that exists. It takes no lock, so it works where the store cannot be written."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._incoming = Incoming(root)
+        self.blobs = Blobs(root)
+        self.manifests = Manifests(root, self._incoming)
+        self.names = Names(root, self._incoming)
+        self.quarantine = Quarantine(root)
+
+    def find(self, reference: Reference) -> Record:
+        if reference.digest:
+            return Record("", 0, reference.digest, self.manifests.last_used(reference.digest))
+        if record := self.names.find(reference.name, reference.version):
+            return record
+        raise NotFoundError(f"there is no model {str(reference)!r}")
+
+
+class Store(StoreReader):
     """Read its parts directly, and change them only through its methods, which take the lock."""
 
     def __init__(self, root: Path, max_bytes: int) -> None:
@@ -35,24 +54,13 @@ class Store:
                 raise PreconditionError(
                     f"the store in {root} has format {found[:20]!r}; this vgf-serve reads format {FORMAT}"
                 )
-            self._incoming = Incoming(root)
-            self.blobs = Blobs(root)
-            self.manifests = Manifests(root, self._incoming)
-            self.names = Names(root, self._incoming)
-            self.quarantine = Quarantine(root)
+            super().__init__(root)
             self._quota = Quota(max_bytes, self._incoming, self.blobs, self.manifests, self.names)
             self.pinning = self._quota.pinning
             if not found:
                 self._incoming.write_whole(marker, f"{FORMAT}\n".encode())
             self._undo_unfinished()
             self._incoming.sweep()
-
-    def find(self, reference: Reference) -> Record:
-        if reference.digest:
-            return Record("", 0, reference.digest, self.manifests.last_used(reference.digest))
-        if record := self.names.find(reference.name, reference.version):
-            return record
-        raise NotFoundError(f"there is no model {str(reference)!r}")
 
     def check(self, record: Record) -> None:
         """Raises unless all of a model's files are sound. Those that have not changed are not opened."""

@@ -1,1 +1,1 @@
-"""Internal: the control state, health and metrics. It starts the engine and the front end, and stops them."""
+"""Internal: the control state, health and metrics. It starts engines and front ends, and replaces them."""

@@ -1,36 +1,43 @@
-"""The protocol's `Models`: what is served under which name, and every change to that."""
+"""What is served under which name, and every change to that."""
 
 import asyncio
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 from vgfserve.errors import ForbiddenError, NotFoundError, PreconditionError, ServiceError, as_service_error
 from vgfserve.protocol.control import File, Listing
-from vgfserve.protocol.engine import Engine
 from vgfserve.protocol.models import Model
-from vgfserve.protocol.settings import Settings, Uploads
-from vgfserve.protocol.statistics import Statistics
+from vgfserve.protocol.settings import Uploads
 from vgfserve.store.names import Record
 from vgfserve.store.references import check_name, parse_reference
 from vgfserve.store.store import Store
 from vgfserve.store.watched_folder import Version
+from vgfserve.supervisor.engines import Engines
 from vgfserve.supervisor.folder import Folder
+from vgfserve.supervisor.front_ends import FrontEnds
 from vgfserve.supervisor.loader import Loader
 from vgfserve.supervisor.registry import Registry, model_of
+from vgfserve.supervisor.tree import Tree
 from vgfserve.supervisor.upload import Upload, check_shaders_are_allowed
 
 log = logging.getLogger(__name__)
 
+_MAX_ABANDONED_UPLOADS = 2
+
 
 class Catalog:
-    def __init__(self, store: Store, engine: Engine, settings: Settings, statistics: Statistics) -> None:
+    def __init__(self, store: Store, tree: Tree, engines: Engines, front_ends: FrontEnds) -> None:
+        settings, statistics = tree.settings, tree.statistics
         self.started = asyncio.Event()  # the model folder has been loaded
         self._store = store
         self._settings = settings
         self._statistics = statistics
-        self._loader = Loader(engine, statistics)
-        self._registry = Registry(store, self._loader, statistics, settings.poll_seconds)
+        self._loader = Loader(tree, engines, front_ends)
+        self._abandoned: list[asyncio.Task[Model]] = []
+        self._registry = Registry(
+            store, self._loader, statistics, settings.poll_seconds, front_ends.set_route
+        )
         self.routes = self._registry.routes
         self._folder = settings.models and Folder(
             settings.models, settings.poll_seconds, store, self._registry, self._upload
@@ -61,13 +68,8 @@ class Catalog:
                 broken[record.name or record.digest, record.version] = str(error)
         return Listing(models, broken, frozenset(self._registry.unloaded))
 
-    def holding(self, model: Model) -> AbstractContextManager[None]:
-        return self._loader.holding(model.id.digest)
-
-    @contextmanager
-    def pinning(self, model: Model) -> Iterator[None]:
-        with self.holding(model), self._store.pinning(model.id.digest):
-            yield
+    def pinning(self, digest: str) -> AbstractContextManager[None]:
+        return self._store.pinning(digest)
 
     async def uploading(
         self, model: File, modules: Sequence[tuple[str, File]] = (), name: str = ""
@@ -105,7 +107,7 @@ class Catalog:
         self._registry.unloaded.discard(name)
         await self._registry.refresh()
         model = await self._registry.resolve(name)
-        with self.holding(model):
+        with self._loader.holding(model.id.digest):
             await self._loader.warm(model.id.digest, named=True, replaces=model)
             self._loader.keep(model.id.digest, named=True)
 
@@ -153,7 +155,14 @@ class Catalog:
             self._statistics,
             (model, modules),
             name,
+            self._go_on_with,
         )
+
+    def _go_on_with(self, finishing: "asyncio.Task[Model]") -> None:
+        """An upload whose client has left. Only the newest few go on, or they could hold up others."""
+        self._abandoned = [task for task in self._abandoned if not task.done()] + [finishing]
+        if len(self._abandoned) > _MAX_ABANDONED_UPLOADS:
+            self._abandoned.pop(0).cancel()
 
     def _check_records(self) -> list[tuple[Record, ServiceError | None]]:
         """Each record, with what is wrong with its files. One fault spoils no other entry."""

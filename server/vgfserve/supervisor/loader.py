@@ -1,48 +1,36 @@
-"""Tells the engine what to load and unload, and remembers what it said of each model."""
+"""Tells the engines what to load and unload, and remembers what they said of each model."""
 
+import asyncio
 import time
-from collections.abc import Callable, Container
+from collections import Counter
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
 
-from vgfserve.protocol.engine import Engine, StagedFiles, Warmup
+from vgfserve.protocol.engine import StagedFiles, Warmup
 from vgfserve.protocol.models import Description, Model
-from vgfserve.protocol.statistics import Statistics
+from vgfserve.supervisor.engines import Engines
+from vgfserve.supervisor.front_ends import FrontEnds
+from vgfserve.supervisor.tree import Tree
 
 _IN_USE_SECONDS = 5.0
 
 
-class _Hold:
-    """Each request in shared memory takes one, and `contextmanager` would cost several times as much."""
-
-    __slots__ = ("_counts", "_digest", "_released")
-
-    def __init__(self, counts: dict[str, int], digest: str, released: Callable[[str], None]) -> None:
-        self._counts, self._digest, self._released = counts, digest, released
-
-    def __enter__(self) -> None:
-        self._counts[self._digest] = self._counts.get(self._digest, 0) + 1
-
-    def __exit__(self, *_: object) -> None:
-        if others := self._counts.pop(self._digest) - 1:
-            self._counts[self._digest] = others
-        else:
-            self._released(self._digest)
-
-
 class Loader:
-    def __init__(self, engine: Engine, statistics: Statistics) -> None:
-        self._engine = engine
-        self._statistics = statistics
+    def __init__(self, tree: Tree, engines: Engines, front_ends: FrontEnds) -> None:
+        self._tree = tree
+        self._engines = engines
+        self._front_ends = front_ends
         self._descriptions: dict[str, Description] = {}  # a digest's never changes
-        self._holds: dict[str, int] = {}
-        self._discarded: set[str] = set()
+        self._holds = Counter[str]()
+        self._discarded: dict[str, asyncio.Task[None]] = {}  # each waits for the front ends to let go
 
     async def describe(self, digest: str) -> Description:
         if digest not in self._descriptions:
-            self._descriptions[digest] = await self._engine.describe(digest)
+            self._descriptions[digest] = await self._engines.describe(digest)
         return self._descriptions[digest]
 
     async def open(self, digest: str, staged: StagedFiles | None = None) -> Description:
-        description = self._descriptions[digest] = await self._engine.load(digest, staged)
+        description = self._descriptions[digest] = await self._engines.load(digest, staged)
         return description
 
     async def warm(
@@ -50,33 +38,41 @@ class Loader:
     ) -> Description:
         warmup = Warmup(named)
         if replaces:
-            warmup = Warmup(named, replaces.id.digest, self._batch_size_in_use(replaces))
-        description = self._descriptions[digest] = await self._engine.load(digest, staged, warmup)
+            warmup = Warmup(named, replaces.id.digest, await self._batch_size_in_use(replaces))
+        description = self._descriptions[digest] = await self._engines.load(digest, staged, warmup)
         return description
 
-    def holding(self, digest: str) -> "_Hold":
-        return _Hold(self._holds, digest, self._released)
+    @contextmanager
+    def holding(self, digest: str) -> Iterator[None]:
+        """Keeps the model in its engines, even if it is discarded meanwhile."""
+        self._holds[digest] += 1
+        try:
+            yield
+        finally:
+            if others := self._holds.pop(digest) - 1:
+                self._holds[digest] = others
+            elif digest in self._discarded and self._discarded[digest].done():
+                del self._discarded[digest]
+                self.discard(digest)
 
     def unload(self, digest: str) -> None:
         """For a model that the store has, from which it is loaded again if need be."""
-        self._engine.unload(digest)
+        self._engines.unload(digest)
 
     def discard(self, digest: str) -> None:
         """For a model that the store lacks. It could not be loaded again, so it stays while it is held."""
-        if digest in self._holds:
-            self._discarded.add(digest)
-        else:
-            self._discarded.discard(digest)
-            self._engine.unload(digest)
+        if digest not in self._discarded:
+            self._discarded[digest] = self._tree.spawn(self._unload_once_released(digest))
 
     def keep(self, digest: str, *, named: bool) -> None:
         """For a warm, held model that is in the store now. It takes back any `discard`."""
-        self._discarded.discard(digest)
+        if waiting := self._discarded.pop(digest, None):
+            waiting.cancel()
         if named:  # only now, since building would slow the storing down
-            self._engine.expect_traffic(digest)
+            self._engines.expect_traffic(digest)
 
     async def open_models(self) -> frozenset[str]:
-        return (await self._engine.status()).open_models
+        return await self._engines.open_models()
 
     def is_held(self, digest: str) -> bool:
         return digest in self._holds
@@ -88,11 +84,14 @@ class Loader:
             if digest in digests or self.is_held(digest)
         }
 
-    def _released(self, digest: str) -> None:
-        if digest in self._discarded:
-            self.discard(digest)
+    async def _unload_once_released(self, digest: str) -> None:
+        await self._front_ends.released(digest)
+        if not self.is_held(digest):
+            del self._discarded[digest]
+            self._engines.unload(digest)
 
-    def _batch_size_in_use(self, model: Model) -> int:
+    async def _batch_size_in_use(self, model: Model) -> int:
         """A busy version's successor must take its batches, or the switch would cut throughput."""
-        usage = self._statistics.usage(model.id)
+        await self._engines.refresh()
+        usage = self._tree.statistics.usage(model.id)
         return max(usage.batches) if time.time() - usage.last_used < _IN_USE_SECONDS else 1

@@ -4,28 +4,43 @@ A scrape runs in a thread of its own. It has the event loop take a snapshot, and
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+import os
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from functools import partial, reduce
 from itertools import accumulate
+from operator import add
 from typing import Any, NamedTuple
 from wsgiref.simple_server import WSGIServer
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+from prometheus_client import CollectorRegistry, ProcessCollector, make_wsgi_app, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from vgfserve import __version__
+from vgfserve.protocol.counts import Histogram, Usage
 from vgfserve.protocol.engine import Device, EngineStatus, SequenceEnd
-from vgfserve.protocol.statistics import Histogram, Series
+
+_SUMMED = ("cpu_seconds", "resident_memory_bytes", "virtual_memory_bytes", "open_fds")
+
+
+class EngineSnapshot(NamedTuple):
+    device: Device
+    status: EngineStatus  # its counters include those of the engines before it
+    is_lost: bool
+    busy_seconds: float
+    restarts: int
 
 
 class Snapshot(NamedTuple):
-    live: bool
     ready: bool
-    device: Device
-    engine: EngineStatus
-    series: Mapping[str, Series]
-    busy_seconds: float
+    engines: Sequence[EngineSnapshot]
+    front_ends: int
+    front_end_restarts: int
+    children: Sequence[int]  # process ids
+    series: Mapping[str, Usage]
+    waiting_for_engines: int
     queued_bytes: int
     streams: int
     broken_models: int
@@ -37,8 +52,16 @@ def serve_metrics(
     """Call on the event loop."""
     registry = CollectorRegistry()
     registry.register(_SnapshotCollector(take_snapshot))
-    ProcessCollector(namespace="vgf", registry=registry)
-    return start_http_server(port, host, registry)[0]
+    server = start_http_server(port, host, registry)[0]
+    server.set_app(partial(_route, make_wsgi_app(registry)))
+    return server
+
+
+def _route(metrics: WSGIApplication, request: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
+    if request["PATH_INFO"].rstrip("/") in ("", "/metrics"):
+        return metrics(request, respond)
+    respond("404 Not Found", [("Content-Type", "text/plain")])
+    return [b"The metrics are at /metrics.\n"]
 
 
 class _SnapshotCollector(Collector):
@@ -48,14 +71,17 @@ class _SnapshotCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         now = asyncio.run_coroutine_threadsafe(self._take_snapshot(), self._loop).result()
+        status = reduce(add, (engine.status for engine in now.engines))
         yield from _requests(now.series)
-        yield from _server(now)
-        yield from _sequences(now.engine)
-        yield from _cache(now.engine)
-        yield from _device(now)
+        yield from _server(now, status)
+        yield from _sequences(status)
+        yield from _cache(status)
+        yield from _devices(now.engines, status)
+        yield from _engines(now.engines)
+        yield from _processes(now.children)
 
 
-def _requests(series: Mapping[str, Series]) -> Iterator[Metric]:
+def _requests(series: Mapping[str, Usage]) -> Iterator[Metric]:
     requests = CounterMetricFamily("vgf_requests", "Requests, by outcome.", labels=["model", "status"])
     for label, counts in series.items():
         requests.add_metric([label, "OK"], counts.successes)
@@ -74,13 +100,17 @@ def _requests(series: Mapping[str, Series]) -> Iterator[Metric]:
         yield family
 
 
-def _server(now: Snapshot) -> Iterator[Metric]:
-    yield _info("vgf_build_info", "The server's version.", {"version": __version__})
+def _server(now: Snapshot, status: EngineStatus) -> Iterator[Metric]:
+    yield _info("vgf_build_info", "The server's version.", [{"version": __version__}])
     yield GaugeMetricFamily("vgf_ready", "1 while the server takes requests.", int(now.ready))
-    yield GaugeMetricFamily("vgf_queue_depth", "Requests waiting for the device.", now.engine.queue_depth)
+    yield GaugeMetricFamily(
+        "vgf_queue_depth", "Requests waiting for the device.", status.queue_depth + now.waiting_for_engines
+    )
     yield GaugeMetricFamily("vgf_queued_bytes", "Held for requests and answers.", now.queued_bytes)
     yield GaugeMetricFamily("vgf_streams", "Open streaming calls.", now.streams)
     yield GaugeMetricFamily("vgf_broken_models", "Names in the model folder that fail.", now.broken_models)
+    yield GaugeMetricFamily("vgf_front_ends", "Front ends that are running.", now.front_ends)
+    yield CounterMetricFamily("vgf_front_end_restarts", "Front ends replaced.", now.front_end_restarts)
 
 
 def _sequences(engine: EngineStatus) -> Iterator[Metric]:
@@ -88,7 +118,7 @@ def _sequences(engine: EngineStatus) -> Iterator[Metric]:
     yield CounterMetricFamily("vgf_sequences_started", "Sequences opened.", engine.sequences_started)
     ended = CounterMetricFamily("vgf_sequences_ended", "Sequences that have ended.", labels=["reason"])
     for reason in SequenceEnd:
-        ended.add_metric([reason.value], engine.sequences_ended.get(reason, 0))
+        ended.add_metric([reason.value], engine.sequences_ended[reason])
     yield ended
 
 
@@ -106,22 +136,58 @@ def _cache(engine: EngineStatus) -> Iterator[Metric]:
     yield compiles
 
 
-def _device(now: Snapshot) -> Iterator[Metric]:
-    device = now.device
-    labels = {
-        "name": device.name,
-        "type": device.kind,
-        "driver": device.driver,
-        "backend": device.backend,
-        "cooperative_matrix": str(device.cooperative_matrix).lower(),
-    }
-    yield _info("vgf_device_info", "The Vulkan device in use.", labels)
-    yield GaugeMetricFamily("vgf_device_lost", "1 once it is lost or has hung.", int(not now.live))
-    yield GaugeMetricFamily("vgf_device_memory_bytes", "The device's memory.", device.memory_bytes)
-    yield GaugeMetricFamily(
-        "vgf_device_memory_used_bytes", "Allocated by this server.", now.engine.memory_used
+def _devices(engines: Sequence[EngineSnapshot], status: EngineStatus) -> Iterator[Metric]:
+    devices = {engine.device for engine in engines}  # two engines may share one
+    labels = [
+        {
+            "name": device.name,
+            "type": device.kind,
+            "driver": device.driver,
+            "backend": device.backend,
+            "cooperative_matrix": str(device.cooperative_matrix).lower(),
+        }
+        for device in devices
+    ]
+    yield _info("vgf_device_info", "Each kind of Vulkan device in use.", labels)
+    is_lost = any(engine.is_lost for engine in engines)
+    yield GaugeMetricFamily("vgf_device_lost", "1 while an engine is being replaced.", int(is_lost))
+    memory_bytes = sum(device.memory_bytes for device in devices)
+    yield GaugeMetricFamily("vgf_device_memory_bytes", "The devices' memory.", memory_bytes)
+    yield GaugeMetricFamily("vgf_device_memory_used_bytes", "Allocated by this server.", status.memory_used)
+    busy_seconds = sum(engine.busy_seconds for engine in engines) / len(engines)
+    yield CounterMetricFamily(
+        "vgf_device_busy_seconds", "The mean time with a batch on a device.", busy_seconds
     )
-    yield CounterMetricFamily("vgf_device_busy_seconds", "Time with a batch on the device.", now.busy_seconds)
+
+
+def _engines(engines: Sequence[EngineSnapshot]) -> Iterator[Metric]:
+    up = GaugeMetricFamily("vgf_engine_up", "0 while it is being replaced.", labels=["engine"])
+    busy = CounterMetricFamily(
+        "vgf_engine_busy_seconds", "Time with a batch on its device.", labels=["engine"]
+    )
+    restarts = CounterMetricFamily("vgf_engine_restarts", "Times that it was replaced.", labels=["engine"])
+    for index, engine in enumerate(engines):
+        up.add_metric([str(index)], int(not engine.is_lost))
+        busy.add_metric([str(index)], engine.busy_seconds)
+        restarts.add_metric([str(index)], engine.restarts)
+    yield from (up, busy, restarts)
+
+
+def _processes(children: Sequence[int]) -> Iterator[Metric]:
+    """The standard ones, for the whole tree. The start time and the limit on files are the supervisor's."""
+
+    def read(pid: int) -> dict[str, Metric]:
+        collector = ProcessCollector("vgf", lambda: pid, registry=None)
+        return {family.name.removeprefix("vgf_process_"): family for family in collector.collect()}
+
+    times = os.times()
+    ended = {"cpu_seconds": times.children_user + times.children_system}
+    others = [read(pid) for pid in children]
+    for name, family in read(os.getpid()).items():
+        if name in _SUMMED:
+            more = ended.get(name, 0) + sum(other[name].samples[0].value for other in others if name in other)
+            family.samples[0] = family.samples[0]._replace(value=family.samples[0].value + more)
+        yield family
 
 
 def _add_histogram(family: HistogramMetricFamily, labels: list[str], histogram: Histogram) -> None:
@@ -129,7 +195,8 @@ def _add_histogram(family: HistogramMetricFamily, labels: list[str], histogram: 
     family.add_metric(labels, list(zip(bounds, accumulate(histogram.counts), strict=True)), histogram.total)
 
 
-def _info(name: str, text: str, labels: Mapping[str, str]) -> Metric:
-    family = GaugeMetricFamily(name, text, labels=list(labels))
-    family.add_metric(list(labels.values()), 1)
+def _info(name: str, text: str, labels: Sequence[Mapping[str, str]]) -> Metric:
+    family = GaugeMetricFamily(name, text, labels=list(labels[0]))
+    for values in {tuple(each.values()) for each in labels}:
+        family.add_metric(values, 1)
     return family

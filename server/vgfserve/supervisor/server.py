@@ -1,151 +1,177 @@
-"""Starts the engine and the front end, and runs them until a signal or a device fault."""
+"""Starts the engines and the front ends, and runs them until a signal, or until a device stays lost."""
 
 import asyncio
 import logging
+import os
 import signal
-import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from vgfserve.errors import PreconditionError
-from vgfserve.frontend.address import Address
-from vgfserve.frontend.server import FrontEnd, Listener
-from vgfserve.protocol.control import Control
-from vgfserve.protocol.engine import Engine, Observer
-from vgfserve.protocol.models import ModelId
+from vgfserve.protocol.board import Board
+from vgfserve.protocol.listener import Address, Listener
 from vgfserve.protocol.settings import Settings
-from vgfserve.protocol.statistics import Statistics
 from vgfserve.store.store import Store
 from vgfserve.supervisor.catalog import Catalog
-from vgfserve.supervisor.metrics import Snapshot, serve_metrics
+from vgfserve.supervisor.child import Child, reap_orphans
+from vgfserve.supervisor.engine_keeper import EngineKeeper
+from vgfserve.supervisor.engines import Engines
+from vgfserve.supervisor.front_ends import FrontEnds
+from vgfserve.supervisor.metrics import EngineSnapshot, Snapshot, serve_metrics
 from vgfserve.supervisor.regions import RegionTable
+from vgfserve.supervisor.service import ControlService
+from vgfserve.supervisor.statistics import Statistics
+from vgfserve.supervisor.tree import Tree
 
 log = logging.getLogger(__name__)
 
-StartEngine: TypeAlias = Callable[[Settings, Store, Observer], Engine]
-
-EXIT_DEVICE_FAULT = 3
 _FAULT_NOTICE_SECONDS = 2.0  # how long health says NOT_SERVING before the process exits
 
 
 @dataclass(frozen=True)
 class Endpoints:
-    listener: Listener
+    listener: Listener  # its port is reserved
     metrics: Address | None
-    shared_memory: bool
     drain_seconds: float
+    logs: tuple[str, str]  # their level and format
 
 
 class Supervisor:
-    """Make it on the event loop."""
+    """Make it on the event loop. Its children start at once, and import what they need side by side."""
 
-    def __init__(self, settings: Settings, endpoints: Endpoints, start_engine: StartEngine) -> None:
+    def __init__(self, settings: Settings, endpoints: Endpoints) -> None:
         self._settings = settings
         self._endpoints = endpoints
-        self._statistics = Statistics()
         self._stopping = asyncio.Event()
-        self._is_live = True
+        self._status = 0
         store = Store(settings.store, settings.max_store_bytes)
-        self._engine = start_engine(settings, store, self)
-        self._catalog = Catalog(store, self._engine, settings, self._statistics)
-        control = Control(
-            settings, self._catalog, RegionTable(enabled=endpoints.shared_memory), self._statistics
-        )
-        self._front_end = FrontEnd(endpoints.listener, self._engine, control)
+        sizes = settings.front_ends, len(settings.devices)
+        memory = Board.create_memory(*sizes)
+        board = Board(os.dup(memory), *sizes)
+        tree = self._tree = Tree(settings, endpoints.logs, board, memory, Statistics(), self._give_up)
+        front_ends = self._front_ends = FrontEnds(tree, endpoints.listener, self._health)
+        keepers = [
+            EngineKeeper(tree, index, front_ends, store.quarantine) for index in range(len(settings.devices))
+        ]
+        self._engines = Engines(tree, keepers)
+        self._catalog = Catalog(store, tree, self._engines, front_ends)
+        self._regions = RegionTable(front_ends.set_region)
+        soon = asyncio.get_running_loop().call_soon_threadsafe
+        store.blobs.on_hashed = lambda status, digest: soon(self._engines.remember_digest, status, digest)
 
     async def run(self) -> int:
-        """Returns the process's exit status."""
+        """Returns the process's exit status, once no child is left."""
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number)
-        chores = [
-            asyncio.create_task(self._repeat(chore))
-            for chore in (self._catalog.follow_folder, self._catalog.follow_store)
-        ]
-        starting = asyncio.create_task(self._report_started())
-        await self._report_health()
-        if not self._settings.models:
-            await starting
-        await self._listen()
-
-        await self._stopping.wait()
-        starting.cancel()
-        await self._report_health()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._endpoints.drain_seconds):
-                while self._is_live and self._front_end.has_work:
-                    await asyncio.sleep(0.01)
-        if not self._is_live:
-            await self._report_health()
-            await asyncio.sleep(_FAULT_NOTICE_SECONDS)
-        await self._front_end.stop()
-        for chore in chores:
-            chore.cancel()
-        self._engine.close()
+        starting, stopping = asyncio.create_task(self._start()), asyncio.create_task(self._stopping.wait())
+        try:
+            await asyncio.wait([starting, stopping], return_when=asyncio.FIRST_COMPLETED)
+            if starting.done():
+                starting.result()
+                await stopping
+                await self._wind_down()
+        finally:
+            for task in (starting, stopping, *self._tree.tasks):
+                task.cancel()
+            await asyncio.gather(*(child.end() for child in self._children))
         log.info("stopped")
-        return 0 if self._is_live else EXIT_DEVICE_FAULT
-
-    def batch_ran(self, model: ModelId, rows: int, seconds: float) -> None:
-        self._statistics.batch_ran(model, rows, seconds, time.time())
-
-    def device_lost(self, reason: str) -> None:
-        self._is_live = False
-        self._drain(reason)
+        return self._status
 
     @property
-    def _is_ready(self) -> bool:
-        return self._catalog.started.is_set() and not self._stopping.is_set()
+    def _children(self) -> list[Child]:
+        return [*(keeper.child for keeper in self._engines.keepers), *self._front_ends.children]
 
-    def _on_signal(self, number: signal.Signals) -> None:
-        log.info("draining", extra={"signal": number.name})
-        asyncio.get_running_loop().remove_signal_handler(number)
-        signal.signal(number, signal.SIG_DFL)  # a second one ends the process at once
-        if self._is_live:
-            self._drain("the server is shutting down")
+    def _health(self) -> tuple[bool, bool]:
+        """Whether the server is live, and whether it is ready."""
+        is_serving = self._catalog.started.is_set() and not self._stopping.is_set()
+        return not self._status, is_serving and bool(self._engines.running)
 
-    def _drain(self, reason: str) -> None:
-        """Takes no more work; what was taken goes on."""
-        self._stopping.set()
-        self._engine.drain()
-        self._front_end.drain(reason)
-
-    async def _report_started(self) -> None:
-        await self._catalog.started.wait()
-        await self._report_health()
-
-    async def _report_health(self) -> None:
-        await self._front_end.report_health(live=self._is_live, ready=self._is_ready)
-
-    async def _listen(self) -> None:
+    async def _start(self) -> None:
         """Port 0 stands for any free one, so the log names those that were taken."""
-        fields = {"address": str(self._front_end.bind())}
+        await self._engines.start()
+        for chore in (self._catalog.follow_folder, self._catalog.follow_store, self._tidy):
+            self._tree.spawn(self._repeat(chore))
+        ready = self._tree.spawn(self._report_started())
+        if not self._settings.models:
+            await ready
+        fields: dict[str, object] = {"address": str(self._endpoints.listener.address)}
         if address := self._endpoints.metrics:
             try:
                 port = serve_metrics(self._snapshot, *address).server_port
             except OSError as error:
                 raise PreconditionError(f"cannot serve metrics on {address}: {error.strerror}") from None
             fields["metrics"] = str(address._replace(port=port))
-        await self._front_end.start()
-        device = self._engine.device
-        fields |= {"device": device.name, "backend": device.backend, "uploads": self._settings.uploads}
-        if device.precision:
-            fields["precision"] = device.precision
+        devices = [keeper.device for keeper in self._engines.keepers]
+        await self._front_ends.start(devices[0], self._serve_front_end)
+        fields |= {"device": ", ".join(device.name for device in devices), "backend": devices[0].backend}
+        fields |= {"uploads": self._settings.uploads, "front_ends": self._settings.front_ends}
+        if devices[0].precision:
+            fields["precision"] = devices[0].precision
         log.info("listening", extra=fields)
 
+    def _serve_front_end(self, lifetime: ExitStack) -> ControlService:
+        statistics = self._tree.statistics
+        return ControlService(
+            self._catalog, self._regions, statistics, self._engines, self._front_ends, lifetime
+        )
+
+    async def _report_started(self) -> None:
+        await self._catalog.started.wait()
+        self._front_ends.report_health()
+
+    def _on_signal(self, number: signal.Signals) -> None:
+        log.info("draining", extra={"signal": number.name})
+        asyncio.get_running_loop().remove_signal_handler(number)
+        signal.signal(number, signal.SIG_DFL)  # a second one ends the process at once, and so the tree
+        if not self._status:
+            self._drain("the server is shutting down")
+
+    def _give_up(self, reason: str, status: int) -> None:
+        self._status = self._status or status
+        self._drain(reason)
+
+    def _drain(self, reason: str) -> None:
+        """Takes no more work; what was taken goes on."""
+        self._stopping.set()
+        self._engines.drain()
+        self._front_ends.drain(reason)
+
+    async def _wind_down(self) -> None:
+        drained = asyncio.create_task(self._front_ends.drained())
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._endpoints.drain_seconds):
+                while self._engines.running if self._status else True:  # else nothing can finish any more
+                    if (await asyncio.wait([drained], timeout=0.1))[0]:
+                        break
+        if self._status:
+            await asyncio.sleep(_FAULT_NOTICE_SECONDS)
+        await self._front_ends.stop()
+
     async def _snapshot(self) -> Snapshot:
-        engine = await self._engine.status()
+        await asyncio.gather(self._front_ends.refresh(), self._engines.refresh())
+        board = self._tree.board
         return Snapshot(
-            live=self._is_live,
-            ready=self._is_ready,
-            device=self._engine.device,
-            engine=engine,
-            series=self._statistics.copy_of_series(),
-            busy_seconds=self._statistics.busy_seconds,
-            queued_bytes=self._front_end.queued_bytes,
-            streams=self._front_end.stream_count,
+            ready=self._health()[1],
+            engines=[
+                EngineSnapshot(
+                    each.device, each.status + each.past, each.is_lost, each.busy_seconds, each.restarts
+                )
+                for each in self._engines.keepers
+            ],
+            front_ends=self._front_ends.count,
+            front_end_restarts=self._front_ends.restarts,
+            children=[child.pid for child in self._children],
+            series=self._tree.statistics.series(),
+            waiting_for_engines=self._front_ends.waiting,
+            queued_bytes=sum(board.queued_bytes),
+            streams=sum(board.streams),
             broken_models=len({name for name, _ in self._catalog.folder_problems}),
         )
+
+    async def _tidy(self) -> None:
+        self._engines.withdraw_evicted()
+        reap_orphans({child.pid for child in self._children})
 
     async def _repeat(self, chore: Callable[[], Awaitable[None]]) -> None:
         last_problem = ""

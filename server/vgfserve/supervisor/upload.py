@@ -11,12 +11,12 @@ from vgfserve.protocol.control import File
 from vgfserve.protocol.engine import StagedFiles
 from vgfserve.protocol.models import FORWARD, RUN, Description, Model
 from vgfserve.protocol.settings import MIB, Settings, Uploads
-from vgfserve.protocol.statistics import Statistics
 from vgfserve.store.references import check_digest
 from vgfserve.store.staging import Announced, Staging
 from vgfserve.store.store import Store
 from vgfserve.supervisor.loader import Loader
 from vgfserve.supervisor.registry import Registry, model_of
+from vgfserve.supervisor.statistics import Statistics
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _MAX_MODULE_BYTES = 64 * MIB
 
 
 class Upload:
-    """The protocol's `Upload`. Leaving the `with` block discards whatever did not reach the store."""
+    """Leaving the `with` block discards whatever did not reach the store."""
 
     def __init__(
         self,
@@ -39,8 +39,9 @@ class Upload:
         statistics: Statistics,
         files: tuple[File, Sequence[tuple[str, File]]],
         name: str,
+        abandoned: Callable[["asyncio.Task[Model]"], None],
     ) -> None:
-        """`files` are the model's and its modules'."""
+        """`files` are the model's and its modules'. `abandoned` gets what outlasts the client."""
         model, modules = files
         announced = [
             Announced(size, check_digest(digest) if digest or not attached else "", attached)
@@ -57,6 +58,7 @@ class Upload:
         self._registry = registry
         self._statistics = statistics
         self._name = name
+        self._abandoned = abandoned
         self._remaining = sum(file.size for file in announced if file.attached)
         self._staging = Staging(store, announced, [name for name, _ in modules])
         self._finishing: asyncio.Task[Model] | None = None
@@ -69,6 +71,7 @@ class Upload:
     def __exit__(self, *_: object) -> None:
         if self._finishing and not self._finishing.done():
             self._finishing.add_done_callback(self._discard)
+            self._abandoned(self._finishing)
         else:
             self._discard()
 

@@ -2,9 +2,8 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from vgfserve.errors import InvalidRequestError
 from vgfserve.frontend.backend import Backend
@@ -12,7 +11,7 @@ from vgfserve.frontend.intake import Data, Ticket
 from vgfserve.frontend.layouts import check_push_constants
 from vgfserve.frontend.status import reports_errors
 from vgfserve.protocol.models import FORWARD, RUN, Method, Model
-from vgfserve.protocol.tensors import Header, Payload, Piece, Tensor
+from vgfserve.protocol.tensors import Header
 from vgfserve.signatures import describe
 
 from ._generated import inference_pb2 as pb
@@ -20,16 +19,13 @@ from .lookup import find_model, name_of
 from .positions import Positions, positions_in
 from .shared_memory import Span, integer, placement, span_of
 from .stream import InferStream
-from .tensors import DATATYPES, InputTensor, classify, input_dtype, typed_contents, typed_size
-
-_T = TypeVar("_T")
+from .tensors import DATATYPES, InputTensor, classify, input_dtype, read_typed, typed_size
 
 _PUSH_CONSTANTS = "push_constants:"
-_THREAD_BYTES = 256 << 10  # below this, a copy takes less time than handing it to a thread
 
 # An input's size, and its bytes or what reads them. A small message can stand for many bytes, so they are
 # read only once they are admitted.
-_Source: TypeAlias = tuple[int, bytes | Callable[[], Piece]]
+_Source: TypeAlias = tuple[int, bytes | Callable[[memoryview], None]]
 # How the client wants an output: where in shared memory, and as how many classes.
 _Delivery: TypeAlias = tuple[Span | None, int]
 
@@ -53,13 +49,17 @@ def _push_constants(request: pb.ModelInferRequest) -> dict[str, bytes]:
     return payloads
 
 
+def _has_sequence_id(request: pb.ModelInferRequest) -> bool:
+    """To Triton, 0 and the empty string mean none."""
+    parameter = request.parameters.get("sequence_id")
+    return parameter is not None and bool(integer(parameter) or parameter.string_param)
+
+
 class Inference:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._intake = backend.intake
         self._loop = asyncio.get_running_loop()
-        # Not asyncio's own threads, where a copy could wait behind an upload.
-        self._workers = ThreadPoolExecutor(4, "kserve")
 
     @reports_errors
     async def ModelInfer(self, request: pb.ModelInferRequest, context: Any) -> bytes:
@@ -96,14 +96,17 @@ class Inference:
         except Exception as error:
             self._intake.refuse(ticket, error)
         await finished
-        result = self._intake.take_result(ticket)
-        if result.error:
-            raise type(result.error)(str(result.error))  # a batch's requests share the original
+        if failure := ticket.result and ticket.result.error:
+            raise type(failure)(
+                str(failure)
+            )  # or the ticket would lead to this frame, and the request's bytes
         response = pb.ModelInferResponse(
             model_name=name_of(model), model_version=str(model.id.version), id=request.id
         )
-        for output in map(positions.numbered, result.outputs) if positions else result.outputs:
-            await self._deliver(method, output, deliveries.get(output.name, (None, 0)), response)
+        results, rest = ticket.layout.results, ticket.outputs
+        for output in map(positions.numbered, results) if positions else results:
+            data, rest = rest[: output.size], rest[output.size :]
+            await self._deliver(ticket, output, data, deliveries.get(output.name, (None, 0)), response)
         return response
 
     def _check(
@@ -116,10 +119,10 @@ class Inference:
         outputs: tuple[str, ...],
     ) -> Data:
         """`method` has the names that the client uses."""
-        if model.description.state and "sequence_id" in request.parameters:
+        if _has_sequence_id(request):
             raise InvalidRequestError(
-                "every KServe request starts from the model's initial state, whatever its sequence_id; "
-                "to keep state, use vgfclient's `sequence`"
+                "a sequence_id is not supported: every KServe request starts from the model's initial state. "
+                "To keep state, use vgfclient's `sequence`"
             )
         inputs = request.inputs[: len(method.inputs) + 1]  # a list, since each access to the field is a call
         if len(inputs) > len(method.inputs):
@@ -139,8 +142,8 @@ class Inference:
                     f"expected {row_bytes * layout.rows} bytes, got {size}"
                 )
         ticket.push_constants = check_push_constants(method, _push_constants(request))
-        at_hand = [Payload(data) for _, data in sources if not callable(data)]
-        return at_hand if len(at_hand) == len(sources) else partial(self._read_inputs, sources)
+        at_hand = [data for _, data in sources if not callable(data)]
+        return at_hand if len(at_hand) == len(sources) else partial(self._read_inputs, ticket, sources)
 
     def _locate_inputs(self, inputs: Sequence[InputTensor], raw: Sequence[bytes]) -> list[_Source]:
         spans = [span_of(self._backend.regions, tensor.parameters) for tensor in inputs]
@@ -152,35 +155,37 @@ class Inference:
             if span:
                 sources.append((span.size, span.read))
             elif not raw:
-                sources.append((typed_size(tensor), partial(typed_contents, tensor)))
+                sources.append((typed_size(tensor), partial(read_typed, tensor)))
             elif tensor.contents.ListFields():
                 raise InvalidRequestError(f"input {tensor.name!r} has contents, beside raw_input_contents")
             else:
                 sources.append((len(data := next(contents)), data))
         return sources
 
-    async def _read_inputs(self, sources: Sequence[_Source]) -> list[Payload]:
-        return [Payload(await self._work(size, data) if callable(data) else data) for size, data in sources]
+    async def _read_inputs(self, ticket: Ticket, sources: Sequence[_Source], rest: memoryview) -> None:
+        for size, source in sources:
+            target, rest = rest[:size], rest[size:]
+            if callable(source):
+                await self._intake.work_on(ticket, size, source, target)
+            else:
+                target[:] = source
 
     async def _deliver(
-        self, method: Method, output: Tensor, delivery: _Delivery, response: pb.ModelInferResponse
+        self,
+        ticket: Ticket,
+        output: Header,
+        data: bytes | memoryview,
+        delivery: _Delivery,
+        response: pb.ModelInferResponse,
     ) -> None:
-        datatype, shape, data = DATATYPES[output.dtype], output.shape, output.data
+        datatype, shape, work_on = DATATYPES[output.dtype], output.shape, self._intake.work_on
         span, classes = delivery
         if classes > 0:
-            batched = any(
-                spec.name == output.name and len(spec.shape) < len(shape) for spec in method.outputs
-            )
-            datatype = "BYTES"
-            shape, data = await self._work(len(data), classify, output, classes, batched)
+            datatype, batched = "BYTES", ticket.layout.has_batch_axis
+            shape, data = await work_on(ticket, len(data), classify, output, data, classes, batched)
         tensor = response.outputs.add(name=output.name, datatype=datatype, shape=shape)
         if span:
-            await self._work(len(data), span.write, memoryview(data))
+            await work_on(ticket, len(data), span.write, memoryview(data))
             tensor.MergeFromString(placement(span.region.name, span.start - span.region.offset, len(data)))
             data = b""
         response.raw_output_contents.append(bytes(data))
-
-    async def _work(self, size: int, function: Callable[..., _T], *arguments: Any) -> _T:
-        if size < _THREAD_BYTES:
-            return function(*arguments)
-        return await self._loop.run_in_executor(self._workers, function, *arguments)

@@ -1,6 +1,6 @@
 """KServe names a model in two fields."""
 
-from vgfserve.protocol.control import Models
+from vgfserve.frontend.control import Models
 from vgfserve.protocol.models import Model
 
 

@@ -6,8 +6,8 @@ from vgfserve import __version__
 from vgfserve.errors import ServiceError
 from vgfserve.frontend.backend import Backend
 from vgfserve.frontend.status import reports_errors
+from vgfserve.protocol.counts import Usage
 from vgfserve.protocol.models import Model
-from vgfserve.protocol.statistics import Usage
 from vgfserve.protocol.tensors import TensorSpec
 
 from ._generated import inference_pb2 as pb
@@ -27,7 +27,7 @@ def _configuration(spec: TensorSpec) -> dict[str, Any]:
 
 
 def _duration(count: int, seconds: float) -> pb.StatisticDuration:
-    return pb.StatisticDuration(count=int(count), ns=int(seconds * 1e9))
+    return pb.StatisticDuration(count=count, ns=int(seconds * 1e9))
 
 
 def _statistics(model: Model, usage: Usage) -> pb.ModelStatistics:
@@ -36,19 +36,21 @@ def _statistics(model: Model, usage: Usage) -> pb.ModelStatistics:
         version=str(model.id.version),
         last_inference=int(usage.last_used * 1e3),
         inference_count=usage.rows,
-        execution_count=usage.executions,
+        execution_count=usage.batches.total(),
         inference_stats=pb.InferStatistics(
-            success=_duration(usage.successes, usage.success_seconds),
-            fail=_duration(usage.failures, usage.failure_seconds),
-            queue=_duration(usage.successes, usage.queue_seconds),
+            success=_duration(usage.successes, usage.total_seconds.total),
+            fail=_duration(usage.failures.total(), usage.failure_seconds),
+            queue=_duration(usage.successes, usage.queue_seconds.total),
             # The copies in and out are part of the one submission, so compute_infer includes them.
             compute_input=_duration(usage.successes, 0),
-            compute_infer=_duration(usage.successes, usage.gpu_seconds),
+            compute_infer=_duration(usage.successes, usage.request_gpu_seconds),
             compute_output=_duration(usage.successes, 0),
         ),
         batch_stats=[
-            pb.InferBatchStatistics(batch_size=rows, compute_infer=_duration(int(count), seconds))
-            for rows, (count, seconds) in sorted(usage.batches.items())
+            pb.InferBatchStatistics(
+                batch_size=rows, compute_infer=_duration(count, usage.batch_seconds[rows])
+            )
+            for rows, count in sorted(usage.batches.items())
         ],
     )
 
@@ -126,7 +128,5 @@ class Metadata:
                 models = [
                     each for each in (await self._models.listing()).models if each.id.name == request.name
                 ]
-        usage = self._backend.statistics.usage
-        return pb.ModelStatisticsResponse(
-            model_stats=[_statistics(model, usage(model.id)) for model in models]
-        )
+        usages = await self._models.usages([model.id for model in models])
+        return pb.ModelStatisticsResponse(model_stats=map(_statistics, models, usages))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from vgfserve.errors import InvalidRequestError
 from vgfserve.protocol.models import FORWARD, Model
-from vgfserve.protocol.tensors import Header, Tensor, TensorSpec
+from vgfserve.protocol.tensors import Header, TensorSpec
 from vgfserve.signatures import check_inputs, check_names
 
 from ._generated import inference_pb2 as pb
@@ -32,7 +32,7 @@ class Positions:
         check_names(names, self.method.outputs, "output", InvalidRequestError, complete=False)
         return tuple(self._own_outputs[name] for name in names)
 
-    def numbered(self, output: Tensor) -> Tensor:
+    def numbered(self, output: Header) -> Header:
         return output._replace(name=self._numbered_outputs[output.name])
 
 

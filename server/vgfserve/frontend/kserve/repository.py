@@ -52,7 +52,7 @@ class Repository:
         with self._streams.upload():
             for version, key in sorted(keys.items()):
                 data = request.parameters[key].bytes_param
-                with await self._models.uploading(File(len(data)), name=request.model_name) as upload:
+                async with self._models.uploading(File(len(data)), name=request.model_name) as upload:
                     await upload.begin()
                     await upload.write(data)
                     await upload.finish(version)

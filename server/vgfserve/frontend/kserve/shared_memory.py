@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from vgfserve.errors import InvalidRequestError
+from vgfserve.frontend.control import Regions
 from vgfserve.frontend.status import reports_errors
-from vgfserve.protocol.control import Region, Regions
+from vgfserve.protocol.control import Region
 
 from ._generated import inference_pb2 as pb
 
@@ -27,15 +26,13 @@ class Span:
     start: int
     size: int
 
-    def read(self) -> memoryview:
-        data = np.empty(self.size, np.uint8).data
+    def read(self, data: memoryview) -> None:
         done = 0
         while done < self.size:
             count = os.preadv(self.region.descriptor, [data[done:]], self.start + done)
             if not count:
                 raise InvalidRequestError(f"shared memory {self.region.key!r} was cut short")
             done += count
-        return data
 
     def write(self, data: memoryview) -> None:
         if len(data) > self.size:
@@ -85,7 +82,7 @@ class SharedMemory:
     async def SystemSharedMemoryRegister(
         self, request: pb.SystemSharedMemoryRegisterRequest, context: Any
     ) -> pb.SystemSharedMemoryRegisterResponse:
-        self._regions.register(request.name, request.key, request.offset, request.byte_size)
+        await self._regions.register(request.name, request.key, request.offset, request.byte_size)
         return pb.SystemSharedMemoryRegisterResponse()
 
     @reports_errors
@@ -93,7 +90,7 @@ class SharedMemory:
         self, request: pb.SystemSharedMemoryStatusRequest, context: Any
     ) -> pb.SystemSharedMemoryStatusResponse:
         status = pb.SystemSharedMemoryStatusResponse.RegionStatus
-        regions = [self._regions.find(request.name)] if request.name else self._regions.all()
+        regions = [self._regions.find(request.name)] if request.name else self._regions.by_name.values()
         return pb.SystemSharedMemoryStatusResponse(
             regions={
                 r.name: status(name=r.name, key=r.key, offset=r.offset, byte_size=r.size) for r in regions
@@ -103,7 +100,7 @@ class SharedMemory:
     async def SystemSharedMemoryUnregister(
         self, request: pb.SystemSharedMemoryUnregisterRequest, context: Any
     ) -> pb.SystemSharedMemoryUnregisterResponse:
-        self._regions.unregister(request.name)
+        await self._regions.unregister(request.name)
         return pb.SystemSharedMemoryUnregisterResponse()
 
     async def CudaSharedMemoryUnregister(

@@ -8,7 +8,7 @@ import numpy as np
 
 from vgfserve.errors import InvalidRequestError
 from vgfserve.protocol.models import Method
-from vgfserve.protocol.tensors import Tensor
+from vgfserve.protocol.tensors import Header
 
 from ._generated import inference_pb2 as pb
 
@@ -58,23 +58,22 @@ def typed_size(tensor: InputTensor) -> int:
     return len(getattr(tensor.contents, field)) * dtype.itemsize
 
 
-def typed_contents(tensor: InputTensor) -> memoryview:
-    """Those bytes. One call for all the numbers would hold the GIL, and so the event loop, for seconds."""
+def read_typed(tensor: InputTensor, data: memoryview) -> None:
+    """Writes those bytes. One call for all the numbers would hold up the event loop for seconds."""
     dtype, field = _TYPES[tensor.datatype]
     numbers = getattr(tensor.contents, field or "")
-    array = np.empty(len(numbers), dtype)
+    array = np.frombuffer(data, dtype)
     try:
         for start in range(0, len(array), _NUMBERS_AT_ONCE):
             array[start : start + _NUMBERS_AT_ONCE] = numbers[start : start + _NUMBERS_AT_ONCE]
     except OverflowError:
         raise InvalidRequestError(f"input {tensor.name!r} has a value that {dtype} cannot hold") from None
-    return array.view(np.uint8).data
 
 
-def classify(output: Tensor, count: int, batched: bool) -> tuple[tuple[int, ...], bytes]:
+def classify(output: Header, data: memoryview, count: int, batched: bool) -> tuple[tuple[int, ...], bytes]:
     """The shape and bytes of a BYTES tensor that holds "score:index" for each row's `count` best classes."""
-    rows = np.frombuffer(output.data, output.dtype).reshape(output.shape[0] if batched else 1, -1)
+    rows = np.frombuffer(data, output.dtype).reshape(output.shape[0] if batched else 1, -1)
     best = np.argsort(-rows.astype(np.float64), kind="stable")[:, :count]
     labels = [f"{row[i]!s}:{i}".encode() for row, indexes in zip(rows, best, strict=True) for i in indexes]
-    data = b"".join(struct.pack("<I", len(label)) + label for label in labels)
-    return best.shape if batched else best.shape[1:], data
+    text = b"".join(struct.pack("<I", len(label)) + label for label in labels)
+    return best.shape if batched else best.shape[1:], text

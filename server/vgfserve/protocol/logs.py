@@ -1,11 +1,9 @@
-"""Structured logs: one line an event, whatever text its fields hold."""
+"""Structured logs: one line an event, whatever text its fields hold. Every process writes its own."""
 
 import json
 import logging
 import re
 from datetime import UTC, datetime
-
-import grpc
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "taskName"}
 _PLAIN = re.compile(r"[\w.:/@+-]+", re.ASCII)
@@ -38,14 +36,8 @@ class _Formatter(logging.Formatter):
         return " ".join([time, record.levelname, json.dumps(record.getMessage())[1:-1], *pairs])
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """gRPC logs an error, with a traceback, for each client that leaves while its answer is being sent."""
-    return not (record.exc_info and isinstance(record.exc_info[1], grpc.aio.InternalError))
-
-
 def configure_logs(level: str, form: str) -> None:
     handler = logging.StreamHandler()
-    handler.addFilter(_is_news)
     handler.setFormatter(_Formatter(form))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("vgfserve").setLevel(level.upper())

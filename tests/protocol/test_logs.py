@@ -5,7 +5,7 @@ import logging
 
 import pytest
 
-from vgfserve.supervisor.logs import configure_logs
+from vgfserve.protocol.logs import configure_logs
 
 
 @pytest.mark.parametrize("form", ["text", "json"])

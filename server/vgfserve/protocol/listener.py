@@ -1,4 +1,4 @@
-"""Addresses to listen on."""
+"""Where a server listens, and to whom."""
 
 import ipaddress
 from typing import NamedTuple, Self
@@ -24,3 +24,20 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class Certificates(NamedTuple):
+    """PEM, read once, so that a front end that starts later has the same."""
+
+    certificate: bytes
+    key: bytes
+    client_ca: bytes | None  # if set, clients must show a certificate that it signed
+
+
+class Listener(NamedTuple):
+    address: Address
+    certificates: Certificates | None
+    run_tokens: tuple[str, ...]
+    manage_tokens: tuple[str, ...]
+    max_connection_seconds: float
+    shared_memory: bool

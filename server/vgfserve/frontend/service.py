@@ -1,0 +1,88 @@
+"""A front end as a process: what the supervisor may ask of it."""
+
+import asyncio
+from collections import defaultdict
+from functools import partial
+
+from vgfserve.frontend.arena import Arena
+from vgfserve.frontend.backend import Backend
+from vgfserve.frontend.control import Models, Regions
+from vgfserve.frontend.engines import Engines
+from vgfserve.frontend.intake import Intake
+from vgfserve.frontend.ledger import Ledger
+from vgfserve.frontend.outcomes import Outcomes
+from vgfserve.frontend.server import GrpcServer
+from vgfserve.frontend.streams import Streams
+from vgfserve.protocol.board import Board, Tally, map_shared_memory
+from vgfserve.protocol.control import Region
+from vgfserve.protocol.counts import Counts, Usage, take
+from vgfserve.protocol.engine import Device
+from vgfserve.protocol.link import Link
+from vgfserve.protocol.listener import Listener
+from vgfserve.protocol.models import ModelId
+from vgfserve.protocol.settings import Settings
+
+_TRIM_SECONDS = 5.0
+
+
+class FrontEndService:
+    def __init__(
+        self,
+        supervisor: Link,
+        settings: Settings,
+        listener: Listener,
+        device: Device,
+        index: int,
+        first_number: int,
+        board_memory: int,
+        arena_memory: int,
+    ) -> None:
+        """Its tickets and sequences count from `first_number`."""
+        board = Board(board_memory, settings.front_ends, len(settings.devices))
+        self._arena = Arena(map_shared_memory(arena_memory))
+        self._counts: Counts = defaultdict(Usage)
+        backlogs = [Tally(row, index) for row in board.backlogs]
+        engines = self._engines = Engines(backlogs, partial(supervisor.tell, "spread"))
+        models = Models(supervisor)
+        ledger = Ledger(settings.max_queued_bytes, Tally(board.queued_bytes, index))
+        outcomes = Outcomes(self._counts, settings.front_ends)
+        intake = Intake(settings, engines, models, ledger, self._arena, outcomes, first_number)
+        streams = Streams(settings.max_streams, Tally(board.streams, index), intake.check_running)
+        regions = Regions(supervisor, enabled=listener.shared_memory)
+        self._backend = Backend(settings, device, models, regions, intake, streams)
+        server = GrpcServer(listener, self._backend)
+        self.listen, self.report_health, self.stop = server.listen, server.report_health, server.stop
+        self.attach, self.place, self.lose = engines.attach, engines.place, engines.lose
+        self.set_route = models.set_route
+        self._trim()
+
+    def report(self) -> tuple[dict[ModelId | None, Usage], int]:
+        """Its counts, and the requests that wait for an engine to start."""
+        return take(self._counts), self._engines.waiting_count
+
+    def add_region(self, name: str, key: str, offset: int, size: int, descriptor: int) -> None:
+        self._backend.regions.by_name[name] = Region(name, key, offset, size, descriptor)
+
+    def remove_region(self, name: str) -> None:
+        del self._backend.regions.by_name[name]
+
+    async def released(self, digest: str) -> None:
+        """For a model that no route leads to. Returns once the engines have its last request from here."""
+        await (
+            self._engines.caught_up()
+        )  # meanwhile, a call that has only just found the model takes hold of it
+        await self._backend.models.released(digest)
+        await self._engines.caught_up()
+
+    def drain(self, reason: str) -> None:
+        """Takes no more work; what was taken goes on."""
+        self._backend.intake.refusal = reason
+        self._backend.streams.drain()
+
+    async def drained(self) -> None:
+        while self._backend.intake.queued_bytes or self._backend.streams.awaited:
+            await asyncio.sleep(0.01)
+
+    def _trim(self) -> None:
+        self._arena.trim()
+        asyncio.get_running_loop().call_later(_TRIM_SECONDS, self._trim)

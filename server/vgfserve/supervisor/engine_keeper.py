@@ -1,0 +1,211 @@
+"""Keeps an engine running on one device."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from vgfserve.errors import PreconditionError, ServiceError
+from vgfserve.protocol.counts import COMPILE_SECONDS, Histogram, Usage
+from vgfserve.protocol.engine import MAX_LOSSES, Device, EngineStatus, SequenceEnd, Verdict, Warmup
+from vgfserve.protocol.link import LinkClosedError
+from vgfserve.protocol.models import ModelId
+from vgfserve.store.quarantine import Quarantine
+from vgfserve.supervisor.blame import Blame, Loss
+from vgfserve.supervisor.child import BEAT_SECONDS, Child
+from vgfserve.supervisor.front_ends import FrontEnds
+from vgfserve.supervisor.tree import EXIT_DEVICE_FAULT, Tree
+
+log = logging.getLogger(__name__)
+
+_SETTLED_SECONDS = 60.0  # an engine that lives this long has been of use, even with no request
+_NOTHING = EngineStatus(
+    frozenset(), frozenset(), 0, 0, 0, 0, 0, 0, 0, Histogram(COMPILE_SECONDS), 0, 0, 0, Counter()
+)
+
+
+class _Life:
+    """One engine, and what it may tell the supervisor."""
+
+    def __init__(self, tree: Tree) -> None:
+        self.child = Child("engine", self, tree.logs, [tree.board_memory])
+        self.born = time.monotonic()
+        self.fault = self.hung = ""
+        self.verdict: asyncio.Future[Verdict] = asyncio.get_running_loop().create_future()
+
+    def device_lost(self, reason: str, hung: str) -> None:
+        self.fault, self.hung = reason, hung
+
+
+class EngineKeeper:
+    device: Device  # once started
+
+    def __init__(self, tree: Tree, index: int, front_ends: FrontEnds, quarantine: Quarantine) -> None:
+        self.index = index
+        self.models: frozenset[str] = frozenset()  # the digests for which front ends choose this engine
+        self.status = _NOTHING  # as last reported
+        self.past = _NOTHING  # the counters of the engines that have ended
+        self.busy_seconds = 0.0
+        self.restarts = 0
+        self.is_lost = False  # until another engine has its models again
+        self.running = asyncio.Event()
+        self._tree = tree
+        self._front_ends = front_ends
+        self._quarantine = quarantine
+        self._blame = Blame()
+        self._isolated: frozenset[str] = frozenset()
+        self._life = _Life(tree)
+
+    @property
+    def child(self) -> Child:
+        return self._life.child
+
+    @property
+    def backlog(self) -> int:
+        return sum(self._tree.board.backlogs[self.index])
+
+    async def start(self) -> None:
+        """The first engine, whose failure to start is the server's."""
+        self.device = await self._open()
+        self._offer()
+        self._tree.spawn(self._keep())
+
+    async def ask(self, method: str, digest: str, *arguments: object) -> Any:
+        """About a model. If the engine ends meanwhile, the next is asked, unless the model is the cause."""
+        losses = 0
+        while True:
+            await self.running.wait()
+            life = self._life
+            with suppress(LinkClosedError):
+                return await life.child.link.ask(method, digest, *arguments)
+            verdict = await asyncio.shield(life.verdict)
+            losses += digest in verdict.active
+            if digest == verdict.culprit or losses >= MAX_LOSSES:
+                # Not UNAVAILABLE, or the client would take its upload to the next replica.
+                raise PreconditionError(f"the model cannot be loaded: {verdict.reason}")
+
+    def tell(self, method: str, *arguments: object) -> None:
+        if self.running.is_set():
+            self.child.link.tell(method, *arguments)
+
+    def report(self) -> "asyncio.Future[Any]":
+        return self.child.report(self._take_report)
+
+    def place(self, models: frozenset[str]) -> None:
+        if models != self.models:
+            self.models = models
+            self._front_ends.place(self.index, models)
+
+    async def _open(self) -> Device:
+        await self.child.start(self._tree.settings, self.index)
+        device: Device = await self.child.link.ask("device")
+        return device
+
+    def _offer(self) -> None:
+        self.running.set()
+        self._isolated = frozenset()
+        self._isolate_suspects()
+        self._front_ends.attach(self.index, self.child.link)
+
+    async def _keep(self) -> None:
+        while True:
+            await self.child.watch(self._take_report)
+            resident = self.status.resident_models & self.models
+            verdict = await self._bury()
+            if not await self._replace(verdict.reason):
+                return
+            self._tree.spawn(self._reload(resident - {verdict.culprit}, self._life))
+
+    async def _bury(self) -> Verdict:
+        life, board = self._life, self._tree.board
+        self.running.clear()
+        self.is_lost = True
+        self._front_ends.report_health()
+        ending, now = await life.child.end(), time.monotonic()
+        has_served = board.batches[self.index] > 0 or now - life.born > _SETTLED_SECONDS
+        active, reason = board.activities[self.index].read(), life.fault or f"the engine {ending.description}"
+        culprit = self._blame.judge(
+            Loss(now, active, life.hung, bool(life.fault) or ending.has_crashed, has_served)
+        )
+        board.clear_engine(self.index)
+        self.past, self.status = _ended(self.past, self.status), _NOTHING
+        self.place(frozenset())
+        fields = {"engine": self.index, "model": culprit, "active": " ".join(sorted(active))}
+        log.critical(reason, extra=fields)
+        if culprit:
+            try:
+                await asyncio.to_thread(self._quarantine.record, culprit)
+            except OSError as error:
+                log.error("cannot record the model's fault", extra={"model": culprit, "error": str(error)})
+        life.verdict.set_result(verdict := Verdict(reason, active, culprit))
+        self._tree.spawn(self._hear_retrials(self._front_ends.lose(self.index, verdict), self.restarts + 1))
+        return verdict
+
+    async def _replace(self, reason: str) -> bool:
+        while not self._blame.is_hopeless:
+            try:
+                self._life = _Life(self._tree)
+                # `auto` would take the CPU for a GPU that has fallen off its bus.
+                if (device := await self._open()) != self.device:
+                    raise PreconditionError(f"{device.name} has taken the place of {self.device.name}")
+            except (ServiceError, OSError) as error:
+                reason = f"the device cannot be opened again: {error}"
+                log.error(reason, extra={"engine": self.index})
+                await self.child.end()
+                self._blame.judge(Loss(time.monotonic()))
+                await asyncio.sleep(BEAT_SECONDS)  # a driver may still be resetting the card
+            else:
+                self.restarts += 1
+                self._offer()
+                self._front_ends.report_health()
+                return True
+        log.critical("engines keep ending, with no model to blame", extra={"engine": self.index})
+        self._tree.give_up(reason, EXIT_DEVICE_FAULT)
+        return False
+
+    async def _reload(self, digests: frozenset[str], life: _Life) -> None:
+        """From the disk cache. Requests do not wait for this: each loads its own model if need be."""
+        for digest in digests:
+            with suppress(ServiceError):  # the model's next request will say what is wrong
+                await life.child.link.ask("load", digest, None, Warmup(rehearse=True))
+                self.place(self.models | {digest})
+        if life.child.link.is_open:
+            self.is_lost = False
+            log.info("engine replaced", extra={"engine": self.index, "models": len(digests)})
+
+    async def _hear_retrials(self, outcomes: "asyncio.Future[set[str]]", restarts: int) -> None:
+        passed = await outcomes
+        if self.restarts == restarts and self.running.is_set():  # or a later fault has given new cause
+            for digest in passed:
+                self._blame.acquit(digest)
+            self._isolate_suspects()
+
+    def _isolate_suspects(self) -> None:
+        if self._blame.suspects != self._isolated:
+            self._isolated = self._blame.suspects
+            self.tell("isolate", self._isolated)
+
+    def _take_report(self, counts: dict[ModelId | None, Usage], status: EngineStatus) -> None:
+        self._tree.statistics.add(counts)
+        self.busy_seconds += sum(usage.gpu_seconds.total for usage in counts.values())
+        self.status = status
+        self.place(self.models & status.open_models)
+        self._blame.forget_old(time.monotonic())
+        self._isolate_suspects()
+
+
+def _ended(past: EngineStatus, last: EngineStatus) -> EngineStatus:
+    """The counters of both. The sequences that were open have failed."""
+    both = past + last
+    return replace(
+        _NOTHING,
+        cache_hits=both.cache_hits,
+        cache_misses=both.cache_misses,
+        cache_evictions=both.cache_evictions,
+        compile_seconds=both.compile_seconds,
+        sequences_started=both.sequences_started,
+        sequences_ended=both.sequences_ended + Counter({SequenceEnd.FAILED: both.sequences_open}),
+    )

@@ -1,0 +1,35 @@
+"""A server's child processes: planting code in them, and finding them."""
+
+from contextlib import suppress
+from pathlib import Path
+
+IMPORTABLE = f"import sys; sys.path.append({str(Path(__file__).parents[2])!r})"  # lets it import the tests
+
+
+def in_children(package, code):
+    """A prelude that has each "engine", or each "frontend", run this Python first."""
+    program = f"{code}\nimport runpy; runpy.run_module('vgfserve.{package}', run_name='__main__')"
+    return f"""
+import sys
+from vgfserve.supervisor import child
+child.command = lambda package, other=child.command: (
+    [sys.executable, "-c", {program!r}] if package == {package!r} else other(package)
+)
+"""
+
+
+def children_of(pid):
+    """Those that are running, the oldest first."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            state, parent, *rest = path.read_text().rpartition(")")[2].split()
+            if int(parent) == pid and state != "Z":
+                found.append((int(rest[17]), int(path.parent.name)))
+    return [child for _, child in sorted(found)]
+
+
+def is_running(pid):
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    return False
