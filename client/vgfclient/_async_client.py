@@ -1,6 +1,6 @@
 """The asyncio client."""
 
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import grpc
@@ -28,8 +28,8 @@ class AsyncClient:
         timeout: float | None = None,
         reconnect_timeout: float = 5.0,
     ) -> None:
-        self._connection = Connection(grpc.aio, address, tls, token)
-        self._core = Core(AsyncioTransport(self._connection), timeout, reconnect_timeout)
+        self._transport = AsyncioTransport(Connection(grpc.aio, address, tls, token))
+        self._core = Core(self._transport, timeout, reconnect_timeout)
 
     async def __aenter__(self) -> Self:
         return self
@@ -38,8 +38,10 @@ class AsyncClient:
         await self.close()
 
     async def close(self) -> None:
+        if not self._core.is_closed:
+            self._transport.check_closing()
         self._core.close()
-        await self._connection.channel.close()
+        await self._transport.close()
 
     async def upload(
         self,
@@ -95,7 +97,7 @@ class AsyncClient:
     ) -> AsyncGenerator[Any, None]:
         """See `Client.stream`. `inputs` is read in a task, so one that waits must be asynchronous."""
         options = self._core.options(push_constants, outputs, timeout)
-        return _answers(Pipeline(self._core, model, inputs, options, feedback, return_errors, max_in_flight))
+        return _Answers(Pipeline(self._core, model, inputs, options, feedback, return_errors, max_in_flight))
 
     async def get_model(self, model: Model | str, *, timeout: float | None = None) -> Model:
         return await self._core.get_model(model, timeout)
@@ -111,6 +113,29 @@ class AsyncClient:
 
     async def server_info(self, *, timeout: float | None = None) -> ServerInfo:
         return await self._core.server_info(timeout)
+
+
+class _Answers(AsyncGenerator[Any, None]):
+    """Checks where it is read. A bare generator is closed with its loop, and then just seems to be over."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._generator = _answers(pipeline)
+
+    def __anext__(self) -> Coroutine[Any, Any, Any]:
+        return self.asend(None)
+
+    async def asend(self, value: None) -> Any:
+        self._pipeline.check()
+        return await self._generator.asend(value)
+
+    async def athrow(self, *error: Any) -> Any:
+        self._pipeline.check_closing()
+        return await self._generator.athrow(*error)
+
+    async def aclose(self) -> None:
+        self._pipeline.check_closing()
+        await self._generator.aclose()
 
 
 async def _answers(pipeline: Pipeline) -> AsyncGenerator[Any, None]:

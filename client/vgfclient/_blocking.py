@@ -1,5 +1,6 @@
 """The transport of the blocking client: gRPC's threaded API."""
 
+import os
 import queue
 import threading
 import time
@@ -8,7 +9,7 @@ from typing import Any, TypeVar
 
 import grpc
 
-from . import _errors
+from . import _errors, _fork
 from ._channel import Connection
 
 _T = TypeVar("_T")
@@ -68,6 +69,7 @@ class _Duplex:
         self._outgoing: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._call = connection.run_workload(iter(self._outgoing.get, None))
         self._watchdog = watchdog
+        self._process = os.getpid()
 
     def write(self, message: bytes | None) -> None:
         self._outgoing.put(message)
@@ -92,8 +94,9 @@ class _Duplex:
         return message
 
     def close(self) -> None:
-        self._call.cancel()
-        self._outgoing.put(None)  # ends gRPC's sending thread
+        if self._process == os.getpid():
+            self._call.cancel()
+            self._outgoing.put(None)  # ends gRPC's sending thread
 
 
 class _Queue:
@@ -112,11 +115,34 @@ class BlockingTransport:
         self._connection = connection
         self._watchdog = _Watchdog()
 
+    def check(self) -> None:
+        pass
+
+    def check_closing(self) -> None:
+        pass
+
+    def before_fork(self) -> bool:
+        if self._connection.channel is not None:
+            _fork.hold_poller(self._connection.channel)
+        return False
+
+    def after_fork_in_child(self) -> None:
+        self._connection.channel = None
+        self._watchdog = _Watchdog()
+
+    def close(self) -> None:
+        with _fork.lock:
+            if channel := self._connection.release():
+                channel.close()
+
     async def call(self, method: str, request: Any, timeout: float | None) -> Any:
+        call = self._connection.call(method, request, timeout)
         try:
-            return self._connection.call(method, request, timeout)
+            return call.result()
         except grpc.RpcError as error:
             raise _errors.from_rpc(error) from None
+        finally:
+            call.cancel()  # in case the wait was interrupted
 
     def duplex(self) -> _Duplex:
         return _Duplex(self._connection, self._watchdog)

@@ -6,13 +6,14 @@ import os
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import grpc
 
-from ._errors import VgfError, invalid
+from . import _fork
+from ._errors import VgfError, client_closed, invalid
 from ._generated import workload_service_pb2 as pb
 from ._wire import SERVICE
 
@@ -81,6 +82,9 @@ class Connection:
         token = (token or "").strip()
         if not (token.isascii() and token.isprintable()):
             raise VgfError(grpc.StatusCode.UNAUTHENTICATED, "a token is one line of printable ASCII")
+        self._open_safely = _fork.open_channel if api is grpc else _fork.open_asyncio_channel
+        self._is_closed = False
+        self.channel: Any = None
         self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
         if tls is None:
             self._open = partial(api.insecure_channel, _target(address), _OPTIONS)
@@ -92,19 +96,32 @@ class Connection:
             name = [("grpc.ssl_target_name_override", tls.server_name)] if tls.server_name else []
             self._open = partial(api.secure_channel, _target(address), credentials, [*_OPTIONS, *name])
 
-    @cached_property
-    def channel(self) -> Any:
-        """Made at first use, since an asyncio channel belongs to the event loop that it is made in."""
-        return self._open()
+    def open(self) -> Any:
+        """The channel. It is made at first use, since it belongs to one process, or even one event loop."""
+        with _fork.lock:
+            if self._is_closed:
+                raise client_closed()
+            if self.channel is None:
+                self.channel = self._open_safely(self._open)
+            return self.channel
+
+    def release(self) -> Any:
+        """Open no more channels. Returns the one that is open, if any, for the caller to close."""
+        with _fork.lock:
+            channel, self.channel, self._is_closed = self.channel, None, True
+        return channel
 
     def call(self, method: str, request: Any, timeout: float | None) -> Any:
-        response = getattr(pb, f"{method}Response")
+        """A future. A blocking call would wait inside gRPC, where a fork must not find it."""
+        path, parse = f"/{SERVICE}/{method}", getattr(pb, f"{method}Response").FromString
         if method == "UploadModel":
-            invoke = self.channel.stream_unary(f"/{SERVICE}/{method}", None, response.FromString)
+            invoke = self.open().stream_unary(path, None, parse)
         else:
-            serialize = type(request).SerializeToString
-            invoke = self.channel.unary_unary(f"/{SERVICE}/{method}", serialize, response.FromString)
-        return invoke(request, timeout=timeout, metadata=self._metadata)
+            invoke = self.open().unary_unary(path, type(request).SerializeToString, parse)
+        return self._start(getattr(invoke, "future", invoke), request, timeout)
 
     def run_workload(self, messages: Any) -> Any:
-        return self.channel.stream_stream(f"/{SERVICE}/RunWorkload")(messages, metadata=self._metadata)
+        return self._start(self.open().stream_stream(f"/{SERVICE}/RunWorkload"), messages, None)
+
+    def _start(self, invoke: Any, request: Any, timeout: float | None) -> Any:
+        return _fork.track(invoke(request, timeout=timeout, metadata=self._metadata))

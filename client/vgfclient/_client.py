@@ -35,9 +35,8 @@ class Client:
         timeout: float | None = None,
         reconnect_timeout: float = 5.0,
     ) -> None:
-        connection = Connection(grpc, address, tls, token)
-        self._channel = connection.channel  # made now, before threads could race to make it
-        self._core = Core(BlockingTransport(connection), timeout, reconnect_timeout)
+        self._transport = BlockingTransport(Connection(grpc, address, tls, token))
+        self._core = Core(self._transport, timeout, reconnect_timeout)
         # Each idle stream has a thread, which would outlive a client that is dropped without `close`.
         weakref.finalize(self, self._core.pool.clear)
 
@@ -50,7 +49,7 @@ class Client:
     def close(self) -> None:
         """Calls that are under way fail with CANCELLED."""
         self._core.close()
-        self._channel.close()
+        self._transport.close()
 
     def upload(
         self,
@@ -151,5 +150,6 @@ def _answers(pipeline: Pipeline) -> Generator[Any, None, None]:
     try:
         while (answer := complete(pipeline.next())) is not None:
             yield answer
+            pipeline.check()
     finally:
         pipeline.close()

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import grpc
 
+from . import _fork
 from ._arrays import UNTYPED
 from ._errors import VgfError, client_closed
 from ._files import InlineModel, ModelFiles, Progress, Source
@@ -58,6 +59,15 @@ class Core:
         self._reconnect_timeout = reconnect_timeout
         self.pool = StreamPool()
         self.is_closed = False
+        _fork.register(self)
+
+    def before_fork(self) -> None:
+        if self.transport.before_fork():
+            self.pool.clear()
+
+    def after_fork_in_child(self) -> None:
+        self.transport.after_fork_in_child()
+        self.pool.forget()
 
     def close(self) -> None:
         self.is_closed = True
@@ -74,6 +84,7 @@ class Core:
         pause, give_up = 0.0, None
         while not self.is_closed:
             try:
+                self.transport.check()
                 return await attempt()
             except VgfError as error:
                 if error.code not in _CONNECTION_LOST:

@@ -46,6 +46,15 @@ def client_closed() -> VgfError:
     return VgfError(grpc.StatusCode.CANCELLED, "the client is closed")
 
 
+def wrong_loop(is_closed: bool) -> VgfError:
+    owner = "an event loop that has closed" if is_closed else "another event loop"
+    message = (
+        f"this AsyncClient, with its streams and sequences, belongs to {owner}; "
+        "make one in each loop (each `asyncio.run` has its own), or use Client"
+    )
+    return VgfError(grpc.StatusCode.FAILED_PRECONDITION, message)
+
+
 def too_old_for_calls() -> VgfError:
     message = "the server is too old for `call` and `sequence`; upgrade it, or use `run`"
     return VgfError(grpc.StatusCode.UNIMPLEMENTED, message)

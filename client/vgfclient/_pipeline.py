@@ -1,5 +1,6 @@
 """`stream`: many requests in flight on one stream, answered in order."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -8,6 +9,7 @@ from typing import Any
 
 import grpc
 
+from . import _fork
 from ._core import Core, Runnable, deadline_after, reference_to
 from ._errors import VgfError
 from ._stream import Purpose, RequestOptions, Stream, encode_request
@@ -53,15 +55,27 @@ class Pipeline:
         self._drawn = core.transport.queue()  # for each input: True if sent, or why not; then None
         self._interrupt_feeder: Callable[[], object] | None = None
         self._closed = False
+        self._process: int | None = None  # the one that opened it
         self._lock = threading.Lock()  # orders sending against the change to a new stream
         self._stream: Stream | None = None
         self._unanswered: deque[list[bytes]] = deque()
+
+    def check(self) -> None:
+        """Raises VgfError unless it can be read here."""
+        if self._process is not None:
+            _fork.check_process(self._process, "stream")
+            self._core.transport.check()
+
+    def check_closing(self) -> None:
+        if self._process is not None:
+            self._core.transport.check_closing()
 
     async def next(self) -> Outputs | VgfError | None:
         """The next answer, or None after the last."""
         if self._interrupt_feeder is None:
             deadline = deadline_after(self._options.timeout)
             stream = await self._core.persist(lambda: self._connect(deadline), deadline)
+            self._process = os.getpid()
             for _ in range(self._max_in_flight - 1):
                 self._permits.put_nowait(True)
             self._interrupt_feeder = self._core.transport.spawn(self._feed(stream.model))
@@ -76,6 +90,8 @@ class Pipeline:
         return answer
 
     def close(self) -> None:
+        if self._process not in (None, os.getpid()):
+            return
         self._closed = True
         self._permits.put_nowait(False)
         if self._interrupt_feeder:

@@ -1,6 +1,7 @@
 """Calls that share a model's state. They stay on one stream, and nothing of them is ever resent."""
 
 import asyncio
+import os
 import weakref
 from collections.abc import Generator
 from contextlib import suppress
@@ -8,6 +9,7 @@ from typing import Any, Self
 
 import grpc
 
+from . import _fork
 from ._blocking import complete
 from ._core import Core, Runnable, deadline_after, reference_to
 from ._errors import VgfError, client_closed
@@ -30,6 +32,7 @@ class _Calls:
         self._turn = core.transport.queue()
         self._turn.put_nowait(True)
         self._is_taken = False
+        self._process: int | None = None  # the one that opened it
 
     @property
     def model(self) -> Model:
@@ -38,6 +41,7 @@ class _Calls:
         return self._stream.model
 
     async def open(self) -> None:
+        self._check()
         await self._take_turn("its opening was interrupted")
         try:
             await self._usable_stream()
@@ -48,6 +52,7 @@ class _Calls:
         self, method: str, arguments: tuple[Any, ...], push: PushConstants | None, timeout: float | None
     ) -> Results:
         options = self._core.options(push, None, self._timeout if timeout is None else timeout)
+        self._check()
         await self._take_turn(_INTERRUPTED)
         try:
             stream = await self._usable_stream()
@@ -57,6 +62,12 @@ class _Calls:
             self._give_turn()
 
     async def close(self) -> None:
+        try:
+            self._check()
+        except VgfError:  # nothing can be waited for here
+            self._core.transport.check_closing()
+            self.end(_CLOSED)
+            return
         await self._take_turn(_CLOSED)
         try:
             # So that a sequence opened next finds this one's place free.
@@ -70,6 +81,12 @@ class _Calls:
         self._end = self._end or reason
         if self._stream:
             self._stream.close()
+
+    def _check(self) -> None:
+        """Comes before the turn, which a thread that a fork left behind, or another loop, may hold."""
+        _fork.check_process(self._process, "sequence")
+        if not self._core.is_closed:
+            self._core.transport.check()
 
     async def _take_turn(self, if_interrupted: str) -> None:
         """A call that never gets its turn ends the sequence too: those behind it count on its changes."""
@@ -94,6 +111,7 @@ class _Calls:
         if self._core.is_closed:
             raise client_closed()
         if self._stream is None:  # there is no state to lose yet, so another replica will do
+            self._process = os.getpid()
             deadline = deadline_after(self._core.options(None, None, self._timeout).timeout)
             self._stream = await self._core.persist(
                 lambda: self._core.open(self._reference, Purpose.SEQUENCE, deadline), deadline

@@ -155,6 +155,10 @@ class StreamPool:
     """Idle streams, oldest first. Opening a stream costs several times as much as a request on one."""
 
     def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        """Start anew in a forked child, where the streams are the parent's and the lock may be held."""
         self._lock = threading.Lock()
         self._idle: list[Stream] = []
 

@@ -19,7 +19,8 @@ class Duplex(Protocol):
     async def read(self, deadline: float | None) -> bytes:
         """The next message. After a VgfError, the call is over."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Does nothing in a forked child, since the call is the parent's."""
 
 
 class Queue(Protocol):
@@ -29,6 +30,17 @@ class Queue(Protocol):
 
 
 class Transport(Protocol):
+    def check(self) -> None:
+        """Raises VgfError unless the caller is where the client can work."""
+
+    def check_closing(self) -> None:
+        """As `check`, but closing is refused only while another thread's event loop runs the client."""
+
+    def before_fork(self) -> bool:
+        """Get ready for a fork. Returns whether idle streams have to be closed."""
+
+    def after_fork_in_child(self) -> None: ...
+
     async def call(self, method: str, request: Any, timeout: float | None) -> Any:
         """Make a call that has one response. Raises VgfError."""
 

@@ -7,6 +7,7 @@ import grpc
 import pytest
 
 from tests.support import toys
+from tests.support.streams import refused
 from tests.support.toys import negatives
 from vgfclient import AsyncClient, VgfError
 
@@ -75,3 +76,55 @@ def test_leaving_early_leaves_no_task(with_client):
         return await client.run("abs", negatives(3))
 
     assert with_client(scenario)["output_0"][0] == 3
+
+
+async def open_everything(client):
+    answers = client.stream("abs", itertools.repeat(negatives(1)))
+    await anext(answers)
+    await client.run("abs", negatives(1))
+    return answers, await client.sequence("abs")
+
+
+async def assert_all_refused(client, answers, sequence, reason):
+    for action in (
+        client.list_models,
+        lambda: client.run("abs", negatives(1)),
+        lambda: client.sequence("abs"),
+        lambda: anext(client.stream("abs", [])),
+        lambda: anext(answers),
+        lambda: sequence.call([1, 2, 3, 4]),
+    ):
+        with refused("FAILED_PRECONDITION", reason):
+            await action()
+
+
+def test_after_its_loop_has_closed_it_says_so_and_can_be_closed(server):
+    client = AsyncClient(server.address)
+    answers, sequence = asyncio.run(open_everything(client))
+
+    async def later():
+        await assert_all_refused(client, answers, sequence, "an event loop that has closed")
+        for close in (answers.aclose, sequence.close, client.close):
+            await close()
+        with refused("CANCELLED", "the client is closed"):
+            await client.list_models()
+
+    asyncio.run(later())
+
+
+def test_another_threads_loop_is_refused_and_disturbs_nothing(with_client):
+    async def scenario(client):
+        answers, sequence = await open_everything(client)
+
+        async def elsewhere():
+            await assert_all_refused(client, answers, sequence, "another event loop")
+            for close in (answers.aclose, sequence.close, client.close):
+                with refused("FAILED_PRECONDITION", "another event loop"):
+                    await close()
+
+        await asyncio.to_thread(asyncio.run, elsewhere())
+        assert (await anext(answers))["output_0"][0] == 1
+        assert (await sequence.call([-2] * 4))[0][0] == 2
+        await answers.aclose()
+
+    with_client(scenario)
