@@ -19,6 +19,8 @@ def as_array(key: str | int, value: Any, specs: Sequence[TensorSpec]) -> Array:
 
     An array keeps its type, right or wrong: the server says what it expected.
     """
+    if type(value) is np.ndarray and value.dtype in DATA_TYPES:
+        return value
     try:
         array = np.asarray(value)
     except ValueError as error:

@@ -8,11 +8,11 @@ import grpc
 from ._asyncio import AsyncioTransport
 from ._channel import DEFAULT_ADDRESS, Connection, Tls
 from ._core import Core, Runnable
+from ._encoder import Inputs, PushConstants
 from ._errors import warn_of
 from ._files import Progress, Source
 from ._pipeline import Pipeline
 from ._sequence import AsyncSequence
-from ._stream import Inputs, PushConstants
 from ._types import BrokenModel, Model, Outputs, Results, ServerInfo
 
 

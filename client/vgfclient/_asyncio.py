@@ -31,8 +31,11 @@ class _Duplex:
 
     async def read(self, deadline: float | None) -> bytes:
         try:
-            async with asyncio.timeout(None if deadline is None else deadline - time.monotonic()):
+            if deadline is None:  # even a timeout of None takes microseconds
                 message = await self._call.read()
+            else:
+                async with asyncio.timeout(deadline - time.monotonic()):
+                    message = await self._call.read()
         except TimeoutError:
             raise _errors.expired() from None
         except grpc.RpcError as error:

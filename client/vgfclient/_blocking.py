@@ -32,12 +32,13 @@ class _Watchdog:
     """
 
     def __init__(self) -> None:
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()  # entered directly, which is faster than through the condition
+        self._changed = threading.Condition(self._lock)
         self._deadlines: dict[_Duplex, float] = {}
         self._next_check: float | None = None
 
     def watch(self, duplex: "_Duplex", deadline: float) -> None:
-        with self._changed:
+        with self._lock:
             self._deadlines[duplex] = deadline
             if self._next_check is None:
                 self._next_check = deadline
@@ -47,11 +48,11 @@ class _Watchdog:
 
     def release(self, duplex: "_Duplex") -> bool:
         """Whether the read ended in time."""
-        with self._changed:
+        with self._lock:
             return self._deadlines.pop(duplex, None) is not None
 
     def _patrol(self) -> None:
-        with self._changed:
+        with self._lock:
             while self._deadlines:
                 duplex = min(self._deadlines, key=self._deadlines.__getitem__)
                 now = time.monotonic()

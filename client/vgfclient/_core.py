@@ -2,28 +2,19 @@
 
 import itertools
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 import grpc
+import numpy as np
 
 from . import _fork
 from ._arrays import UNTYPED
+from ._encoder import MAPPINGS, Inputs, PushConstants, RequestOptions
 from ._errors import VgfError, client_closed
 from ._files import InlineModel, ModelFiles, Progress, Source
 from ._generated import workload_service_pb2 as pb
-from ._stream import (
-    Inputs,
-    Purpose,
-    PushConstants,
-    Reference,
-    RequestOptions,
-    Stream,
-    StreamPool,
-    as_results,
-    encode_call,
-    encode_request,
-)
+from ._stream import Purpose, Reference, Stream, StreamPool, as_results
 from ._transport import Transport
 from ._types import BrokenModel, Model, Outputs, Results, ServerInfo, read_model, read_server_info
 
@@ -44,11 +35,20 @@ def _time_left(deadline: float | None) -> float | None:
 
 
 def reference_to(model: Runnable) -> Reference:
+    if isinstance(model, (str, InlineModel)):
+        return model
     if isinstance(model, Model):
         return str(model)
-    if isinstance(model, str | InlineModel):
-        return model
     raise TypeError(f"expected a Model, a reference or an InlineModel, got {type(model).__name__}")
+
+
+def _has_untyped(purpose: Purpose, inputs: Any) -> bool:
+    if purpose is Purpose.RUNS:
+        inputs = inputs.values() if isinstance(inputs, MAPPINGS) else ()
+    for value in inputs:  # noqa: SIM110  (`any` with a generator costs over a microsecond)
+        if type(value) is not np.ndarray and isinstance(value, UNTYPED):
+            return True
+    return False
 
 
 class Core:
@@ -114,52 +114,32 @@ class Core:
             raise
         return stream
 
-    async def run(self, model: Runnable, inputs: Inputs, options: RequestOptions) -> Outputs:
-        request_id = next(self.request_ids)
-        return await self._exchange(
-            model,
-            Purpose.RUNS,
-            inputs.values() if isinstance(inputs, Mapping) else (),
-            lambda found: encode_request(request_id, inputs, found, options),
-            options.timeout,
-        )
+    def run(self, model: Runnable, inputs: Inputs, options: RequestOptions) -> Coroutine[Any, Any, Outputs]:
+        return self._exchange(model, Purpose.RUNS, "", inputs, options)
 
     async def call(
-        self, model: Runnable, method: str, arguments: Sequence[Any], options: RequestOptions
+        self, model: Runnable, method: str, arguments: tuple[Any, ...], options: RequestOptions
     ) -> Results:
-        request_id = next(self.request_ids)
-        outputs = await self._exchange(
-            model,
-            Purpose.CALLS,
-            arguments,
-            lambda found: encode_call(request_id, method, arguments, found, options),
-            options.timeout,
-        )
-        return as_results(outputs)
+        return as_results(await self._exchange(model, Purpose.CALLS, method, arguments, options))
 
     async def _exchange(
-        self,
-        model: Runnable,
-        purpose: Purpose,
-        values: Iterable[Any],
-        encode: Callable[[Model], list[bytes]],
-        timeout: float | None,
+        self, model: Runnable, purpose: Purpose, method: str, inputs: Any, options: RequestOptions
     ) -> Outputs:
-        """One request with no state, on a stream of the pool. `values` are what `encode` will convert."""
-        reference, deadline = reference_to(model), deadline_after(timeout)
+        """One request with no state, on a stream of the pool."""
+        request_id = next(self.request_ids)
+        reference, deadline = reference_to(model), deadline_after(options.timeout)
         # Lists take the model's types, which a new version may have changed since a stream was opened.
-        needs_fresh_types = (
-            isinstance(model, str)
-            and ":" not in model
-            and any(isinstance(value, UNTYPED) for value in values)
-        )
+        needs_fresh_types = isinstance(model, str) and ":" not in model and _has_untyped(purpose, inputs)
 
         async def attempt() -> Outputs | VgfError:
             stream = self.pool.take(reference, purpose) or await self.open(reference, purpose, deadline)
             try:
                 if needs_fresh_types:
                     stream.model = await self.get_model(str(reference), _time_left(deadline))
-                stream.send(encode(stream.model))
+                if purpose is Purpose.RUNS:
+                    stream.send(stream.encoder.run(request_id, inputs, stream.model, options))
+                else:
+                    stream.send(stream.encoder.call(request_id, method, inputs, stream.model, options))
                 answer = await stream.receive(deadline)
             except BaseException:
                 stream.close()

@@ -11,8 +11,9 @@ import grpc
 
 from . import _fork
 from ._core import Core, Runnable, deadline_after, reference_to
+from ._encoder import Encoder, RequestOptions
 from ._errors import VgfError
-from ._stream import Purpose, RequestOptions, Stream, encode_request
+from ._stream import Purpose, Stream
 from ._types import Model, Outputs
 
 # The server answers an expired request itself, which keeps the stream alive. Only a server that stays
@@ -99,11 +100,12 @@ class Pipeline:
         self._disconnect()
 
     async def _feed(self, model: Model) -> None:
+        encoder = Encoder()
         try:
             await self._permits.get()
             async for inputs in self._core.transport.iterate(self._inputs):
                 try:
-                    self._send(encode_request(next(self._core.request_ids), inputs, model, self._options))
+                    self._send(encoder.run(next(self._core.request_ids), inputs, model, self._options))
                     self._drawn.put_nowait(True)
                 except VgfError as error:
                     self._drawn.put_nowait(error)

@@ -12,8 +12,9 @@ import grpc
 from . import _fork
 from ._blocking import complete
 from ._core import Core, Runnable, deadline_after, reference_to
+from ._encoder import PushConstants
 from ._errors import VgfError, client_closed
-from ._stream import Purpose, PushConstants, Stream, as_results, encode_call
+from ._stream import Purpose, Stream, as_results
 from ._types import Model, Results
 
 _CLOSING_SECONDS = 1.0
@@ -56,7 +57,8 @@ class _Calls:
         await self._take_turn(_INTERRUPTED)
         try:
             stream = await self._usable_stream()
-            messages = encode_call(next(self._core.request_ids), method, arguments, stream.model, options)
+            request_id = next(self._core.request_ids)
+            messages = stream.encoder.call(request_id, method, arguments, stream.model, options)
             return await self._exchange(stream, messages, deadline_after(options.timeout))
         finally:
             self._give_turn()

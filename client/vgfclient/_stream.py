@@ -2,9 +2,8 @@
 
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, TypeAlias
 
@@ -12,15 +11,13 @@ import grpc
 import numpy as np
 
 from . import _errors, _wire
-from ._arrays import as_array
+from ._encoder import Encoder
 from ._errors import VgfError
 from ._files import InlineModel
 from ._generated import workload_service_pb2 as pb
 from ._transport import Duplex
 from ._types import Model, Outputs, Results, read_model, read_timings
 
-Inputs: TypeAlias = Mapping[str, Any]
-PushConstants: TypeAlias = Mapping[str, Any] | Mapping[int, Any] | Mapping[str | int, Any]
 Reference: TypeAlias = str | InlineModel
 
 # A stream stays on one replica, so `run` opens new ones now and then to reach the others.
@@ -36,58 +33,10 @@ class Purpose(Enum):
     SEQUENCE = auto()
 
 
-@dataclass(slots=True)
-class RequestOptions:
-    push_constants: PushConstants | None
-    outputs: Iterable[str] | None
-    timeout: float | None
-
-
-def encode_request(request_id: int, inputs: Inputs, model: Model, options: RequestOptions) -> list[bytes]:
-    """A request's messages. They are a copy, so the caller may reuse its arrays."""
-    if not isinstance(inputs, Mapping):
-        names = [spec.name for spec in model.inputs]
-        raise _errors.invalid(f"expected a dict of arrays with the keys {names}, got {type(inputs).__name__}")
-    request = _new_request(request_id, options)
-    arrays = {str(name): as_array(str(name), value, model.inputs) for name, value in inputs.items()}
-    return list(_wire.serialize(request, _wire.pack(arrays, request.inputs)))
-
-
-def encode_call(
-    request_id: int, method: str, arguments: Sequence[Any], model: Model, options: RequestOptions
-) -> list[bytes]:
-    """As `encode_request`. A wrong method or count is left to the server, which names the signature."""
-    if not (isinstance(method, str) and method):
-        raise _errors.invalid(f"expected the name of a method among {list(model.methods)}, got {method!r}")
-    request = _new_request(request_id, options)
-    request.method = method
-    specs = model.methods[method].arguments if method in model.methods else ()
-    buffers = []
-    for position, value in enumerate(arguments):
-        array = as_array(position, value, specs if len(specs) == len(arguments) else ())
-        request.inputs.add(data_type=_wire.DATA_TYPES[array.dtype], shape=array.shape)
-        buffers.append(_wire.flat_bytes(array))
-    return list(_wire.serialize(request, buffers))
-
-
 def as_results(outputs: Outputs) -> Results:
     results = Results(outputs.values())
     results.timings = outputs.timings
     return results
-
-
-def _new_request(request_id: int, options: RequestOptions) -> pb.RunWorkloadRequest:
-    request = pb.RunWorkloadRequest(id=request_id, outputs=options.outputs)
-    if options.timeout is not None:
-        request.timeout_us = max(1, int(options.timeout * 1e6))
-    for executable, payload in (options.push_constants or {}).items():
-        try:
-            if isinstance(payload, np.ndarray):
-                payload = _wire.flat_bytes(payload.astype(payload.dtype.newbyteorder("<"), copy=False))
-            request.push_constants[str(executable)] = memoryview(payload).tobytes()
-        except TypeError:
-            raise _errors.invalid(f"the push constants of {executable!r} must be bytes or an array") from None
-    return request
 
 
 class Stream:
@@ -100,6 +49,11 @@ class Stream:
         self.reference = reference
         self.purpose = purpose
         self.reusable_until = time.monotonic() + _REUSE_SECONDS
+        self.encoder = Encoder()
+        # Answers nearly always look alike, so the last one's tensors are kept, with their places in its data.
+        self._tensors: list[pb.Tensor] = []
+        self._size = -1
+        self._places: list[tuple[str, tuple[int, ...], np.dtype[Any], int, bool]] = []
 
     async def open(self, feedback: Mapping[str, str] | None, deadline: float | None) -> None:
         contents: list[bytes] = []
@@ -135,11 +89,23 @@ class Stream:
             more = chunk.more
         if response.HasField("error"):
             return _errors.from_response(response.error)
+        tensors = response.outputs[:]
+        if len(buffer) != self._size or tensors != self._tensors:
+            self._locate(tensors, buffer)
         outputs = Outputs()
-        for name, array in _wire.unpack(response.outputs, memoryview(buffer)).items():
-            outputs[name] = array if array.flags.aligned else array.copy()
+        for name, shape, dtype, offset, is_aligned in self._places:
+            array: _wire.Array = np.ndarray(shape, dtype, buffer, offset)
+            outputs[name] = array if is_aligned else array.copy()
         outputs.timings = read_timings(response.timings)
         return outputs
+
+    def _locate(self, tensors: list[pb.Tensor], buffer: bytearray) -> None:
+        places, offset = [], 0
+        for name, array in _wire.unpack(tensors, memoryview(buffer)).items():
+            # Every buffer starts at an address that suits all types.
+            places.append((name, array.shape, array.dtype, offset, array.flags.aligned))
+            offset += array.nbytes
+        self._tensors, self._size, self._places = tensors, offset, places
 
     async def finish(self, seconds: float) -> None:
         """Waits for the server to end the stream, by when it has freed what the stream held."""

@@ -79,15 +79,15 @@ def serialize(message: RunMessage | pb.UploadModelRequest, buffers: Sequence[Byt
     for buffer in buffers:
         while size + len(buffer) > CHUNK_BYTES:
             view, room = memoryview(buffer), CHUNK_BYTES - size
-            yield b"".join((_data_prefix(CHUNK_BYTES), *pieces, view[:room], fields, more))
+            yield b"".join((data_prefix(CHUNK_BYTES), *pieces, view[:room], fields, more))
             buffer, fields, pieces, size = view[room:], b"", [], 0
         pieces.append(buffer)
         size += len(buffer)
-    yield b"".join((_data_prefix(size), *pieces, fields))
+    yield b"".join((data_prefix(size), *pieces, fields))
 
 
 @lru_cache  # a stream's messages are nearly always of one size
-def _data_prefix(size: int) -> bytes:
+def data_prefix(size: int) -> bytes:
     prefix = bytearray(_DATA_TAG)
     while size > 0x7F:
         prefix.append(size & 0x7F | 0x80)
