@@ -6,6 +6,7 @@ import numpy as np
 
 from tests.engine.harness import until
 from tests.engine.models import adder, doubler
+from vgfserve.engine import batch_size_builder
 from vgfserve.engine.builder import Builder
 from vgfserve.protocol.engine import Warmup
 
@@ -72,6 +73,24 @@ async def test_a_version_swap_goes_before_new_shapes(harness, engine, faults, mo
             await harness.run(dynamic, np.zeros((2, length)))
     await swap
     assert order[:4] == [dynamic, new, new, new]
+
+
+async def test_a_slow_batch_size_gives_way_to_a_version_swap_and_is_built_later(
+    harness, engine, faults, monkeypatch, caplog, no_collector, no_compile_worker
+):
+    monkeypatch.setattr(batch_size_builder, "_GIVE_WAY_SECONDS", 0)
+    slow, new = [await harness.add(adder(value), Warmup(rehearse=True)) for value in (1, 2)]
+    order = note_further_slots(monkeypatch)
+    with faults.during("slow-batch-build"):
+        engine.expect_traffic(slow)
+        await until(lambda: faults.count("held-builds"))
+        swap = asyncio.create_task(engine.load(new, warmup=Warmup(batch_size=2)))
+        await until(lambda: engine._batch_sizes._growth.interruption.is_set)
+    await swap
+    await harness.builds_ended()
+    assert order[:2] == [slow, new]
+    assert order.count(slow) == order.count(new) + 1
+    assert "cannot build" not in caplog.text
 
 
 async def test_nothing_more_is_built_after_a_drain(harness, engine, faults):

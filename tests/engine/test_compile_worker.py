@@ -1,20 +1,27 @@
 """Builds in the child process."""
 
+import asyncio
 import errno
 import os
+import pickle
 import re
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import replace
 from multiprocessing import reduction
 from pathlib import Path
 
 import pytest
 
-from tests.engine.harness import spy
-from tests.engine.models import doubler
+from tests.engine.harness import PATIENCE, spy, until
+from tests.engine.models import doubler, shader
 from tests.support.served import adder
 from tests.support.workloads import reversing_code
 from vgfserve import errors
 from vgfserve.compiler import compile as compiling
-from vgfserve.engine import compile_worker
+from vgfserve.engine import build_turns, compile_worker
 from vgfserve.engine.builder import Builder
 from vgfserve.errors import InternalError, LimitError, PreconditionError
 from vgfserve.protocol.engine import Warmup
@@ -94,7 +101,7 @@ async def test_no_process_keeps_a_built_models_file_resident(harness, monkeypatc
     assert await harness.run(model, [1] * 4096) == [2] * 4096
     await harness.builds_ended()
     assert resident_kilobytes("self") == ["0"]
-    assert resident_kilobytes(harness.engine._builder._worker._process.pid) == ["0"]
+    assert resident_kilobytes(harness.engine._builder._workers._idle[-1]._process.pid) == ["0"]
 
 
 async def test_the_worker_compiles_at_the_servers_precision(start, monkeypatch):
@@ -102,3 +109,77 @@ async def test_the_worker_compiles_at_the_servers_precision(start, monkeypatch):
     compiled_here, harness = spy(monkeypatch, compiling, "_compile"), start(precision="strict")
     assert await harness.run(await harness.add(doubler()), [1, 2]) == [2, 4]
     assert not compiled_here, "the worker's program is the one that the engine looks for"
+
+
+@pytest.fixture
+def stalled_processes(tmp_path, monkeypatch):
+    """glslang never ends. An async function gives its id and its worker's, once it has started."""
+    noted = tmp_path / "processes"
+    (tmp_path / "glslang").write_text(f"#!/bin/sh\necho $$ $PPID > {noted}\nexec sleep 100\n")
+    (tmp_path / "glslang").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+
+    async def started():
+        await until(lambda: noted.exists() and noted.read_text())
+        return noted.read_text().split()
+
+    return started
+
+
+def have_ended(processes):
+    for process in processes:
+        with suppress(FileNotFoundError, ProcessLookupError):
+            if "zombie" not in Path(f"/proc/{process}/status").read_text():
+                return False
+    return True
+
+
+async def test_a_stalled_worker_holds_up_no_shader_and_dies_with_its_glslang_to_give_way(
+    harness, monkeypatch, stalled_processes, no_collector
+):
+    loading = asyncio.create_task(harness.engine.load(harness.put(shader("")), warmup=Warmup()))
+    processes = await stalled_processes()
+    assert await harness.run(await harness.add(reverser()), [1, 2, 3, 4]) == [4, 3, 2, 1]
+    loading.cancel()
+    assert not have_ended(processes)
+    monkeypatch.setattr(build_turns, "BUILDS_AT_ONCE", 1)
+    await harness.add(doubler(), Warmup())
+    await until(lambda: have_ended(processes))
+
+
+@pytest.mark.parametrize("ending", ["time limit", "close"])
+async def test_glslang_ends_with_its_worker(harness, stalled_processes, ending):
+    answer = harness.submit(await harness.add(shader("")), [0] * 4)
+    processes = await stalled_processes()
+    if ending == "time limit":
+        os.kill(int(processes[1]), signal.SIGALRM)
+    else:
+        harness.engine.close()
+    await until(lambda: have_ended(processes))
+    assert isinstance((await answer).error, LimitError)
+
+
+ENGINE = """
+import pickle, signal, sys
+from vgfserve.engine.compile_worker import CompileWorker
+from vgfserve.engine.interruption import Interruption
+from vgfserve.engine.model_files import ModelFiles
+from vgfserve.runtime import Context
+from vgfserve.store.store import Store
+
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+settings, digest = pickle.loads(bytes.fromhex(sys.argv[1]))
+files = ModelFiles(Store(settings.store, settings.max_store_bytes), digest)
+CompileWorker(Context.create(backend="compute"), settings).build(files, "", 1, (), Interruption())
+"""
+
+
+async def test_no_process_outlives_an_engine_that_is_killed_during_a_build(harness, stalled_processes):
+    settings = replace(harness.settings, max_compile_seconds=10 * PATIENCE)
+    order = pickle.dumps((settings, harness.put(shader("")))).hex()
+    with subprocess.Popen([sys.executable, "-c", ENGINE, order]) as engine:
+        try:
+            processes = await stalled_processes()
+        finally:
+            engine.kill()
+    await until(lambda: have_ended(processes))

@@ -5,6 +5,7 @@ from vgfserve.compiler.compile import compile_graph, list_schedules
 from vgfserve.compiler.errors import (
     BudgetExceededError,
     CompileError,
+    CompileInterruptedError,
     IllegalScheduleError,
     InvalidGraphError,
     UnsupportedGraphError,
@@ -21,6 +22,7 @@ __all__ = [
     "Budget",
     "BudgetExceededError",
     "CompileError",
+    "CompileInterruptedError",
     "Constant",
     "DiskCache",
     "Dispatch",

@@ -17,6 +17,10 @@ class BudgetExceededError(CompileError):
     """The graph needs more operators, memory or time than the caller allows."""
 
 
+class CompileInterruptedError(Exception):
+    """The caller has stopped the compilation. It is not the graph's fault, so this is no CompileError."""
+
+
 class IllegalScheduleError(ValueError):
     """A forced schedule does not fit its group or the device."""
 

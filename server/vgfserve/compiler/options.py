@@ -2,8 +2,9 @@
 
 import time
 from dataclasses import dataclass
+from threading import Event
 
-from vgfserve.compiler.errors import BudgetExceededError
+from vgfserve.compiler.errors import BudgetExceededError, CompileInterruptedError
 from vgfserve.compiler.precision import Precision
 from vgfserve.compiler.schedule.schedules import Schedule
 
@@ -34,6 +35,7 @@ class Budget:
     max_operators: int | None = None
     max_bytes: int | None = None  # constants, scratch, inputs and outputs together
     deadline: float | None = None  # on the clock of time.monotonic
+    interrupted: Event | None = None  # another thread may set it
 
     def check_operators(self, count: int) -> None:
         if self.max_operators is not None and count > self.max_operators:
@@ -48,6 +50,8 @@ class Budget:
             )
 
     def check_time(self) -> None:
+        if self.interrupted and self.interrupted.is_set():
+            raise CompileInterruptedError
         if self.deadline is not None and time.monotonic() > self.deadline:
             raise BudgetExceededError("compiling the graph took longer than the limit on compile time")
 

@@ -9,6 +9,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from vgfserve.engine.batch_queue import BatchQueue
@@ -16,9 +17,11 @@ from vgfserve.engine.builder import Builder
 from vgfserve.engine.cache import Cache
 from vgfserve.engine.compile_worker import CompileWorker
 from vgfserve.engine.errors import translate
+from vgfserve.engine.interruption import Interruption
 from vgfserve.engine.loaded_model import LoadedModel, State
 from vgfserve.protocol.settings import MIB, Settings
-from vgfserve.runtime import Context
+from vgfserve.runtime import Context, hosting
+from vgfserve.tracebacks import detached
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +35,17 @@ _MAX_BATCH_BYTES = 64 * MIB
 _QUICK_BUILD_SECONDS = 0.15
 _RECONSIDER_SECONDS, _RETRY_SECONDS = 1.0, 60.0
 _IN_USE_SECONDS = 5.0
+# Only an older build gives way to a version swap. Most end sooner, and their work would be lost.
+_GIVE_WAY_SECONDS = 1.5
+
+
+@dataclass
+class _Growth:
+    """The build under way."""
+
+    queue: BatchQueue
+    interruption: Interruption = field(default_factory=Interruption)
+    is_slow: bool = False
 
 
 class BatchSizeBuilder:
@@ -47,6 +61,7 @@ class BatchSizeBuilder:
         self._last_turns = WeakKeyDictionary[LoadedModel, float]()
         self._is_stopped = False
         self._task: asyncio.Task[None] | None = None
+        self._growth: _Growth | None = None
         self._stepped = asyncio.Event()
 
     def want(self, queue: BatchQueue) -> None:
@@ -61,10 +76,12 @@ class BatchSizeBuilder:
         self._awaited.append(queue)
         try:
             while queue.largest < size and queue in self._wanted:
+                self._give_way()
                 self._stepped.clear()
                 await self._stepped.wait()
         finally:
             self._awaited.remove(queue)
+            self._give_way()  # the build under way may have been for this swap
 
     def forget(self, digest: str) -> None:
         """For a model that has lost its traffic to a newer version."""
@@ -75,6 +92,8 @@ class BatchSizeBuilder:
         self._is_stopped = True
         self._wanted.clear()
         self._stepped.set()
+        if self._growth:
+            self._growth.interruption.set()
         self._worker.kill()
 
     async def _work(self) -> None:
@@ -95,9 +114,16 @@ class BatchSizeBuilder:
     async def _grow(self, queue: BatchQueue, size: int) -> None:
         self._last_turns[queue.model] = time.monotonic()
         quick = queue.slots[0].build_seconds < _QUICK_BUILD_SECONDS
+        worker = None if quick else self._worker
+        growth = self._growth = _Growth(queue)
+        timer = asyncio.get_running_loop().call_later(_GIVE_WAY_SECONDS, self._note_slow, growth)
         try:
             with self._cache.holding(queue):
-                await self._builder.add_slot(queue, size, None if quick else self._worker, rehearse=True)
+                await self._builder.add_slot(
+                    queue, size, worker, rehearse=True, interruption=growth.interruption
+                )
+        except hosting.CompileInterruptedError as error:
+            detached(error)  # the queue is still wanted, so it gets another turn
         except Exception as error:
             failure = translate(error)
             if queue in self._wanted:
@@ -105,6 +131,18 @@ class BatchSizeBuilder:
                 fields = {"model": queue.model.digest, "batch_size": size, "error": str(failure)}
                 log.warning("cannot build a further session; serving with those there are", extra=fields)
             queue.next_growth = time.monotonic() + _RETRY_SECONDS
+        finally:
+            timer.cancel()
+            self._growth = None
+
+    def _note_slow(self, growth: _Growth) -> None:
+        growth.is_slow = True
+        self._give_way()
+
+    def _give_way(self) -> None:
+        growth, swaps = self._growth, self._wanted.intersection(self._awaited)
+        if growth and growth.is_slow and swaps and growth.queue not in swaps:
+            growth.interruption.set()
 
     def _next_size(self, queue: BatchQueue) -> int:
         """The batch size that the queue should get its next slot for, or 0."""

@@ -5,19 +5,23 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from typing import TypeVar
 
 from vgfserve.engine.batch import Rehearsal
 from vgfserve.engine.batch_queue import BatchQueue, Feedback
+from vgfserve.engine.build_turns import BUILDS_AT_ONCE, BuildTurns
 from vgfserve.engine.cache import Cache
-from vgfserve.engine.compile_worker import CompileWorker, compile_limits
+from vgfserve.engine.compile_worker import CompileWorker, CompileWorkers, compile_limits
 from vgfserve.engine.device_queue import DeviceQueue
 from vgfserve.engine.errors import translate
+from vgfserve.engine.interruption import Interruption
 from vgfserve.engine.loaded_model import LoadedModel
 from vgfserve.engine.slot import Slot
-from vgfserve.errors import DamagedError, ExpiredError, ServiceError
+from vgfserve.errors import DamagedError, ServiceError
 from vgfserve.protocol.counts import COMPILE_SECONDS, Histogram
 from vgfserve.protocol.settings import MIB, Settings
 from vgfserve.protocol.tensors import Shapes
@@ -29,8 +33,15 @@ log = logging.getLogger(__name__)
 
 _Result = TypeVar("_Result")
 
-_BUILDS_AT_ONCE = 4
 _MEMORY_WAITS, _MEMORY_WAIT_SECONDS = 10, 0.1
+
+
+@dataclass
+class _Check:
+    """A model's check under way. Callers share it, so one that tries again does not start afresh."""
+
+    task: asyncio.Task[ServiceError | None]
+    callers: int = 0
 
 
 class Builder:
@@ -53,10 +64,11 @@ class Builder:
         self._cache = cache
         self._device = device
         self._built = built
-        self._worker = CompileWorker(context, settings)
-        self._threads = ThreadPoolExecutor(_BUILDS_AT_ONCE + 1, "vgf-build")  # one more for batch sizes
+        self._workers = CompileWorkers(context, settings)
+        self._threads = ThreadPoolExecutor(BUILDS_AT_ONCE + 1, "vgf-build")  # one more for batch sizes
         self._readers = ThreadPoolExecutor(thread_name_prefix="vgf-read")  # for what must not wait for builds
-        self._turns = asyncio.Semaphore(_BUILDS_AT_ONCE)
+        self._turns = BuildTurns()
+        self._checks: dict[LoadedModel, _Check] = {}
 
     def queue_for(
         self,
@@ -82,22 +94,30 @@ class Builder:
         return queue
 
     async def add_slot(
-        self, queue: BatchQueue, size: int, worker: CompileWorker | None, *, rehearse: bool
+        self,
+        queue: BatchQueue,
+        size: int,
+        worker: CompileWorker | None,
+        *,
+        rehearse: bool,
+        interruption: Interruption | None = None,
     ) -> None:
         """The caller holds the queue. With a worker, the compiling is done there."""
         model, method, shapes = queue.model, queue.method, queue.shapes
         files, compiled = model.files, model.compiled
         worker = None if model.was_built(queue, size) else worker
+        interruption = interruption or Interruption()
 
         def build() -> Slot:
             start = time.monotonic()
             if worker:
-                worker.build(files, method, size, shapes)
-            slot = Slot(compiled, method, size, shapes)
+                worker.build(files, method, size, shapes, interruption)
+            with interruption.compiling_here():
+                slot = Slot(compiled, method, size, shapes)
             slot.build_seconds = time.monotonic() - start
             return slot
 
-        slot = await self._read_files(model, build, self._threads)
+        slot = await self._read_files(model, partial(interruption.run, build), self._threads)
         # With no scratch slot, a rehearsal takes a whole slab, which a size that has run before is not worth.
         if slot.traits.uses_state and slot.traits.largest_batch == 1 and queue.has_size(size):
             rehearse = False
@@ -113,17 +133,20 @@ class Builder:
     async def check_without_shapes(self, model: LoadedModel) -> None:
         """For a dynamic model, which cannot be built yet. The caller holds it."""
         files, compiled = model.files, model.compiled
-        async with model.build_turns, self._turns:
+
+        def check(interruption: Interruption) -> None:
             if self._reaches_driver(model):
-                await self._read_files(model, lambda: self._worker.check_without_shapes(files), self._threads)
+                with self._workers.borrow() as worker:
+                    worker.check_without_shapes(files, interruption)
             else:
-                await self._read_files(model, lambda: hosting.check_without_shapes(compiled), self._threads)
+                hosting.check_without_shapes(compiled)
+
+        await self._check(model, check)
 
     async def check_methods(self, model: LoadedModel) -> None:
         """Refuses a whole program with all that is unsupported in it. The caller holds the model."""
-        check = partial(hosting.check_methods, model.files.workload, self._context.backend, self._limits)
-        async with model.build_turns, self._turns:
-            await self._read_files(model, check, self._threads)
+        workload, backend = model.files.workload, self._context.backend
+        await self._check(model, lambda _: hosting.check_methods(workload, backend, self._limits))
 
     async def open_state(self, model: LoadedModel) -> hosting.StateSlot | None:
         """A slot for one sequence, or None if the model has no state. The caller holds the model."""
@@ -161,19 +184,53 @@ class Builder:
         return True
 
     def close(self) -> None:
-        self._worker.kill()
+        self._workers.kill()
+
+    async def _check(self, model: LoadedModel, check: Callable[[Interruption], None]) -> None:
+        """A model has only one kind of check. Like a build, it may go on after its callers have left."""
+        if model not in self._checks:
+            model.holds += 1
+            self._checks[model] = _Check(asyncio.create_task(self._run_check(model, check)))
+        shared = self._checks[model]
+        shared.callers += 1
+        try:
+            if failure := await asyncio.shield(shared.task):
+                raise failure
+        finally:
+            shared.callers -= 1
+
+    async def _run_check(
+        self, model: LoadedModel, check: Callable[[Interruption], None]
+    ) -> ServiceError | None:
+        async def attempt(interruption: Interruption) -> None:
+            work = partial(check, interruption)
+            await self._read_files(model, partial(interruption.run, work), self._threads)
+
+        try:
+            await self._turns.run(model, lambda: self._checks[model].callers > 0, attempt)
+        except Exception as error:
+            return translate(error)
+        finally:
+            del self._checks[model]
+            self._cache.release(model)
+        return None
 
     async def _build_first(self, queue: BatchQueue, rehearse: bool) -> ServiceError | None:
         model = queue.model
+
+        def is_awaited() -> bool:
+            return bool(queue.jobs) or queue.holds > 1  # one hold is this build's own
+
+        async def attempt(interruption: Interruption) -> None:
+            await asyncio.to_thread(self._admit, model.digest, model.files.has_shaders)
+            needs_worker = self._reaches_driver(model) or self._would_disturb(model)
+            with self._workers.borrow() if needs_worker else nullcontext() as worker:
+                await self._add_first_slot(queue, worker, rehearse, interruption)
+
         try:
             if failure := await model.opened:
                 raise failure
-            async with model.build_turns, self._turns:
-                if queue.holds == 1 and not queue.jobs:
-                    raise ExpiredError("nothing waits for this model any more")
-                await asyncio.to_thread(self._admit, model.digest, model.files.has_shaders)
-                worker = self._worker if self._reaches_driver(model) or self._would_disturb(model) else None
-                await self._add_first_slot(queue, worker, rehearse)
+            await self._turns.run(model, is_awaited, attempt)
         except Exception as error:
             # Removed first, so that a request made on hearing of this starts a new build.
             with self._cache.holding(model):
@@ -198,11 +255,13 @@ class Builder:
             queue.flying_rows for other in self._cache.resident for queue in other.queues
         )
 
-    async def _add_first_slot(self, queue: BatchQueue, worker: CompileWorker | None, rehearse: bool) -> None:
+    async def _add_first_slot(
+        self, queue: BatchQueue, worker: CompileWorker | None, rehearse: bool, interruption: Interruption
+    ) -> None:
         cache, model, waits = self._cache, queue.model, count()
         while True:
             try:
-                return await self.add_slot(queue, 1, worker, rehearse=rehearse)
+                return await self.add_slot(queue, 1, worker, rehearse=rehearse, interruption=interruption)
             except LimitExceededError:
                 # The model's other shapes and methods count against its limit too.
                 if not cache.evict_shapes(model, keep=0):

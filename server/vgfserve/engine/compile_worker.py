@@ -7,18 +7,20 @@ code only at the first run, so there the worker also runs the model, which fills
 
 import logging
 import os
+import select
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from multiprocessing import Pipe, reduction
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from vgfserve import runtime
+from vgfserve.engine.interruption import Interruption
 from vgfserve.engine.model_files import ModelFiles, implementations, map_workload
 from vgfserve.engine.slot import Slot
 from vgfserve.errors import InvalidRequestError, LimitError, UnavailableError
@@ -67,19 +69,29 @@ class CompileWorker:
         self._process: subprocess.Popen[bytes] | None = None
         self._idle_timer: threading.Timer | None = None
 
-    def build(self, files: ModelFiles, method: str, size: int, shapes: Shapes) -> None:
-        """Blocks, and raises what the compilation raised."""
-        self._order(files, (method, size, shapes))
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None
 
-    def check_without_shapes(self, files: ModelFiles) -> None:
-        self._order(files, None)
+    def build(
+        self, files: ModelFiles, method: str, size: int, shapes: Shapes, interruption: Interruption
+    ) -> None:
+        """Blocks, and raises what the compilation raised."""
+        self._order(files, (method, size, shapes), interruption)
+
+    def check_without_shapes(self, files: ModelFiles, interruption: Interruption) -> None:
+        self._order(files, None, interruption)
 
     def kill(self) -> None:
-        """Fails any order under way."""
-        if process := self._process:
-            process.kill()
+        """Fails any order under way. The worker leads a process group, so its glslang goes too."""
+        process = self._process
+        if process and process.returncode is None:  # once it is reaped, its id may be another's
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
 
-    def _order(self, files: ModelFiles, build: tuple[str, int, Shapes] | None) -> None:
+    def _order(
+        self, files: ModelFiles, build: tuple[str, int, Shapes] | None, interruption: Interruption
+    ) -> None:
         order = _Order(
             self._context.info.index,
             self._context.backend,
@@ -92,10 +104,13 @@ class CompileWorker:
         with self._lock:
             process = self._start()
             try:
-                self._connection.send(order)
-                reduction.send_handle(self._connection, files.file.fileno(), process.pid)
-                error = self._connection.recv()
+                with interruption.killing(self.kill):
+                    self._connection.send(order)
+                    reduction.send_handle(self._connection, files.file.fileno(), process.pid)
+                    error = self._connection.recv()
             except (EOFError, ConnectionError):
+                self._end()
+                interruption.check()
                 raise self._explain(process.wait()) from None
             except OSError:
                 self._end()  # it may have half an order, and would take the next for the rest
@@ -104,6 +119,8 @@ class CompileWorker:
                 self._idle_timer = threading.Timer(_IDLE_SECONDS, self._end_if_idle)
                 self._idle_timer.daemon = True
                 self._idle_timer.start()
+            if interruption.is_set:
+                self._end()  # it may have been killed just after it answered
             if isinstance(error, runtime.DeviceError) and not isinstance(
                 error, runtime.OutOfDeviceMemoryError
             ):
@@ -137,7 +154,7 @@ class CompileWorker:
 
     def _end(self) -> None:
         if self._process:
-            self._process.kill()
+            self.kill()
             self._process.wait()
             self._connection.close()
             self._process = None
@@ -152,6 +169,35 @@ class CompileWorker:
             return LimitError("the process that builds models was killed; the server may be short of memory")
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         return InvalidRequestError(f"building the model crashed the compiler or the driver ({cause})")
+
+
+class CompileWorkers:
+    """Lends each build a worker of its own. Thread-safe."""
+
+    def __init__(self, context: runtime.Context, settings: Settings) -> None:
+        self._context = context
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._idle: list[CompileWorker] = []  # the last to be used last, so that spare ones can end
+        self._lent: set[CompileWorker] = set()
+
+    @contextmanager
+    def borrow(self) -> Iterator[CompileWorker]:
+        with self._lock:
+            worker = self._idle.pop() if self._idle else CompileWorker(self._context, self._settings)
+            self._lent.add(worker)
+        try:
+            yield worker
+        finally:
+            with self._lock:
+                self._lent.remove(worker)
+                if worker.is_running:
+                    self._idle.append(worker)
+
+    def kill(self) -> None:
+        with self._lock:
+            for worker in (*self._idle, *self._lent):
+                worker.kill()
 
 
 class _Compiler:
@@ -202,8 +248,17 @@ class _Compiler:
         return self._last[1]
 
 
+def _die_on_hangup(descriptor: int) -> None:
+    """So that nothing outlives an engine that was killed, even while the main thread is inside the driver."""
+    poller = select.poll()
+    poller.register(descriptor, select.POLLHUP)
+    poller.poll()
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
 def main() -> None:
-    """Ends when its connection does, so it does not outlive a server that was killed."""
+    # This copy stays open to the very end, so the engine sees a hangup only once the exit status is settled.
+    threading.Thread(target=_die_on_hangup, args=[os.dup(sys.stdin.fileno())], daemon=True).start()
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")  # short of memory, kill this and not the server
     logging.disable(logging.WARNING)  # the server has already said what there is to say about the device

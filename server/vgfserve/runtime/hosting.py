@@ -3,16 +3,18 @@
 As elsewhere, a `method` of None or "" is what `Session.run` runs.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from threading import Event
 from typing import NamedTuple
 
-from vgfserve.compiler import Budget, aten
+from vgfserve.compiler import Budget, CompileInterruptedError, aten
 from vgfserve.gpu.fence import POLL_SECONDS
 from vgfserve.runtime._build.compiled import CompiledExecution, precision_on, variants_of
 from vgfserve.runtime._build.options import Limits
 from vgfserve.runtime._build.plan import programs_of
-from vgfserve.runtime._build.variants import NEEDS_COMPUTE, budget_of
+from vgfserve.runtime._build.variants import INTERRUPTED, NEEDS_COMPUTE, budget_of
 from vgfserve.runtime._context.closable import check_open, keep_alive
 from vgfserve.runtime._context.context import device_of
 from vgfserve.runtime._errors import InvalidWorkloadError, UnsupportedError, UsageError
@@ -25,6 +27,7 @@ from vgfserve.runtime._workload.workload import Workload, definition_of, model_o
 
 __all__ = [
     "POLL_SECONDS",
+    "CompileInterruptedError",
     "Refusal",
     "StateSlot",
     "StepOutline",
@@ -33,6 +36,7 @@ __all__ = [
     "check_without_shapes",
     "free_variants",
     "hash_graphs",
+    "interruptible",
     "is_batchable",
     "is_whole_program",
     "open_slot",
@@ -189,6 +193,16 @@ def hash_graphs(compiled: CompiledExecution, method: str | None = None) -> list[
 def free_variants(compiled: CompiledExecution) -> None:
     """Free its pipelines and device memory, but keep what it has read and hashed for the next build."""
     variants_of(compiled).clear()
+
+
+@contextmanager
+def interruptible(interrupted: Event) -> Iterator[None]:
+    """Once the event is set, what this thread compiles in the block raises CompileInterruptedError."""
+    token = INTERRUPTED.set(interrupted)
+    try:
+        yield
+    finally:
+        INTERRUPTED.reset(token)
 
 
 def _reasons(error: BaseException) -> Sequence[str]:

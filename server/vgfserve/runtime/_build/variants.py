@@ -4,6 +4,7 @@ import hashlib
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
@@ -32,6 +33,8 @@ NEEDS_COMPUTE = (
     "an ExecuTorch program's methods need the compute back end, since a driver's data graphs cannot run "
     'its own operators; choose it with --backend compute, or Context.create(backend="compute")'
 )
+# Not one of the `Limits`, which all the builds of a model share.
+INTERRUPTED = ContextVar[threading.Event | None]("interrupted", default=None)
 
 
 @dataclass(frozen=True)
@@ -234,7 +237,7 @@ def budget_of(limits: Limits) -> Budget:
     """Its time starts now."""
     seconds = limits.max_compile_seconds
     deadline = None if seconds is None else time.monotonic() + seconds
-    return Budget(limits.max_operators, limits.max_device_bytes, deadline)
+    return Budget(limits.max_operators, limits.max_device_bytes, deadline, INTERRUPTED.get())
 
 
 def _with_slots(choices: Choices, pool: StatePool, batch: int) -> Choices:
