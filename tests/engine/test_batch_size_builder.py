@@ -1,12 +1,15 @@
 """Which batch sizes are built in the background, and in what order."""
 
 import asyncio
+from itertools import chain, repeat
 
 import numpy as np
+import pytest
 
-from tests.engine.harness import until
+from tests.engine.harness import PATIENCE, until
 from tests.engine.models import adder, doubler
 from vgfserve.engine import batch_size_builder
+from vgfserve.engine.batch import Rehearsal
 from vgfserve.engine.builder import Builder
 from vgfserve.protocol.engine import Warmup
 
@@ -38,6 +41,28 @@ async def test_a_crowded_model_gains_batch_sizes(harness):
     assert (await harness.submit(model, rows)).batch_rows == 8
 
 
+@pytest.mark.parametrize(
+    ("rehearse", "first_run", "later_runs", "largest"),
+    [(True, 0.3, 0.3, 1), (False, 0.3, 0.3, 1), (True, 0.2, 0.2, 2), (True, 0.9, 0.2, 2)],
+    ids=["slow", "slow and not yet run", "two rows fit", "slow only at first"],
+)
+async def test_no_batch_is_planned_to_take_more_than_half_the_time_limit(
+    harness, engine, monkeypatch, no_compile_worker, rehearse, first_run, later_runs, largest
+):
+    """The times are fractions of the limit."""
+    fractions = chain([first_run], repeat(later_runs))
+
+    def collect(rehearsal):
+        rehearsal.gpu_seconds = next(fractions) * rehearsal.slot.size * PATIENCE
+
+    monkeypatch.setattr(Rehearsal, "collect", collect)
+    model = await harness.add(adder(1), Warmup(rehearse=rehearse))
+    engine.expect_traffic(model)
+    await harness.builds_ended()
+    await harness.submit(model, [[0] * 4] * 8)
+    assert max(rows for _, rows in harness.batches) == largest
+
+
 async def test_no_size_of_batch_waits_for_a_compilation(harness, faults):
     with faults.during("slow-batch-build"):
         model = await harness.add(adder(33), Warmup(rehearse=True))
@@ -51,6 +76,7 @@ async def test_no_size_of_batch_waits_for_a_compilation(harness, faults):
 async def test_new_shapes_take_turns_with_another_models_batch_sizes(harness, faults, monkeypatch):
     dynamic, other = await harness.add(doubler()), await harness.add(adder(1))
     order = note_further_slots(monkeypatch)
+    await harness.run(dynamic, [0])  # so that its first further slot is a batch, which the fault holds
     with faults.during("slow-batch-build"):
         await harness.run(dynamic, np.zeros((2, 1)))
         await harness.run(other, np.zeros((2, 4)))
@@ -64,6 +90,7 @@ async def test_new_shapes_take_turns_with_another_models_batch_sizes(harness, fa
 
 async def test_a_version_swap_goes_before_new_shapes(harness, engine, faults, monkeypatch):
     dynamic, new = await harness.add(doubler()), await harness.add(adder(1), Warmup())
+    await harness.run(dynamic, [0])  # so that its first further slot is a batch, which the fault holds
     order = note_further_slots(monkeypatch)
     with faults.during("slow-batch-build"):
         await harness.run(dynamic, np.zeros((2, 1)))

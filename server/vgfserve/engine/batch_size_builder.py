@@ -53,6 +53,8 @@ class BatchSizeBuilder:
         largest = settings.max_batch_size
         sizes = _CPU_SIZES if context.info.is_cpu else (*_GPU_SIZES, largest)
         self._sizes = tuple(dict.fromkeys(min(size, largest) for size in sizes))
+        # A batch that outlasts the limit counts as a hung device, and the device's pace varies.
+        self._max_seconds = settings.max_run_seconds / 2
         self._cache = cache
         self._builder = builder
         self._worker = CompileWorker(context, settings)  # its own, so that no first build waits behind these
@@ -157,7 +159,11 @@ class BatchSizeBuilder:
         return 0
 
     def _plan(self, queue: BatchQueue) -> Iterator[tuple[int, int]]:
-        """Batch sizes, and how many slots of each: one fills while another runs and a third empties."""
+        """Batch sizes, and how many slots of each: one fills while another runs and a third empties.
+
+        Until a row has been timed, only the second slot of size 1 is planned, and its rehearsal times one. It
+        also corrects a first time that included a CPU driver's code generation.
+        """
         largest = queue.slots[0].traits.largest_batch or math.inf
         if largest > 1:
             execution = queue.slots[0].execution
@@ -165,7 +171,8 @@ class BatchSizeBuilder:
                 array.nbytes for array in (*execution.inputs.values(), *execution.outputs.values())
             )
             for size in dict.fromkeys(int(min(size, largest)) for size in self._sizes):
-                in_time = size == 2 or size * queue.quickest_seconds <= _MAX_BATCH_SECONDS
+                seconds = size * queue.quickest_seconds
+                in_time = seconds <= self._max_seconds and (size == 2 or seconds <= _MAX_BATCH_SECONDS)
                 if in_time and size * row_bytes <= _MAX_BATCH_BYTES:
                     yield size, 3 if size >= 16 else 2
         yield 1, 2
