@@ -15,6 +15,7 @@ from vgfserve.engine.batch import Rehearsal
 from vgfserve.engine.batch_queue import BatchQueue, Feedback
 from vgfserve.engine.build_turns import BUILDS_AT_ONCE, BuildTurns
 from vgfserve.engine.cache import Cache
+from vgfserve.engine.code_generation import would_stall_device
 from vgfserve.engine.compile_worker import CompileWorker, CompileWorkers, compile_limits
 from vgfserve.engine.device_queue import DeviceQueue
 from vgfserve.engine.errors import translate
@@ -105,15 +106,24 @@ class Builder:
         """The caller holds the queue. With a worker, the compiling is done there."""
         model, method, shapes = queue.model, queue.method, queue.shapes
         files, compiled = model.files, model.compiled
-        worker = None if model.was_built(queue, size) else worker
+        is_new = not model.was_built(queue, size)
         interruption = interruption or Interruption()
+        slot_plan = partial(compiled.compile, size, dict(shapes) or None, method=method)
 
         def build() -> Slot:
             start = time.monotonic()
-            if worker:
+            if is_new and worker:
                 worker.build(files, method, size, shapes, interruption)
             with interruption.compiling_here():
                 slot = Slot(compiled, method, size, shapes)
+            try:
+                # Only now is the code's size known. A run in a worker fills the driver's disk cache.
+                if is_new and not worker and self._context.info.is_cpu and would_stall_device(slot_plan()):
+                    with self._workers.borrow() as borrowed:
+                        borrowed.build(files, method, size, shapes, interruption)
+            except BaseException:
+                slot.close()
+                raise
             slot.build_seconds = time.monotonic() - start
             return slot
 
