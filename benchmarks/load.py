@@ -3,16 +3,12 @@
     python benchmarks/load.py CASE [--device gpu] [--json results.json]
 
 The case must have a VGF; cases.py describes it. This starts its own servers, checks the outputs on every
-route before timing it, and takes under a minute. Client processes share the machine with the server.
+route before timing it, and takes about a minute. Client processes share the machine with the server.
 """
 
 import argparse
-import asyncio
-import functools
 import json
-import multiprocessing
 import os
-import queue
 import tempfile
 import time
 import urllib.request
@@ -26,19 +22,21 @@ import grpc
 import numpy as np
 import uvloop
 from cases import Case
+from echo import measure_echo, stream_load
 
 from vgfclient import Client, Model
 from vgfserve.cli.bench_engine import measure_engine
-from vgfserve.cli.bench_server import Load, in_processes
+from vgfserve.cli.bench_server import Load
 from vgfserve.cli.latency import percentiles_ms
 from vgfserve.cli.local_server import free_port, local_server
 from vgfserve.cli.remote import Remote
+from vgfserve.engine.clocks import hold_clocks
 from vgfserve.frontend.kserve._generated import inference_pb2 as kserve
 from vgfserve.frontend.kserve.tensors import DATATYPES
 from vgfserve.runtime import Context
+from vgfserve.supervisor.cpus import default_front_ends
 
 NAME = "benchmark"
-ECHO = "/echo/Echo"
 KSERVE = "/inference.GRPCInferenceService"
 
 
@@ -81,82 +79,6 @@ def one_client(client: Client, case: Case, seconds: float) -> dict[str, Any]:
         "in_server_ms": percentiles_ms([timing.total_seconds for timing in timings]),
         "queue_ms": percentiles_ms([timing.queue_seconds for timing in timings]),
         "gpu_ms": percentiles_ms([timing.gpu_seconds for timing in timings]),
-    }
-
-
-async def stream_load(address: str, method: str, messages: list[bytes], seconds: float) -> tuple[float, set]:
-    """Keep each message in flight on one stream. Returns the responses a second, and all distinct ones."""
-    async with grpc.aio.insecure_channel(address) as channel:
-        call = channel.stream_stream(method)()
-        answered: asyncio.Queue[bytes] = asyncio.Queue()
-        for message in messages:
-            answered.put_nowait(message)
-
-        async def write() -> None:
-            while True:
-                await call.write(await answered.get())
-
-        writer = asyncio.create_task(write())
-        counted_from, count, total, responses = time.perf_counter() + seconds / 5, 0, 0, set()
-        while time.perf_counter() < counted_from + seconds or total < len(messages):
-            responses.add(await call.read())
-            answered.put_nowait(messages[total % len(messages)])
-            total += 1
-            count += counted_from <= time.perf_counter() < counted_from + seconds
-        writer.cancel()
-        call.cancel()
-    return count / seconds, responses
-
-
-def serve_echo(port: Any, reply: bytes) -> None:
-    async def answer(requests: Any, context: Any) -> None:
-        while await context.read() is not grpc.aio.EOF:
-            await context.write(reply)
-
-    async def serve() -> None:
-        server = grpc.aio.server(options=[("grpc.max_receive_message_length", -1)])
-        methods = {"Echo": grpc.stream_stream_rpc_method_handler(answer)}
-        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("echo", methods)])
-        bound = server.add_insecure_port("127.0.0.1:0")
-        await server.start()
-        port.put(bound)
-        await server.wait_for_termination(timeout=300)
-
-    uvloop.run(serve())
-
-
-def echo_round_trips(address: str, request: bytes, seconds: float) -> list[float]:
-    """One request after another through gRPC's blocking API, which the blocking client is built on."""
-    outgoing: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-    latencies, end = [], time.perf_counter() + seconds
-    with grpc.insecure_channel(address) as channel:
-        call = channel.stream_stream(ECHO)(iter(outgoing.get, None))
-        while (start := time.perf_counter()) < end:
-            outgoing.put(request)
-            next(call)
-            latencies.append(time.perf_counter() - start)
-        outgoing.put(None)
-    return latencies
-
-
-def echo(case: Case, processes: int, in_flight: int, seconds: float) -> dict[str, Any]:
-    """The baseline: an untuned server that answers a request's bytes with a response's, unparsed."""
-    request, reply = (bytes(sum(a.nbytes for a in side.values())) for side in (case.inputs, case.expected))
-    context = multiprocessing.get_context("spawn")
-    port = context.Queue()
-    server = context.Process(target=serve_echo, args=(port, reply), daemon=True)
-    server.start()
-    try:
-        address = f"127.0.0.1:{port.get(timeout=60)}"
-        work = functools.partial(stream_load, address, ECHO, seconds=seconds)
-        results = in_processes(work, [[request] * in_flight] * processes)
-        latencies = echo_round_trips(address, request, seconds / 3)
-    finally:
-        server.kill()
-        server.join()
-    return {
-        "requests_per_second": round(sum(rate for rate, _ in results), 1),
-        "latency_ms": percentiles_ms(latencies),
     }
 
 
@@ -222,16 +144,22 @@ def measure(
     in_flight: int = 8,
     rows: int = 16,
     precision: str = "default",
+    front_ends: int | None = None,
 ) -> dict[str, Any]:
     """Every serving figure, as JSON data."""
     case = Case.load(folder)
     if case.method:
         raise SystemExit(f"error: serving is measured on a VGF, and {folder} has a program")
-    report: dict[str, Any] = {"case": folder.name, "cores": len(os.sched_getaffinity(0))}
+    front_ends = front_ends or default_front_ends()
+    report: dict[str, Any] = {
+        "case": folder.name,
+        "cores": len(os.sched_getaffinity(0)),
+        "front_ends": front_ends,
+    }
     with tempfile.TemporaryDirectory() as scratch:
         metrics = f"127.0.0.1:{free_port()}"
         options = ["--device", device, "--cache-dir", f"{scratch}/cache", "--shared-memory"]
-        options += ["--precision", precision]
+        options += ["--precision", precision, "--front-ends", str(front_ends)]
         # Drivers keep shader caches of their own, which would make the cold start a warm one.
         cold = {"__GL_SHADER_DISK_CACHE_PATH": scratch, "MESA_SHADER_CACHE_DIR": scratch}
 
@@ -241,7 +169,9 @@ def measure(
             return plan.measure(processes)
 
         with (
-            local_server(*options, "--metrics-listen", metrics, environment=cold) as address,
+            local_server(
+                *options, "--metrics-listen", metrics, "--keep-gpu-awake", environment=cold
+            ) as address,
             Client(address) as client,
         ):
             report["device"] = client.server_info().device.name
@@ -253,7 +183,10 @@ def measure(
             report["shared_memory"] = shared_memory(address, case, 2 * rows, in_flight, seconds)
         with local_server(*options, environment=cold) as address, Client(address) as client:
             report["first_answer_warm_seconds"] = first_answer(client, case)[1]
-        with Context.create(device, cache_dir=f"{scratch}/cache") as context:
+            one_client(client, case, 2 * seconds)  # a GPU takes some seconds to slow down
+            report["one_client_not_kept_awake"] = one_client(client, case, seconds)
+        with Context.create(device.partition(",")[0], cache_dir=f"{scratch}/cache") as context:
+            hold_clocks(context.info.uuid)
             timed = measure_engine(
                 context,
                 case.file,
@@ -266,7 +199,8 @@ def measure(
                 precision=precision,
             )
     report["engine_ms"] = timed["engine_ms"]
-    report["echo"] = echo(case, processes, in_flight, seconds)
+    request, reply = (bytes(sum(a.nbytes for a in side.values())) for side in (case.inputs, case.expected))
+    report["echo"] = measure_echo(request, reply, front_ends, processes, in_flight, seconds)
     return report
 
 
@@ -277,6 +211,7 @@ def summary(report: dict[str, Any]) -> str:
     cold, warm = report["first_answer_cold_seconds"], report["first_answer_warm_seconds"]
     lines = {
         "One client, median": f"{median:.3f} ms, {median - engine:.3f} ms over the engine's {engine:.3f} ms",
+        "Without --keep-gpu-awake": f"{report['one_client_not_kept_awake']['latency_ms']['p50']:.3f} ms",
         "An echo server's round trip": f"{report['echo']['latency_ms']['p50']:.3f} ms",
         f"{report['streaming']['processes']} streaming processes": f"{streaming:,.0f} requests/s, "
         f"{streaming / ceiling:.0%} of an echo server's {ceiling:,.0f}",
@@ -284,7 +219,9 @@ def summary(report: dict[str, Any]) -> str:
         f"Shared memory, batches of {shared['batch']}": f"{shared['rows_per_second']:,.0f} rows/s",
         "Upload to first answer": f"{cold:.2f} s cold, {warm:.2f} s with a warm disk cache",
     }
-    heading = f"{report['case']} on {report['device']}, {report['cores']} cores"
+    heading = (
+        f"{report['case']} on {report['device']}, {report['cores']} cores, {report['front_ends']} front ends"
+    )
     return "\n".join([heading, *(f"  {label:<32}{value}" for label, value in lines.items())])
 
 
@@ -296,9 +233,20 @@ def main() -> None:
     parser.add_argument("--processes", type=int, default=8, help="client processes")
     parser.add_argument("--in-flight", type=int, default=8, help="requests outstanding on each stream")
     parser.add_argument("--rows", type=int, default=16, help="in a client batch; twice that in shared memory")
+    parser.add_argument(
+        "--front-ends", type=int, help="and as many echo processes; by default, the server's choice"
+    )
     parser.add_argument("--json", type=Path, help="write every figure here")
     args = parser.parse_args()
-    report = measure(args.case, args.device, args.seconds, args.processes, args.in_flight, args.rows)
+    report = measure(
+        args.case,
+        args.device,
+        args.seconds,
+        args.processes,
+        args.in_flight,
+        args.rows,
+        front_ends=args.front_ends,
+    )
     if args.json:
         args.json.write_text(json.dumps(report, indent=2))
     print(summary(report))

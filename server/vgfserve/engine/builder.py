@@ -114,7 +114,7 @@ class Builder:
             start = time.monotonic()
             if is_new and worker:
                 worker.build(files, method, size, shapes, interruption)
-            with interruption.compiling_here():
+            with interruption.compiling_here(), self._device.activity.of(model.digest):
                 slot = Slot(compiled, method, size, shapes)
             try:
                 # Only now is the code's size known. A run in a worker fills the driver's disk cache.
@@ -256,8 +256,9 @@ class Builder:
         self._store.manifests.touch(digest)
 
     def _reaches_driver(self, model: LoadedModel) -> bool:
-        """Whether a client's own code goes to a compiler that could crash."""
-        return model.files.has_shaders or self._context.backend == "data-graph"
+        """Whether a client's own code goes to a compiler that could crash, or the model is a suspect."""
+        is_suspect = model.digest in self._device.isolated
+        return model.files.has_shaders or self._context.backend == "data-graph" or is_suspect
 
     def _would_disturb(self, model: LoadedModel) -> bool:
         """Compiling a large model here would hold the GIL against the requests of others."""

@@ -17,7 +17,6 @@ from vgfserve.protocol.tensors import Shapes
 from vgfserve.runtime import CompiledExecution
 
 _MAX_REMEMBERED_BUILDS = 256  # clients choose the shapes of a dynamic model, so they need a bound
-_BUILDS_AT_ONCE = 2  # fewer than the engine runs, so that one model's new shapes leave turns for others
 
 
 class State(Enum):
@@ -48,7 +47,6 @@ class LoadedModel:
         """`free` runs a function that frees something, off the event loop."""
         self.digest = digest
         self.holds = 0  # sequences, and calls under way, that need its files
-        self.build_turns = asyncio.Semaphore(_BUILDS_AT_ONCE)
         self.queues: set[BatchQueue] = set()
         self.shared: dict[tuple[str, Shapes], BatchQueue] = {}  # by method; those that are no stream's own
         self._state = State.OPENING

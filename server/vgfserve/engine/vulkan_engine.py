@@ -76,7 +76,7 @@ class VulkanEngine:
         )
         self._builder = Builder(context, store, settings, self._cache, device, self._scheduler.built)
         self._batch_sizes = BatchSizeBuilder(context, settings, self._cache, self._builder)
-        self._warmer = Warmer(self._cache, self._builder, self._batch_sizes, lambda: False)
+        self._warmer = Warmer(self._cache, self._builder, self._batch_sizes)
         self._sequences = Sequences(settings, sequences, self._cache, self._builder, self._scheduler)
 
     def deliver_to(self, receive: Callable[[Result], None]) -> None:

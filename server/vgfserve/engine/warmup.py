@@ -1,7 +1,6 @@
 """Making a model ready before it takes traffic."""
 
 import asyncio
-from collections.abc import Callable
 
 from vgfserve.engine.batch_queue import BatchQueue
 from vgfserve.engine.batch_size_builder import BatchSizeBuilder
@@ -15,13 +14,10 @@ from vgfserve.protocol.tensors import Shapes
 
 
 class Warmer:
-    def __init__(
-        self, cache: Cache, builder: Builder, batch_sizes: BatchSizeBuilder, is_lost: Callable[[], bool]
-    ) -> None:
+    def __init__(self, cache: Cache, builder: Builder, batch_sizes: BatchSizeBuilder) -> None:
         self._cache = cache
         self._builder = builder
         self._batch_sizes = batch_sizes
-        self._is_lost = is_lost
 
     async def warm(self, model: LoadedModel, warmup: Warmup) -> None:
         """The caller holds the model."""
@@ -44,12 +40,7 @@ class Warmer:
             self._batch_sizes.forget(warmup.replaces)
 
     async def _try_shapes(self, model: LoadedModel, old_queues: list[BatchQueue], warmup: Warmup) -> None:
-        failures = []
-        for queue in old_queues:
-            failure = await self._build(model, queue.method, queue.shapes, warmup)
-            if failure and self._is_lost():
-                raise failure
-            failures.append(failure)
+        failures = [await self._build(model, queue.method, queue.shapes, warmup) for queue in old_queues]
         if all(failures):
             # A version may change its shapes, but one that takes the old ones and builds at none is broken.
             for failure in failures:
