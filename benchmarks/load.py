@@ -34,7 +34,7 @@ from vgfserve.engine.clocks import hold_clocks
 from vgfserve.frontend.kserve._generated import inference_pb2 as kserve
 from vgfserve.frontend.kserve.tensors import DATATYPES
 from vgfserve.runtime import Context
-from vgfserve.supervisor.cpus import default_front_ends
+from vgfserve.supervisor.cpus import default_front_ends, usable_cpus
 
 NAME = "benchmark"
 KSERVE = "/inference.GRPCInferenceService"
@@ -150,7 +150,7 @@ def measure(
     case = Case.load(folder)
     if case.method:
         raise SystemExit(f"error: serving is measured on a VGF, and {folder} has a program")
-    front_ends = front_ends or default_front_ends()
+    front_ends = front_ends or default_front_ends(usable_cpus())
     report: dict[str, Any] = {
         "case": folder.name,
         "cores": len(os.sched_getaffinity(0)),

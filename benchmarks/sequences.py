@@ -59,7 +59,7 @@ class Decoding:
         batches = [rows for share in in_processes(self.run, shares) for rows in share]
         return {
             "tokens_per_second": round(len(batches) / self.seconds),
-            "mean_batch": round(mean(batches), 1),
+            "mean_batch": round(mean(batches or [0]), 1),
         }
 
 

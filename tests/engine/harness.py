@@ -30,6 +30,7 @@ _SETTINGS = {
     "cache_bytes": None,
     "poll_seconds": 1,
     "precision": "default",
+    "cpus": 2,
     "front_ends": 1,
     "devices": ("auto",),
     "backend": "compute",

@@ -161,7 +161,7 @@ def serve(
     from vgfserve.protocol.logs import configure_logs
     from vgfserve.protocol.process import exit_now, tune_process
     from vgfserve.protocol.settings import Settings, Uploads
-    from vgfserve.supervisor.cpus import default_front_ends
+    from vgfserve.supervisor.cpus import default_front_ends, usable_cpus
     from vgfserve.supervisor.port import reserved
     from vgfserve.supervisor.server import Endpoints, Supervisor
 
@@ -188,6 +188,7 @@ def serve(
     if models and not models.expanduser().is_dir():
         raise CommandError(f"--models: {models} is not a folder")
 
+    cpus = usable_cpus()
     settings = Settings(
         store=_folder(store, "XDG_DATA_HOME", "~/.local/share"),
         cache_dir=_folder(cache_dir, "XDG_CACHE_HOME", "~/.cache"),
@@ -196,7 +197,8 @@ def serve(
         cache_bytes=cache_bytes,
         poll_seconds=poll_seconds,
         precision=precision,
-        front_ends=front_ends or default_front_ends(),
+        cpus=cpus,
+        front_ends=front_ends or default_front_ends(cpus),
         devices=_devices(device),
         backend=backend,
         keep_gpu_awake=keep_gpu_awake,

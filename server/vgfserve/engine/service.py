@@ -16,6 +16,7 @@ from vgfserve.protocol.models import ModelId
 from vgfserve.protocol.process import exit_now
 from vgfserve.protocol.requests import Request, Result
 from vgfserve.protocol.settings import Settings
+from vgfserve.protocol.vigil import Vigil
 from vgfserve.store.store import StoreReader
 
 # It gets the device's entry of `Settings.devices` first.
@@ -38,6 +39,7 @@ class EngineService:
         self._senders: dict[int, Link] = {}  # by ticket
         sequences, activity = Tally(board.sequences, index), board.activities[index]
         engine = self._engine = start(settings.devices[index], settings, store, self, sequences, activity)
+        self._vigil = Vigil(settings, engine.device)
         engine.deliver_to(self._deliver)
         self.describe, self.load, self.unload = engine.describe, engine.load, engine.unload
         self.expect_traffic, self.isolate, self.drain = engine.expect_traffic, engine.isolate, engine.drain
@@ -68,7 +70,11 @@ class EngineService:
         exit_now(1)
 
     def _deliver(self, result: Result) -> None:
-        self._senders.pop(result.ticket).tell("receive", *result)
+        link = self._senders.pop(result.ticket)
+        link.tell("receive", *result)
+        if not self._senders:
+            link.flush()
+            self._vigil.keep()
 
 
 class _FrontEndService:

@@ -30,7 +30,8 @@ class Arena:
                     del starts[index], ends[index]
                 else:
                     starts[index] = end
-                self._reach = max(self._reach, end)
+                if end > self._reach:
+                    self._reach = end
                 return start
         raise LimitError(f"the server is overloaded: it lacks {size} bytes in one piece (--max-queued-bytes)")
 

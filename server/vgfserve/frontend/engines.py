@@ -17,9 +17,14 @@ from vgfserve.protocol.board import Tally
 from vgfserve.protocol.engine import MAX_LOSSES, Verdict
 from vgfserve.protocol.link import Link, LinkClosedError
 from vgfserve.protocol.requests import Result
+from vgfserve.protocol.vigil import Vigil
 
 _CROWDED_ROWS = 4  # with this many waiting for a model's least busy engine, another would help
 _SPREAD_SECONDS = 1.0
+# An idle loop takes microseconds for this many turns. A busy one reads more requests, which share the wake-up.
+import os
+
+_LINGER_TURNS = int(os.environ.get("XL", 8))
 
 
 @dataclass(eq=False)
@@ -70,10 +75,11 @@ class Engines:
 
     deliver: Callable[[Result], None]
 
-    def __init__(self, backlogs: list[Tally], spread: Callable[[str], None]) -> None:
+    def __init__(self, backlogs: list[Tally], spread: Callable[[str], None], vigil: Vigil) -> None:
         """`spread` asks for a model to be loaded on one more engine."""
         self._engines = [_Engine(backlog) for backlog in backlogs]
         self._spread = spread
+        self._vigil = vigil
         self._next_spread = 0.0
         self._sent: dict[int, Submission] = {}
         self._waiting: dict[int, Submission] = {}  # for an engine to start
@@ -105,6 +111,7 @@ class Engines:
         engine.link.tell("submit", submission.ticket, *submission.details, submission.sequence)
         if len(self._sent) == 1:  # nothing is gained by waiting for company
             engine.link.flush()
+            self._vigil.keep()
 
     def cancel(self, ticket: int) -> None:
         if submission := self._waiting.pop(ticket, None):
@@ -147,7 +154,7 @@ class Engines:
         await asyncio.gather(*(engine.link.caught_up() for engine in self._engines if engine.link))
 
     def attach(self, index: int, socket: int) -> None:
-        self._engines[index].link = Link(socket, self)
+        self._engines[index].link = Link(socket, self, lingers=_LINGER_TURNS)
         self._attached.set()
         self._submit_waiting()
 
@@ -204,9 +211,11 @@ class Engines:
 
     def _choose(self, digest: str) -> _Engine | None:
         """The least busy of those that have the model, or else of all."""
+        if len(self._engines) == 1:
+            return self._engines[0] if (link := self._engines[0].link) and link.is_open else None
         running = [engine for engine in self._engines if engine.link and engine.link.is_open]
-        if len(running) < 2:
-            return running[0] if running else None
+        if not running:
+            return None
         holders = [engine for engine in running if digest in engine.models] or running
         best = min(holders, key=_backlog)
         is_crowded = len(holders) < len(running) and _backlog(best) >= _CROWDED_ROWS

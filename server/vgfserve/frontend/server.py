@@ -77,6 +77,7 @@ def _options(settings: Settings, listener: Listener) -> list[tuple[str, int]]:
     largest = max(settings.max_tensor_bytes, settings.max_model_bytes) + 4 * MIB
     return [
         ("grpc.max_receive_message_length", min(largest, 2**31 - 1)),
+        ("grpc.enable_channelz", 0),  # nothing reads its counts
         ("grpc.http2.max_frame_size", 4 * MIB),
         (
             "grpc.so_reuseport",

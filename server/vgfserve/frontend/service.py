@@ -21,6 +21,7 @@ from vgfserve.protocol.link import Link
 from vgfserve.protocol.listener import Listener
 from vgfserve.protocol.models import ModelId
 from vgfserve.protocol.settings import Settings
+from vgfserve.protocol.vigil import Vigil
 
 _TRIM_SECONDS = 5.0
 
@@ -42,7 +43,9 @@ class FrontEndService:
         self._arena = Arena(map_shared_memory(arena_memory))
         self._counts: Counts = defaultdict(Usage)
         backlogs = [Tally(row, index) for row in board.backlogs]
-        engines = self._engines = Engines(backlogs, partial(supervisor.tell, "spread"))
+        engines = self._engines = Engines(
+            backlogs, partial(supervisor.tell, "spread"), Vigil(settings, device)
+        )
         models = Models(supervisor)
         ledger = Ledger(settings.max_queued_bytes, Tally(board.queued_bytes, index))
         outcomes = Outcomes(self._counts, settings.front_ends)

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Sequence
 from functools import partial
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
 from vgfserve.errors import ServiceError, UnavailableError, as_service_error
 
@@ -20,16 +20,12 @@ _FRAME = struct.Struct("=IB")  # the bytes that follow, and the descriptors that
 _READ_BYTES = 1 << 18
 _DESCRIPTOR = struct.Struct("i")
 _ANCILLARY_BYTES = socket.CMSG_SPACE(4 * _DESCRIPTOR.size)
+_TRUNCATED = int(socket.MSG_CTRUNC)
 _ANSWER, _ERROR, _CANCEL = ":answer", ":error", ":cancel"
 
 
 class LinkClosedError(UnavailableError):
     """The other process ended before it answered."""
-
-
-class _Unsent(NamedTuple):
-    data: memoryview
-    descriptors: list[int]
 
 
 class Link:
@@ -39,10 +35,12 @@ class Link:
     awaitable answers later. All that is said in one turn of the event loop takes one wake-up.
     """
 
-    def __init__(self, descriptor: int, handler: object = None) -> None:
-        """Takes the descriptor over. Make it on the event loop."""
+    def __init__(self, descriptor: int, handler: object = None, lingers: int = 0) -> None:
+        """Takes the descriptor over. Messages wait for others for `lingers` more turns of the event loop."""
         self.handler = handler
         self.is_open = True
+        self._lingers = lingers
+        self._is_flush_due = False
         self._loop = asyncio.get_running_loop()
         self.closed: asyncio.Future[None] = self._loop.create_future()
         self._socket = socket.socket(fileno=descriptor)
@@ -52,7 +50,7 @@ class Link:
         self._asked: dict[int, asyncio.Future[Any]] = {}
         self._answering: dict[int, asyncio.Future[Any]] = {}
         self._messages: list[tuple[int, str, Any]] = []  # with the number of a question, or 0
-        self._unsent: deque[_Unsent] = deque()
+        self._unsent: deque[tuple[memoryview, list[int]]] = deque()  # with descriptors
         self._chunk = memoryview(bytearray(_READ_BYTES))
         self._unread = bytearray()
         self._descriptors: list[int] = []
@@ -84,7 +82,7 @@ class Link:
         await asyncio.gather(self.ask(""), return_exceptions=True)
 
     def flush(self) -> None:
-        """Sends now what would go at the end of this turn of the loop."""
+        """Sends now what would go soon."""
         if messages := self._messages:
             self._messages = []
             self._send(messages, [])
@@ -106,9 +104,17 @@ class Link:
 
     def _post(self, number: int, method: str, arguments: Any) -> None:
         if self.is_open:
-            if not self._messages:
-                self._loop.call_soon(self.flush)
             self._messages.append((number, method, arguments))
+            if not self._is_flush_due:
+                self._is_flush_due = True
+                self._loop.call_soon(self._flush_after, self._lingers)
+
+    def _flush_after(self, turns: int) -> None:
+        if turns and self._messages:
+            self._loop.call_soon(self._flush_after, turns - 1)
+        else:
+            self._is_flush_due = False
+            self.flush()
 
     def _withdraw(self, number: int, _answer: object) -> None:
         if self._asked.pop(number, None):
@@ -116,7 +122,7 @@ class Link:
 
     def _send(self, messages: list[tuple[int, str, Any]], descriptors: list[int]) -> None:
         body = pickle.dumps(messages, pickle.HIGHEST_PROTOCOL)
-        self._unsent.append(_Unsent(memoryview(_FRAME.pack(len(body), len(descriptors)) + body), descriptors))
+        self._unsent.append((memoryview(_FRAME.pack(len(body), len(descriptors)) + body), descriptors))
         if len(self._unsent) == 1 and not self._write():
             self._loop.add_writer(self._socket.fileno(), self._write_rest)
 
@@ -143,7 +149,7 @@ class Link:
             for descriptor in descriptors:
                 os.close(descriptor)
             if sent < len(data):
-                self._unsent[0] = _Unsent(data[sent:], [])
+                self._unsent[0] = data[sent:], []
             else:
                 self._unsent.popleft()
         return True
@@ -151,7 +157,7 @@ class Link:
     def _drop_unsent(self) -> None:
         self._loop.remove_writer(self._socket.fileno())
         while self._unsent:
-            for descriptor in self._unsent.pop().descriptors:
+            for descriptor in self._unsent.pop()[1]:
                 os.close(descriptor)
 
     def _read(self) -> None:
@@ -163,7 +169,7 @@ class Link:
             return
         except OSError:
             size = 0
-        if not size or flags & socket.MSG_CTRUNC.value:  # the latter if this process has too many files
+        if not size or flags & _TRUNCATED:  # the latter if this process has too many files
             self.close()
             return
         for _, _, data in ancillary:

@@ -26,6 +26,7 @@ class Settings:
     cache_bytes: int | None  # None: sized for the device
     poll_seconds: float
     precision: str  # "strict", "default" or "fast"
+    cpus: float  # not an option: what the container may use
     front_ends: int
     devices: tuple[str, ...]  # one for each engine
     backend: str

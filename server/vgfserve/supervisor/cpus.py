@@ -1,4 +1,4 @@
-"""How many front ends suit the CPUs that this process may use."""
+"""The CPUs that this process may use, and how many front ends suit them."""
 
 import os
 from collections.abc import Iterator
@@ -9,8 +9,11 @@ _CPUS_EACH = 4  # a front end's loop and gRPC's threads fill two, and engines an
 _MOST = 8
 
 
-def default_front_ends() -> int:
-    cpus = min([len(os.sched_getaffinity(0)), *quotas(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"))])
+def usable_cpus() -> float:
+    return min([len(os.sched_getaffinity(0)), *quotas(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"))])
+
+
+def default_front_ends(cpus: float) -> int:
     return max(1, min(int(cpus // _CPUS_EACH), _MOST))
 
 
