@@ -28,42 +28,52 @@ def incoming(server):
     return list((server.store / "incoming").iterdir())
 
 
-@pytest.mark.parametrize("fault", ["lose-on-submit", "lose-on-wait"])
-def test_a_lost_device_fails_requests_turns_health_and_exits(tmp_path, fault):
+def test_a_device_that_keeps_being_lost_with_no_model_to_blame_ends_the_server(tmp_path):
     faults = Faults(tmp_path)
+    with running_server(tmp_path, prelude=faults.prelude) as server, server.client() as client:
+        client.upload(adder(1), "good")
+        for _ in range(4):
+            faults.set("lose-once")
+            assert add(client, "good") == 1
+        faults.set("lose-once")
+        with server.client(reconnect_timeout=0) as impatient, refused("UNAVAILABLE"):
+            add(impatient, "good")
+        assert server.process.wait(PATIENCE) == EXIT_DEVICE_FAULT
+    assert not list((server.store / "faults").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("body", "head", "dispatch", "words"),
+    [
+        # lavapipe cuts loops short, so it is the number of workgroups that makes this endless.
+        ("for (int n = 0; n < 60000; n++) atomicAdd(y[i], x[i]);", "", (65535, 16), "--max-run-seconds"),
+        # lavapipe does not check indices into shared memory. On the zeros of a trial run this one is sound.
+        ("row[x[i] << 28] = 1; barrier(); y[i] = row[i];", "shared int row[4];", (1,), "crashed"),
+    ],
+    ids=["endless", "crashing"],
+)
+def test_a_harmful_shader_is_quarantined_and_fails_no_other(tmp_path, cpu_only, body, head, dispatch, words):
+    harmful = shader(body, head, dispatch)
     with (
-        running_server(tmp_path, prelude=faults.prelude) as server,
-        server.client() as client,
-        grpc.insecure_channel(server.address) as channel,
-        RawStream(channel, client.upload(adder(1)).digest) as running,
-        RawStream(channel, client.upload(adder(2)).digest) as bystander,
+        running_server(tmp_path, "--max-run-seconds", 1) as server,
+        server.client(reconnect_timeout=0) as client,
+        ThreadPoolExecutor(1) as thread,
     ):
-        faults.set(fault)
-        running.run([0] * 4)
-        assert "lost" in running.error("UNAVAILABLE")
-        assert server.health() == server.health("liveness") == "NOT_SERVING"
-        with refused("UNAVAILABLE", "lost"):
-            bystander.receive()
-        assert server.process.wait(PATIENCE) == EXIT_DEVICE_FAULT
-
-
-def test_a_shader_that_never_ends_stops_the_server_once(tmp_path, cpu_only):
-    # lavapipe cuts loops short, so it is the number of workgroups that makes this endless.
-    endless = shader("for (int n = 0; n < 60000; n++) atomicAdd(y[i], x[i]);", dispatch=(65535, 16))
-    with running_server(tmp_path, "--max-run-seconds", 1) as server, server.client() as client:
-        client.upload(endless, name="endless")
-        with refused("UNAVAILABLE", "--max-run-seconds"):
-            add(client, "endless")
-        assert server.health() == "NOT_SERVING"
-        assert server.process.wait(PATIENCE) == EXIT_DEVICE_FAULT
-
-    with running_server(tmp_path) as server, server.client() as client:
-        for attempt in (lambda: add(client, "endless"), lambda: client.upload(endless)):
+        client.upload(adder(1), "good")
+        bad = client.upload(harmful, "bad")
+        running = thread.submit(add, client, bad, 1)
+        while not running.done():
+            assert add(client, "good") == 1
+        if not running.exception():
+            pytest.skip("this driver checks the index")
+        with refused("UNAVAILABLE", words):
+            running.result()
+        assert [f"sha256:{path.name}" for path in (server.store / "faults").iterdir()] == [bad.digest]
+        for attempt in (lambda: add(client, "bad"), lambda: client.upload(harmful)):
             with refused("FAILED_PRECONDITION", "quarantined"):
                 attempt()
-        assert add(client, client.upload(adder(1))) == 1
-        client.delete_model("endless")
-        client.upload(endless)
+        client.delete_model("bad")
+        client.upload(harmful)
 
 
 def test_a_build_that_crashes_or_stalls_fails_only_its_client(tmp_path):

@@ -8,6 +8,7 @@ from shutil import which
 
 import pytest
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
+from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
 
 from tests.support.served import add
 from tests.support.server import wait_until
@@ -84,3 +85,14 @@ def test_health_and_reflection_cover_both_services(stand_in, stand_in_channel):
         assert service in database.get_services()
         assert database.FindFileContainingSymbol(service).service[0].name == service.rpartition(".")[2]
         assert stand_in.health(service) == "SERVING"
+
+
+def test_both_versions_of_reflection_give_the_same(stand_in_channel):
+    def ask(version):
+        call = stand_in_channel.stream_stream(
+            f"/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo"
+        )
+        return list(call(iter([ServerReflectionRequest(list_services="*").SerializeToString()])))
+
+    assert ask("v1") == ask("v1alpha")
+    assert b"WorkloadService" in ask("v1")[0]

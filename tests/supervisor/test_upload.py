@@ -58,6 +58,19 @@ def test_an_upload_that_has_arrived_goes_on_when_its_client_leaves(stand_in, sta
     wait_until(lambda: "orphan" in [model.name for model in stand_in_client.list_models()])
 
 
+def test_only_the_two_newest_uploads_go_on_without_their_clients(stand_in, stand_in_client):
+    def stored():
+        return [model.name for model in stand_in_client.list_models() if model.name.startswith("left")]
+
+    with stand_in.faults.during("slow-build"), ThreadPoolExecutor(1) as thread:
+        for number in range(3):
+            with stand_in.client() as leaving:
+                held_upload(stand_in, thread, leaving, adder(900 + number), f"left{number}")
+            wait_until(lambda: not stand_in.metric("vgf_streams"))
+    wait_until(lambda: not files_of(stand_in.store / "incoming"))
+    assert stored() == ["left1", "left2"]
+
+
 @pytest.mark.parametrize("where", ["here", "on a replica"])
 def test_deleting_the_same_content_does_not_fail_an_upload(stand_in, stand_in_client, tmp_path, where):
     value = 500 + len(where)

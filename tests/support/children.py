@@ -1,6 +1,6 @@
 """A server's child processes: planting code in them, and finding them."""
 
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 IMPORTABLE = f"import sys; sys.path.append({str(Path(__file__).parents[2])!r})"  # lets it import the tests
@@ -33,3 +33,23 @@ def is_running(pid):
     with suppress(OSError):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     return False
+
+
+def sockets_of(pid):
+    found = set()
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(OSError):
+            found.add(str(link.readlink()))
+    return {target for target in found if target.startswith("socket:")}
+
+
+@contextmanager
+def one_to_each_front_end(server, connect):
+    """By process id, what `connect` gave. The kernel chooses, so it is called until each has one."""
+    pids, found = server.children("frontend"), {}
+    with ExitStack() as connections:
+        while len(found) < len(pids):
+            before = {pid: sockets_of(pid) for pid in pids}
+            connection = connections.enter_context(connect())
+            found |= {pid: connection for pid in pids if sockets_of(pid) - before[pid]}
+        yield found

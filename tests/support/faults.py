@@ -61,6 +61,9 @@ def plant(folder, patch=setattr):
     def faulty_submit(self, *arguments, **options):
         if (folder / "lose-on-submit").exists():
             raise runtime.DeviceLostError("VK_ERROR_DEVICE_LOST")
+        if (folder / "lose-once").exists() and options.get("rows") != 0:  # at a request
+            (folder / "lose-once").unlink()
+            raise runtime.DeviceLostError("VK_ERROR_DEVICE_LOST")
         note("submits")
         submit(self, *arguments, **options)
 

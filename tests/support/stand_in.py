@@ -5,7 +5,7 @@ The stand-in obeys these faults:
 - "slow-device" holds every answer back, and counts "held-waits";
 - "slow-build" holds warm-ups and the sizing of dynamic outputs back, and counts "held-builds";
 - "no-memory" fails warm-ups;
-- "lose-on-wait" loses the device at the next request;
+- "lose-once" loses the device at the next request;
 - "crash-DIGEST" crashes the process at each request for that model, and "hang-DIGEST" reports a hang;
 - "no-device" keeps an engine from starting, and "other-device" gives it another device;
 - "expire" expires all sequences whenever the status is read, as a scrape does;

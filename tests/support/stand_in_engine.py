@@ -191,7 +191,8 @@ class StandInEngine:
 
     def _obey_faults(self, digest):
         self._record("runs", (os.getpid(), digest))
-        if self._is_set("lose-on-wait"):
+        if self._is_set("lose-once"):
+            (self._faults / "lose-once").unlink()
             self._observer.device_lost("the device was lost", "")
         if self._is_set(f"hang-{digest}"):
             self._observer.device_lost("the device hung", digest)

@@ -2,12 +2,14 @@
 
 import importlib
 import os
+import signal
 import sys
 from typing import Annotated
 
 import typer
 
 from vgfserve import __version__
+from vgfserve.signals import die_on
 
 from .errors import user_message
 
@@ -29,6 +31,7 @@ def _root(
 
 
 def main() -> None:
+    die_on(signal.SIGTERM)
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # gRPC would note each failed handshake on stderr
     app = typer.Typer(
         callback=_root,

@@ -21,7 +21,7 @@ from vgfserve.protocol.vigil import Vigil
 
 _CROWDED_ROWS = 4  # with this many waiting for a model's least busy engine, another would help
 _SPREAD_SECONDS = 1.0
-# An idle loop takes microseconds for this many turns. A busy one reads more requests, which share the wake-up.
+# An idle loop takes microseconds for these turns. A busy one reads more requests, which share the wake-up.
 import os
 
 _LINGER_TURNS = int(os.environ.get("XL", 8))
@@ -84,7 +84,8 @@ class Engines:
         self._sent: dict[int, Submission] = {}
         self._waiting: dict[int, Submission] = {}  # for an engine to start
         self._homes: dict[int, _Engine | str] = {}  # by sequence; or why its engine has gone
-        self._attached = asyncio.Event()
+        self._changed = asyncio.Event()
+        self._refusal = ""  # why no further engine will start
 
     @property
     def waiting_count(self) -> int:
@@ -92,18 +93,19 @@ class Engines:
 
     def submit(self, submission: Submission) -> None:
         """One result follows, perhaps before this has returned."""
+        engine: _Engine | str | None
         if submission.sequence:
             engine = self._homes[submission.sequence]
             if isinstance(engine, str):
                 self.deliver(Result(submission.ticket, UnavailableError(engine)))
                 return
-        elif chosen := submission.engine or self._choose(submission.digest):
-            engine = chosen
         else:
-            self._waiting[submission.ticket] = submission
-            return
-        if engine.link is None:
-            self._waiting[submission.ticket] = submission
+            engine = submission.engine or self._choose(submission.digest)
+        if not (engine and engine.link):
+            if self._refusal:
+                self._conclude(submission, Result(submission.ticket, UnavailableError(self._refusal)))
+            else:
+                self._waiting[submission.ticket] = submission
             return
         submission.engine = engine
         self._sent[submission.ticket] = submission
@@ -155,7 +157,11 @@ class Engines:
 
     def attach(self, index: int, socket: int) -> None:
         self._engines[index].link = Link(socket, self, lingers=_LINGER_TURNS)
-        self._attached.set()
+        self._submit_waiting()
+
+    def give_up(self, reason: str) -> None:
+        """From now on, what finds no engine running fails."""
+        self._refusal = reason
         self._submit_waiting()
 
     def place(self, index: int, models: frozenset[str]) -> None:
@@ -193,6 +199,7 @@ class Engines:
         return retrial.done
 
     def _submit_waiting(self) -> None:
+        self._changed.set()
         waiting, self._waiting = self._waiting, {}
         # Suspects last, so that the others have their answers should this engine end too.
         for submission in sorted(waiting.values(), key=lambda each: (each.retrial is not None, each.ticket)):
@@ -205,8 +212,10 @@ class Engines:
 
     async def _running(self, digest: str) -> tuple[_Engine, Link]:
         while not ((engine := self._choose(digest)) and engine.link):
-            self._attached.clear()
-            await self._attached.wait()
+            if self._refusal:
+                raise UnavailableError(self._refusal)
+            self._changed.clear()
+            await self._changed.wait()
         return engine, engine.link
 
     def _choose(self, digest: str) -> _Engine | None:

@@ -56,7 +56,7 @@ class FrontEndService:
         server = GrpcServer(listener, self._backend)
         self.listen, self.report_health, self.stop = server.listen, server.report_health, server.stop
         self.attach, self.place, self.lose = engines.attach, engines.place, engines.lose
-        self.set_route = models.set_route
+        self.give_up, self.set_route = engines.give_up, models.set_route
         self._trim()
 
     def report(self) -> tuple[dict[ModelId | None, Usage], int]:

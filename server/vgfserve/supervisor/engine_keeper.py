@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from vgfserve.errors import PreconditionError, ServiceError
+from vgfserve.errors import PreconditionError, ServiceError, UnavailableError
 from vgfserve.protocol.counts import COMPILE_SECONDS, Histogram, Usage
 from vgfserve.protocol.engine import MAX_LOSSES, Device, EngineStatus, SequenceEnd, Verdict, Warmup
 from vgfserve.protocol.link import LinkClosedError
@@ -51,7 +51,9 @@ class EngineKeeper:
         self.busy_seconds = 0.0
         self.restarts = 0
         self.is_lost = False  # until another engine has its models again
-        self.running = asyncio.Event()
+        self.is_running = False
+        self._may_ask = asyncio.Event()  # an engine is running, or none ever will
+        self._refusal = ""
         self._tree = tree
         self._front_ends = front_ends
         self._quarantine = quarantine
@@ -77,7 +79,9 @@ class EngineKeeper:
         """About a model. If the engine ends meanwhile, the next is asked, unless the model is the cause."""
         losses = 0
         while True:
-            await self.running.wait()
+            await self._may_ask.wait()
+            if self._refusal:
+                raise UnavailableError(self._refusal)
             life = self._life
             with suppress(LinkClosedError):
                 return await life.child.link.ask(method, digest, *arguments)
@@ -88,7 +92,7 @@ class EngineKeeper:
                 raise PreconditionError(f"the model cannot be loaded: {verdict.reason}")
 
     def tell(self, method: str, *arguments: object) -> None:
-        if self.running.is_set():
+        if self.is_running:
             self.child.link.tell(method, *arguments)
 
     def report(self) -> "asyncio.Future[Any]":
@@ -105,7 +109,8 @@ class EngineKeeper:
         return device
 
     def _offer(self) -> None:
-        self.running.set()
+        self.is_running = True
+        self._may_ask.set()
         self._isolated = frozenset()
         self._isolate_suspects()
         self._front_ends.attach(self.index, self.child.link)
@@ -121,8 +126,8 @@ class EngineKeeper:
 
     async def _bury(self) -> Verdict:
         life, board = self._life, self._tree.board
-        self.running.clear()
-        self.is_lost = True
+        self.is_running, self.is_lost = False, True
+        self._may_ask.clear()
         self._front_ends.report_health()
         ending, now = await life.child.end(), time.monotonic()
         has_served = board.batches[self.index] > 0 or now - life.born > _SETTLED_SECONDS
@@ -163,6 +168,8 @@ class EngineKeeper:
                 self._front_ends.report_health()
                 return True
         log.critical("engines keep ending, with no model to blame", extra={"engine": self.index})
+        self._refusal = reason
+        self._may_ask.set()
         self._tree.give_up(reason, EXIT_DEVICE_FAULT)
         return False
 
@@ -178,7 +185,7 @@ class EngineKeeper:
 
     async def _hear_retrials(self, outcomes: "asyncio.Future[set[str]]", restarts: int) -> None:
         passed = await outcomes
-        if self.restarts == restarts and self.running.is_set():  # or a later fault has given new cause
+        if self.restarts == restarts and self.is_running:  # or a later fault has given new cause
             for digest in passed:
                 self._blame.acquit(digest)
             self._isolate_suspects()

@@ -26,7 +26,7 @@ class Engines:
 
     @property
     def running(self) -> list[EngineKeeper]:
-        return [keeper for keeper in self.keepers if keeper.running.is_set()]
+        return [keeper for keeper in self.keepers if keeper.is_running]
 
     async def start(self) -> None:
         await asyncio.gather(*(keeper.start() for keeper in self.keepers))

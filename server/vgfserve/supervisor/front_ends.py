@@ -155,6 +155,10 @@ class FrontEnds:
         self.report_health()
         self._tell("drain", reason)
 
+    def give_up(self, reason: str) -> None:
+        """Their requests wait for no engine any more."""
+        self._tell("give_up", reason)
+
     async def drained(self) -> None:
         await self._ask("drained")
 

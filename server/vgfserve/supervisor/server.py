@@ -12,6 +12,7 @@ from vgfserve.errors import PreconditionError
 from vgfserve.protocol.board import Board
 from vgfserve.protocol.listener import Address, Listener
 from vgfserve.protocol.settings import Settings
+from vgfserve.signals import die_on
 from vgfserve.store.store import Store
 from vgfserve.supervisor.catalog import Catalog
 from vgfserve.supervisor.child import Child, reap_orphans
@@ -123,13 +124,14 @@ class Supervisor:
     def _on_signal(self, number: signal.Signals) -> None:
         log.info("draining", extra={"signal": number.name})
         asyncio.get_running_loop().remove_signal_handler(number)
-        signal.signal(number, signal.SIG_DFL)  # a second one ends the process at once, and so the tree
+        die_on(number)  # a second one ends the process at once, and so the tree
         if not self._status:
             self._drain("the server is shutting down")
 
     def _give_up(self, reason: str, status: int) -> None:
         self._status = self._status or status
         self._drain(reason)
+        self._front_ends.give_up(reason)
 
     def _drain(self, reason: str) -> None:
         """Takes no more work; what was taken goes on."""
@@ -138,12 +140,9 @@ class Supervisor:
         self._front_ends.drain(reason)
 
     async def _wind_down(self) -> None:
-        drained = asyncio.create_task(self._front_ends.drained())
         with suppress(TimeoutError):
             async with asyncio.timeout(self._endpoints.drain_seconds):
-                while self._engines.running if self._status else True:  # else nothing can finish any more
-                    if (await asyncio.wait([drained], timeout=0.1))[0]:
-                        break
+                await self._front_ends.drained()
         if self._status:
             await asyncio.sleep(_FAULT_NOTICE_SECONDS)
         await self._front_ends.stop()

@@ -202,3 +202,9 @@ def test_positional_names_need_a_forward(client):
     with pytest.raises(InferenceServerException, match="no method 'forward'; it has 'add'"):
         client.infer("counter", inputs(INPUT__0=np.int64([1, 2])))
     client.unload_model("counter")
+
+
+@pytest.mark.parametrize("sequence_id", [7, "chat"])
+def test_a_sequence_id_is_refused_and_not_ignored(client, sequence_id):
+    with pytest.raises(InferenceServerException, match="sequence_id is not supported"):
+        client.infer("abs", inputs(input_0=X), sequence_id=sequence_id)

@@ -1,0 +1,9 @@
+"""Signals that end the process at once."""
+
+import os
+import signal
+
+
+def die_on(number: signal.Signals) -> None:
+    """The default action, which the kernel withholds from a container's first process."""
+    signal.signal(number, (lambda *_: os._exit(128 + number)) if os.getpid() == 1 else signal.SIG_DFL)
