@@ -13,20 +13,40 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: A replica has been loading models or draining for ten minutes.
+          summary: A replica has been loading models, draining or without an engine for ten minutes.
 
       - alert: VgfServeDeviceLost
-        expr: max_over_time(vgf_device_lost[15m]) == 1
+        expr: vgf_engine_up == 0
+        for: 5m
         labels: {severity: critical}
         annotations:
-          summary: A device was lost or hung, so the replica exited. Its log names the model.
+          summary: An engine ended five minutes ago, and its replacement has not yet loaded its models.
 
-      # The replica exits two seconds after it loses its device, so most scrapes miss vgf_device_lost.
+      # An engine is often replaced between two scrapes, so that only the counter shows it.
+      - alert: VgfServeEngineRestarted
+        expr: increase(vgf_engine_restarts_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: An engine ended or hung, and was replaced. The log says why, and names any model at fault.
+
+      - alert: VgfServeEngineCrashLoop
+        expr: increase(vgf_engine_restarts_total[15m]) >= 3
+        labels: {severity: critical}
+        annotations:
+          summary: An engine has been replaced three times in fifteen minutes.
+
+      - alert: VgfServeFrontEndRestarted
+        expr: increase(vgf_front_end_restarts_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A front end ended or hung, and was replaced. Its clients lost their connections.
+
+      # The start time is the supervisor's.
       - alert: VgfServeRestarted
         expr: changes(vgf_process_start_time_seconds[15m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: A replica has restarted. If its device was lost or hung, its previous log names the model.
+          summary: A whole replica has restarted. Its previous log says why, unless it was killed for lack of memory.
 
       - alert: VgfServeCrashLoop
         expr: changes(vgf_process_start_time_seconds[15m]) >= 3

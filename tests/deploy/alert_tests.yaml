@@ -24,19 +24,58 @@ tests:
         exp_alerts:
           - exp_labels: {instance: a, severity: warning}
             exp_annotations:
-              summary: A replica has been loading models or draining for ten minutes.
+              summary: A replica has been loading models, draining or without an engine for ten minutes.
 
   - interval: 1m
     input_series:
-      - {series: 'vgf_device_lost{instance="a"}', values: 0x10 1 0x9}
-      - {series: 'vgf_device_lost{instance="b"}', values: 0x21}
+      - {series: 'vgf_engine_up{instance="a", engine="0"}', values: 1x10 0x10}
+      - {series: 'vgf_engine_up{instance="b", engine="0"}', values: 1x10 0 1x6 0x2}
     alert_rule_test:
       - eval_time: 20m
         alertname: VgfServeDeviceLost
         exp_alerts:
-          - exp_labels: {instance: a, severity: critical}
+          - exp_labels: {instance: a, engine: "0", severity: critical}
             exp_annotations:
-              summary: A device was lost or hung, so the replica exited. Its log names the model.
+              summary: An engine ended five minutes ago, and its replacement has not yet loaded its models.
+
+  - interval: 1m
+    input_series:
+      - {series: 'vgf_engine_restarts_total{instance="a", engine="0"}', values: 0x21}
+      - {series: 'vgf_engine_restarts_total{instance="a", engine="1"}', values: 0x10 1x10}
+      - {series: 'vgf_engine_restarts_total{instance="b", engine="0"}', values: 0 1x20} # long ago
+      - {series: 'vgf_engine_restarts_total{instance="b", engine="1"}', values: 2x10 0x10} # the replica restarted
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: VgfServeEngineRestarted
+        exp_alerts:
+          - exp_labels: {instance: a, engine: "1", severity: warning}
+            exp_annotations:
+              summary: An engine ended or hung, and was replaced. The log says why, and names any model at fault.
+
+  - interval: 1m
+    input_series:
+      - {series: 'vgf_engine_restarts_total{instance="a", engine="0"}', values: 0x10 3x10} # all between two scrapes
+      - {series: 'vgf_engine_restarts_total{instance="b", engine="0"}', values: 0x10 1 2x9}
+      - {series: 'vgf_engine_restarts_total{instance="b", engine="1"}', values: 0x10 1 2x9}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: VgfServeEngineCrashLoop
+        exp_alerts:
+          - exp_labels: {instance: a, engine: "0", severity: critical}
+            exp_annotations:
+              summary: An engine has been replaced three times in fifteen minutes.
+
+  - interval: 1m
+    input_series:
+      - {series: 'vgf_front_end_restarts_total{instance="a"}', values: 0x10 1x10}
+      - {series: 'vgf_front_end_restarts_total{instance="b"}', values: 0 1x20}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: VgfServeFrontEndRestarted
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: A front end ended or hung, and was replaced. Its clients lost their connections.
 
   - interval: 1m
     input_series:
@@ -48,7 +87,7 @@ tests:
         exp_alerts:
           - exp_labels: {instance: a, severity: warning}
             exp_annotations:
-              summary: A replica has restarted. If its device was lost or hung, its previous log names the model.
+              summary: A whole replica has restarted. Its previous log says why, unless it was killed for lack of memory.
 
   - interval: 1m
     input_series:
