@@ -17,7 +17,7 @@ RUN python3 -m venv /opt/vgf-serve \
     && useradd --uid 10001 --user-group --home-dir /var/cache/vgf-serve --shell /usr/sbin/nologin vgf \
     && install -d -o vgf -g vgf /var/lib/vgf-serve /var/cache/vgf-serve
 
-# Without `graphics`, NVIDIA's toolkit mounts no Vulkan driver.
+# Without `graphics`, NVIDIA's toolkit mounts no Vulkan driver. `compute` adds libcuda, for --keep-gpu-awake.
 # `gpu` makes a missing GPU an error, where Mesa's lavapipe would quietly serve from the CPU.
 ENV PATH=/opt/vgf-serve/bin:$PATH \
     NVIDIA_DRIVER_CAPABILITIES=graphics,compute,utility \

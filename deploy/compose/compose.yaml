@@ -24,8 +24,8 @@ services:
     security_opt:
       - no-new-privileges:true
     init: true
-    restart: unless-stopped # the server exits when its device is lost
-    stop_grace_period: 30s
+    restart: unless-stopped # the server exits if its device stays lost
+    stop_grace_period: 35s # --drain-seconds, and time for its processes to end
 
   prometheus:
     image: prom/prometheus:v3.5.0

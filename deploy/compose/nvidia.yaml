@@ -1,4 +1,4 @@
-# An NVIDIA GPU, through the NVIDIA Container Toolkit.
+# An NVIDIA GPU, through the NVIDIA Container Toolkit. For two, set `count: 2` and VGF_SERVE_DEVICE=0,1.
 services:
   vgf-serve:
     deploy:

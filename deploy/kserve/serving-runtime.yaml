@@ -16,6 +16,7 @@ spec:
       args:
         - serve
         - --device=gpu
+        - --front-ends=2 # the port stays open while one is replaced
         - --listen=0.0.0.0:9000
         - --models=/mnt/models
         - --uploads=none
@@ -38,5 +39,20 @@ spec:
       securityContext:
         runAsNonRoot: true
         allowPrivilegeEscalation: false
+        readOnlyRootFilesystem: true
         capabilities:
           drop: [ALL]
+      volumeMounts:
+        - name: store
+          mountPath: /var/lib/vgf-serve
+        - name: cache
+          mountPath: /var/cache/vgf-serve
+        - name: tmp
+          mountPath: /tmp
+  volumes:
+    - name: store
+      emptyDir: {}
+    - name: cache
+      emptyDir: {}
+    - name: tmp
+      emptyDir: {}

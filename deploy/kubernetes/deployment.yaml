@@ -18,7 +18,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false # the Service's name would add VGF_SERVE_* variables
-      terminationGracePeriodSeconds: 35 # above --drain-seconds
+      terminationGracePeriodSeconds: 35 # --drain-seconds, and time for the server's processes to end
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
@@ -44,6 +44,9 @@ spec:
           args:
             - serve
             - --device=gpu
+            # With no CPU limit, the default would follow the node's size and not the request.
+            # With two, the port stays open while one is replaced.
+            - --front-ends=2
             - --run-token-file=/etc/vgf-serve/run
             - --manage-token-file=/etc/vgf-serve/manage
           ports:
@@ -56,25 +59,27 @@ spec:
               cpu: "2"
               memory: 4Gi
             limits:
-              memory: 12Gi
+              memory: 12Gi # for all the server's processes; under cgroup v2, exceeding it kills them all
               nvidia.com/gpu: 1
-          startupProbe:
+          startupProbe: # the port opens after the engine, which the server gives two minutes
             grpc:
               port: 50051
               service: liveness
             periodSeconds: 2
-            failureThreshold: 60
-          readinessProbe:
+            failureThreshold: 90
+          readinessProbe: # an engine that is replaced within a few seconds leaves the pod ready
             grpc:
               port: 50051
             periodSeconds: 2
             timeoutSeconds: 2
-          livenessProbe:
+            failureThreshold: 3
+          livenessProbe: # slower than the supervisor, which replaces a front end after 15 s of silence
             grpc:
               port: 50051
               service: liveness
             periodSeconds: 10
             timeoutSeconds: 5
+            failureThreshold: 6
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
