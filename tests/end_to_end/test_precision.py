@@ -6,6 +6,7 @@ import sys
 import pytest
 import tritonclient.grpc as triton
 
+from tests.support.children import in_children
 from tests.support.devices import missing
 from tests.support.served import add, adder
 from tests.support.server import PATIENCE, running_server
@@ -27,7 +28,9 @@ variants.compile_graph = noting
 def test_the_level_reaches_the_compiler_and_every_description(tmp_path, arguments, variable, level):
     environment = {"VGF_SERVE_PRECISION": variable}
     with (
-        running_server(tmp_path, *arguments, prelude=_NOTE_LEVELS, environment=environment) as server,
+        running_server(
+            tmp_path, *arguments, prelude=in_children("engine", _NOTE_LEVELS), environment=environment
+        ) as server,
         server.client() as client,
         triton.InferenceServerClient(server.address) as kserve,
     ):
