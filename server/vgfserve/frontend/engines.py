@@ -21,10 +21,6 @@ from vgfserve.protocol.vigil import Vigil
 
 _CROWDED_ROWS = 4  # with this many waiting for a model's least busy engine, another would help
 _SPREAD_SECONDS = 1.0
-# An idle loop takes microseconds for these turns. A busy one reads more requests, which share the wake-up.
-import os
-
-_LINGER_TURNS = int(os.environ.get("XL", 8))
 
 
 @dataclass(eq=False)
@@ -156,7 +152,7 @@ class Engines:
         await asyncio.gather(*(engine.link.caught_up() for engine in self._engines if engine.link))
 
     def attach(self, index: int, socket: int) -> None:
-        self._engines[index].link = Link(socket, self, lingers=_LINGER_TURNS)
+        self._engines[index].link = Link(socket, self)
         self._submit_waiting()
 
     def give_up(self, reason: str) -> None:

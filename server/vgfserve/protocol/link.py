@@ -35,12 +35,10 @@ class Link:
     awaitable answers later. All that is said in one turn of the event loop takes one wake-up.
     """
 
-    def __init__(self, descriptor: int, handler: object = None, lingers: int = 0) -> None:
-        """Takes the descriptor over. Messages wait for others for `lingers` more turns of the event loop."""
+    def __init__(self, descriptor: int, handler: object = None) -> None:
+        """Takes the descriptor over. Make it on the event loop."""
         self.handler = handler
         self.is_open = True
-        self._lingers = lingers
-        self._is_flush_due = False
         self._loop = asyncio.get_running_loop()
         self.closed: asyncio.Future[None] = self._loop.create_future()
         self._socket = socket.socket(fileno=descriptor)
@@ -82,7 +80,7 @@ class Link:
         await asyncio.gather(self.ask(""), return_exceptions=True)
 
     def flush(self) -> None:
-        """Sends now what would go soon."""
+        """Sends now what would go at the end of this turn of the loop."""
         if messages := self._messages:
             self._messages = []
             self._send(messages, [])
@@ -104,17 +102,9 @@ class Link:
 
     def _post(self, number: int, method: str, arguments: Any) -> None:
         if self.is_open:
+            if not self._messages:
+                self._loop.call_soon(self.flush)
             self._messages.append((number, method, arguments))
-            if not self._is_flush_due:
-                self._is_flush_due = True
-                self._loop.call_soon(self._flush_after, self._lingers)
-
-    def _flush_after(self, turns: int) -> None:
-        if turns and self._messages:
-            self._loop.call_soon(self._flush_after, turns - 1)
-        else:
-            self._is_flush_due = False
-            self.flush()
 
     def _withdraw(self, number: int, _answer: object) -> None:
         if self._asked.pop(number, None):
