@@ -25,4 +25,4 @@ def test_a_containers_quota_is_found(tmp_path, membership, files, expected):
 
 
 def test_front_ends_follow_the_cpus():
-    assert [default_front_ends(cpus) for cpus in (0.5, 2, 8, 16, 192)] == [1, 1, 2, 4, 8]
+    assert [default_front_ends(cpus) for cpus in (0.5, 2, 8, 16, 192)] == [1, 1, 2, 5, 8]

@@ -80,7 +80,7 @@ def serve(
             min=1,
             max=64,
             metavar="N",
-            show_default="1 for every 4 CPUs, up to 8",
+            show_default="1 for every 3 CPUs, up to 8",
         ),
     ] = None,
     keep_gpu_awake: Annotated[

@@ -19,6 +19,7 @@ from vgfserve.protocol.board import Activity
 from vgfserve.protocol.settings import Settings
 from vgfserve.runtime import DeviceLostError, DeviceTimeoutError, hosting
 
+BATCHES_IN_FLIGHT = 3
 POLL_SECONDS = hosting.POLL_SECONDS  # the longest that the loop stays awake for one piece of work
 
 
@@ -74,7 +75,7 @@ class DeviceQueue:
         self._poll_is_due = False
         self._submitted: SimpleQueue[Work] = SimpleQueue()
         self._last_end = 0.0
-        self._copiers = ThreadPoolExecutor(2, "vgf-copy")
+        self._copiers = ThreadPoolExecutor(BATCHES_IN_FLIGHT, "vgf-copy")
         threading.Thread(target=self._wait_for_work, name="vgf-device", daemon=True).start()
 
     def run(self, work: Work) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from vgfserve.engine.batch import Batch
 from vgfserve.engine.batch_queue import BatchQueue, Part
-from vgfserve.engine.device_queue import DeviceQueue
+from vgfserve.engine.device_queue import BATCHES_IN_FLIGHT, DeviceQueue
 from vgfserve.engine.errors import translate
 from vgfserve.engine.job import Job
 from vgfserve.engine.loaded_model import LoadedModel
@@ -23,8 +23,6 @@ from vgfserve.runtime import OutOfDeviceMemoryError
 
 if TYPE_CHECKING:
     from vgfserve.engine.sequences import Sequence
-
-_BATCHES_IN_FLIGHT = 3
 
 
 class Scheduler:
@@ -105,7 +103,7 @@ class Scheduler:
 
     def _dispatch(self) -> None:
         self._dispatch_is_due = False
-        while self._flying < _BATCHES_IN_FLIGHT:
+        while self._flying < BATCHES_IN_FLIGHT:
             for queue in self._turns:
                 if slot := queue.lease(self._max_padding):
                     break

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-_CPUS_EACH = 4  # a front end's loop and gRPC's threads fill two, and engines and compilers need the rest
+_CPUS_EACH = 3  # a front end's loop and gRPC's threads fill two, and engines and compilers need the rest
 _MOST = 8
 
 
