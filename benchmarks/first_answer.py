@@ -2,31 +2,21 @@
 
     python -m benchmarks.first_answer model.pte [--method NAME] [--device cpu]
 
-Run it from the checkout, with the development packages. The arguments are zeros.
+Run it from the checkout, with the development packages. The arguments are zeros. Memory and processor
+time are those of all the server's processes, compile workers included, with shared pages counted once.
 """
 
 import argparse
-import mmap
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.processes import memory_bytes, processor_seconds
 from tests.support.server import running_server
 from vgfclient import Client
-
-
-def resident_bytes(process: int) -> int:
-    """With its descendants', since a worker process does the compiling."""
-    folder = Path(f"/proc/{process}")
-    with suppress(FileNotFoundError, ProcessLookupError):  # a worker or a thread has just ended
-        children = [child for path in folder.glob("task/*/children") for child in path.read_text().split()]
-        own = int((folder / "statm").read_text().split()[1]) * mmap.PAGESIZE
-        return own + sum(resident_bytes(int(child)) for child in children)
-    return 0
 
 
 def first_answer(client: Client, program: Path, method: str) -> float:
@@ -51,14 +41,18 @@ def main() -> None:
         server.client(timeout=600) as client,
         ThreadPoolExecutor(1) as thread,
     ):
-        idle = peak = resident_bytes(server.process.pid)
+        idle = peak = memory_bytes(server.tree())
+        processor = processor_seconds(server.tree())
         seconds = thread.submit(first_answer, client, args.program, args.method)
         while not seconds.done():
-            peak = max(peak, resident_bytes(server.process.pid))
-            time.sleep(0.02)
+            peak = max(peak, memory_bytes(server.tree()))
+            time.sleep(0.1)  # a reading walks the page tables, which takes time from the server
+        peak = max(peak, memory_bytes(server.tree()))
+        processor = processor_seconds(server.tree()) - processor
         size, added = args.program.stat().st_size, peak - idle
         print(
             f"{size / 1e6:.0f} MB: {seconds.result():.1f} s from upload to first answer, "
+            f"{processor:.1f} s of processor time, "
             f"and {added / 1e6:.0f} MB more memory at the peak ({added / size:.2f} times the file)"
         )
 

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.processes import memory_bytes, processor_seconds
 from tests.support.server import running_server
 from tests.support.tosa import Graph, convert
 
@@ -28,8 +29,8 @@ MAX_EXCESS = 1.2  # over growth in proportion to the file
 class Cost(NamedTuple):
     file_bytes: int
     seconds: float  # from the start of the upload to the first answer
-    processor_seconds: float  # the server's; other work on the machine changes it less
-    memory_bytes: int  # its resident peak, above where it started
+    processor_seconds: float  # of all the server's processes; other work on the machine changes it less
+    memory_bytes: int  # the highest sample of their sum, above where it started
     slowest_health_seconds: float
 
 
@@ -59,18 +60,21 @@ def measure(layers: int, channels: int, device: str) -> Cost:
         server.client() as client,
         ThreadPoolExecutor(1) as thread,
     ):
-        resident, processor = server.memory("VmRSS"), server.metric("vgf_process_cpu_seconds_total")
+        idle = peak = memory_bytes(server.tree())
+        processor = processor_seconds(server.tree())
         start, slowest = time.monotonic(), 0.0
         answer = thread.submit(lambda: (client.run(client.upload(file), {"input_0": x}), time.monotonic()))
         while not answer.done():
             asked = time.monotonic()
             server.health()
             slowest = max(slowest, time.monotonic() - asked)
-            time.sleep(0.1)
+            peak = max(peak, memory_bytes(server.tree()))
+            time.sleep(0.05)
         outputs, end = answer.result()
         np.testing.assert_array_equal(outputs["output_0"], expected)
-        processor = server.metric("vgf_process_cpu_seconds_total") - processor
-        return Cost(len(file), end - start, processor, server.memory("VmHWM") - resident, slowest)
+        peak = max(peak, memory_bytes(server.tree()))
+        processor = processor_seconds(server.tree()) - processor
+        return Cost(len(file), end - start, processor, peak - idle, slowest)
 
 
 def main() -> None:
