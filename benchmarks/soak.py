@@ -199,7 +199,6 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--device", default="auto,auto", help="one entry for each engine")
     parser.add_argument("--front-ends", type=int, default=2)
-    parser.add_argument("--reconnect-timeout", type=float, help="in place of the client's default")
     parser.add_argument("--seed", type=int, default=random.randrange(1 << 16), help="for the killer")
     args = parser.parse_args()
     print(f"Seed {args.seed}", flush=True)
@@ -211,7 +210,7 @@ def main() -> None:
         tempfile.NamedTemporaryFile(dir="/dev/shm", prefix="vgf-soak-") as region,
         running_server(Path(scratch), *options, "--shared-memory") as server,
     ):
-        clients = Clients(server.address, Path(region.name), args.reconnect_timeout)
+        clients = Clients(server.address, Path(region.name))
         soak = Soak(server, clients, Killer(server, args.seed))
         try:
             uvloop.run(soak.run(60 * args.minutes))

@@ -48,13 +48,14 @@ class Clients:
 
     _client: AsyncClient
 
-    def __init__(self, address: str, region: Path, reconnect_timeout: float | None) -> None:
+    def __init__(self, address: str, region: Path) -> None:
         self.counts: Counter[str] = Counter()
         self.right: Counter[str] = Counter()  # answers, by client
         self.wrong: Counter[str] = Counter()
         self.failures: list[Failure] = []
         self._address = address
-        self._options = {} if reconnect_timeout is None else {"reconnect_timeout": reconnect_timeout}
+        # A client whose front end is killed may reconnect to one that hangs, and must outlast that.
+        self._options = {"reconnect_timeout": 30}
         self._files = [adder(value, (LENGTHS["fixed"],)) for value in range(1, VERSIONS + 1)]
         self._starts = itertools.count()
         self._region = region

@@ -32,7 +32,7 @@ def test_a_device_that_keeps_being_lost_with_no_model_to_blame_ends_the_server(t
     faults = Faults(tmp_path)
     with running_server(tmp_path, prelude=faults.prelude) as server, server.client() as client:
         client.upload(adder(1), "good")
-        for _ in range(4):
+        for _ in range(5):
             faults.set("lose-once")
             assert add(client, "good") == 1
         faults.set("lose-once")

@@ -1,6 +1,8 @@
 """Drives a real engine, on a real device and store, as a front end and a supervisor would."""
 
 import asyncio
+import os
+import signal
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
@@ -10,6 +12,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from tests.support.children import children_of
 from vgfserve.engine.vulkan_engine import VulkanEngine
 from vgfserve.errors import CancelledError
 from vgfserve.protocol.board import Board, Tally
@@ -106,8 +109,9 @@ class Harness:
         self.batches = []  # the digest and rows of each that ran
         self.losses = []
         board = Board(Board.create_memory(1, 1), 1, 1)
-        (self.activity,), sequences = board.activities, Tally(board.sequences, 0)
-        self.engine = VulkanEngine(self.context, self.settings, self.store, self, sequences, self.activity)
+        (activities,), sequences = board.activities, Tally(board.sequences, 0)
+        self.activity, self.building = activities
+        self.engine = VulkanEngine(self.context, self.settings, self.store, self, sequences, activities)
         self.engine.deliver_to(self._receive)
         self._answers = {}
         self._methods = {}
@@ -229,7 +233,7 @@ class Harness:
         await until(lambda: not (self.context.memory_used or self.context.object_count or self.open_files()))
         status = await self.engine.status()
         assert not self._answers, "a request has had no result"
-        assert not self.activity.read()
+        assert not self.activity.read() | self.building.read()
         assert (status.cache_models, status.cache_bytes, status.queue_depth) == (0, 0, 0)
 
     async def close(self):
@@ -247,7 +251,10 @@ class Harness:
             else:
                 await self.all_freed()
         finally:
-            self.engine.close()
+            for pid in children_of(os.getpid()):  # in a server, they end with their engine
+                with suppress(OSError):
+                    if "compile_worker" in Path(f"/proc/{pid}/cmdline").read_text():
+                        os.killpg(pid, signal.SIGKILL)
             self.context.close()
 
 

@@ -147,14 +147,10 @@ async def test_a_stalled_worker_holds_up_no_shader_and_dies_with_its_glslang_to_
     await until(lambda: have_ended(processes))
 
 
-@pytest.mark.parametrize("ending", ["time limit", "close"])
-async def test_glslang_ends_with_its_worker(harness, stalled_processes, ending):
+async def test_glslang_ends_with_its_worker(harness, stalled_processes):
     answer = harness.submit(await harness.add(shader("")), [0] * 4)
     processes = await stalled_processes()
-    if ending == "time limit":
-        os.kill(int(processes[1]), signal.SIGALRM)
-    else:
-        harness.engine.close()
+    os.kill(int(processes[1]), signal.SIGALRM)  # as its time limit does
     await until(lambda: have_ended(processes))
     assert isinstance((await answer).error, LimitError)
 

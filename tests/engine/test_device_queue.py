@@ -9,13 +9,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.engine.harness import arrays_of, until
+from tests.engine.harness import arrays_of, stalled, until
 from tests.engine.models import adder
-from vgfserve.engine import device_queue
+from vgfserve.engine import device_queue, model_files
 from vgfserve.engine.slot import Slot
 from vgfserve.errors import CancelledError, LimitError
 from vgfserve.protocol.engine import Warmup
-from vgfserve.runtime import OutOfDeviceMemoryError, StagedExecution
+from vgfserve.runtime import DeviceTimeoutError, OutOfDeviceMemoryError, StagedExecution
 
 FAULTS = pytest.mark.parametrize(("fault", "words"), [("hang-on-wait", "hung"), ("lose-on-wait", "was lost")])
 
@@ -125,16 +125,43 @@ async def test_a_suspect_has_the_device_to_itself(harness, engine, faults, isola
 
 
 async def test_a_first_run_on_a_cpu_has_time_to_generate_its_code(start, monkeypatch):
-    harness, limits, wait = start(max_run_seconds=7, max_compile_seconds=50), [], StagedExecution.wait
-    monkeypatch.setattr(device_queue, "POLL_SECONDS", -1)
+    harness, limits, wait = start(max_run_seconds=7, max_compile_seconds=50), [], device_queue._wait
     monkeypatch.setattr(StagedExecution, "done", lambda _: False)
-    monkeypatch.setattr(
-        StagedExecution, "wait", lambda self, limit: (limits.append(limit), wait(self, limit))
-    )
+    monkeypatch.setattr(device_queue, "_wait", lambda work, limit: (limits.append(limit), wait(work, limit)))
     model = await harness.add(adder(1))
     for _ in range(2):
         await harness.run(model, [0] * 4)
     assert limits == [57 if harness.context.info.is_cpu else 7, 7]
+
+
+async def test_a_suspension_is_not_a_hang(harness, monkeypatch):
+    """However long it lasts, it shows as one wait that has timed out."""
+    model, timeouts, wait = (
+        await harness.add(adder(1), Warmup()),
+        [DeviceTimeoutError()],
+        StagedExecution.wait,
+    )
+
+    def suspended(*arguments):
+        if timeouts:
+            raise timeouts.pop()
+        wait(*arguments)
+
+    monkeypatch.setattr(StagedExecution, "wait", suspended)
+    assert await harness.run(model, [0] * 4) == [1] * 4
+    assert (timeouts, harness.losses) == ([], [])
+
+
+async def test_a_model_is_on_record_while_it_is_read_and_built(harness, faults, monkeypatch):
+    model = harness.put(adder(1))
+    with faults.during("slow-build"):
+        with stalled(monkeypatch, model_files, "map_workload") as reached:
+            loading = asyncio.create_task(harness.engine.load(model, warmup=Warmup()))
+            await until(reached.is_set)
+            assert harness.building.read() == {model}
+        await until(lambda: faults.count("held-builds"))
+        assert harness.building.read() == {model}
+    await loading
 
 
 async def test_a_cancelled_request_is_answered_only_once_the_device_is_done_with_its_memory(harness, faults):

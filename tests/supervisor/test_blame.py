@@ -3,8 +3,8 @@ import pytest
 from vgfserve.supervisor.blame import Blame, Loss
 
 
-def fault(time, active=""):
-    return Loss(time, frozenset(active), is_fault=True, has_served=True)
+def fault(time, running="", building=""):
+    return Loss(time, frozenset(running), frozenset(building), is_fault=True, has_served=True)
 
 
 @pytest.fixture
@@ -19,6 +19,27 @@ def test_a_suspect_is_blamed_once_it_is_alone_at_a_second_fault(blame):
     ]
 
 
+def test_a_conviction_clears_the_other_suspects(blame):
+    assert [blame.judge(fault(0, running)) for running in ("ab", "a", "b")] == ["", "a", ""]
+
+
+def test_builds_beside_a_suspects_run_do_not_hide_it(blame):
+    assert [blame.judge(fault(0, "a", building)) for building in ("bc", "de")] == ["", "a"]
+
+
+def test_a_build_that_was_there_before_leaves_doubt_once(blame):
+    assert [blame.judge(fault(0, "a", "b")) for _ in range(3)] == ["", "", "a"]
+
+
+def test_a_build_is_blamed_only_if_nothing_else_was_at_work(blame):
+    assert [blame.judge(fault(0, running, "b")) for running in ("", "a", "")] == ["", "", "b"]
+
+
+def test_faults_that_have_suspects_do_not_count_against_the_device(blame):
+    assert [blame.judge(fault(0, model)) for model in "abcdefgh"] == [""] * 8
+    assert not blame.is_hopeless
+
+
 def test_a_kill_from_outside_is_no_evidence(blame):
     killed = Loss(0, frozenset("a"), has_served=True)
     assert [blame.judge(loss) for loss in (killed, fault(1, "a"), *[killed] * 20)] == [""] * 22
@@ -26,8 +47,8 @@ def test_a_kill_from_outside_is_no_evidence(blame):
 
 
 def test_suspicion_ends_with_an_acquittal_or_with_time(blame):
-    blame.judge(fault(0, "ab"))
-    blame.acquit("a")
+    blame.judge(first := fault(0, "ab"))
+    first.suspects.remove("a")
     assert blame.suspects == {"b"}
     assert (blame.judge(fault(1, "a")), blame.judge(fault(1000, "b"))) == ("", "")
 

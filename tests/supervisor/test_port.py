@@ -8,14 +8,20 @@ from vgfserve.protocol.listener import Address
 from vgfserve.supervisor.port import reserved
 
 
-@pytest.mark.parametrize("second", ["127.0.0.1", "localhost"])
+@pytest.mark.parametrize("second", ["127.0.0.1", "localhost", "::ffff:127.0.0.1", "0.0.0.0", "::"])
 def test_a_port_is_ours_even_while_nothing_listens(second):
+    """Nothing here listens, so a wildcard opens no port to the network."""
     with reserved(Address("127.0.0.1", 0)) as address:
         assert address.port
         with pytest.raises(PreconditionError, match="in use"), reserved(address._replace(host=second)):
             pass
     with reserved(address) as again:
         assert again == address
+
+
+def test_another_address_may_have_the_same_port():
+    with reserved(Address("127.0.0.1", 0)) as first, reserved(first._replace(host="127.0.0.2")) as second:
+        assert first.port == second.port
 
 
 def test_a_port_that_another_program_would_share_is_refused():

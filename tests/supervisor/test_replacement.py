@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tests.frontend.routes import ROUTES
-from tests.support.children import is_running
+from tests.support.children import in_children, is_running
 from tests.support.served import add
 from tests.support.server import PATIENCE, wait_until
 from tests.support.stand_in import running_stand_in
@@ -108,6 +108,8 @@ def test_only_the_model_that_is_shown_to_be_the_cause_is_blamed(server, fault, r
         assert bystander.answer() == [1] * 4
     assert blamed(server) == {bad.digest: 1}
     wait_until(lambda: server.metric("vgf_engine_restarts_total") == restarts)
+    wait_until(lambda: not server.metric("vgf_device_lost"))
+    assert server.events("engine replaced")[-1]["models"] == 1
 
 
 def test_a_model_that_runs_again_after_a_fault_is_no_longer_suspected(server):
@@ -171,6 +173,27 @@ def test_processes_that_hang_are_replaced(tmp_path):
         assert server.events("the engine stopped answering")
         assert server.events("a front end stopped answering")
         assert not blamed(server)
+
+
+def test_a_front_end_that_hangs_as_it_starts_holds_up_no_change_for_ever(tmp_path):
+    once = tmp_path / "hang-once"
+    hang = f"""
+import os, signal
+from vgfserve.frontend.server import GrpcServer
+def listen(self, real=GrpcServer.listen):
+    if os.path.exists({str(once)!r}):
+        os.unlink({str(once)!r})
+        os.kill(os.getpid(), signal.SIGSTOP)
+    return real(self)
+GrpcServer.listen = listen
+"""
+    prelude = f"{in_children('frontend', hang)}\n{QUICK_BEATS}; child._RESTART_SECONDS = 3"
+    with serving(tmp_path, "--front-ends", 2, prelude=prelude) as server:
+        once.touch()
+        os.kill(server.children("frontend")[0], signal.SIGKILL)
+        wait_until(lambda: not once.exists())
+        assert server.user.upload(adder(2), "new").version == 1
+        wait_until(lambda: server.metric("vgf_front_end_restarts_total") == 1)
 
 
 def test_nothing_outlives_the_supervisor(tmp_path):

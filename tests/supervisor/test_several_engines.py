@@ -80,7 +80,11 @@ def test_the_other_engine_answers_while_one_is_away(server, client):
     model = client.upload(adder(1))
     assert add(client, model) == 1
     with server.faults.during("no-device"):
-        os.kill(*engines_that_ran(server, model), signal.SIGKILL)
-        assert add(client, model) == 1
+        with grpc.insecure_channel(server.address) as channel, RawStream(channel, model.digest) as stream:
+            with server.faults.during("slow-device"):
+                stream.run([0] * 4)
+                wait_until(lambda: server.faults.count("held-waits"))
+                os.kill(*engines_that_ran(server, model), signal.SIGKILL)
+            assert stream.answer() == [1] * 4
         assert (server.health(), server.metric("vgf_engine_up")) == ("SERVING", 1)
     wait_until(lambda: server.metric("vgf_engine_up") == 2)

@@ -45,13 +45,13 @@ class StandInEngine:
 
     device = Device("stand-in", "cpu", "NumPy", "1.3.0", 1 << 30, False, "compute")
 
-    def __init__(self, faults, _device, settings, store, observer, live_sequences, activity):
+    def __init__(self, faults, _device, settings, store, observer, live_sequences, activities):
         self._faults, self._settings, self._store, self._observer = faults, settings, store, observer
         self._models, self._sequences = {}, {}
         self._ended = Counter()
         self._waiting = {}  # by ticket: the request, its model and its sequence
         self._has_work = asyncio.Event()
-        self._live_sequences, self._activity = live_sequences, activity
+        self._live_sequences, self._activity = live_sequences, activities.running
         if self._is_set("no-device"):
             raise PreconditionError("there is no device")
         if self._is_set("other-device"):

@@ -7,7 +7,7 @@ from vgfserve.engine.clocks import hold_clocks
 from vgfserve.engine.service import EngineService
 from vgfserve.engine.vulkan_engine import VulkanEngine
 from vgfserve.errors import PreconditionError
-from vgfserve.protocol.board import Activity, Tally
+from vgfserve.protocol.board import Activities, Tally
 from vgfserve.protocol.engine import Engine, Observer
 from vgfserve.protocol.process import run_child
 from vgfserve.protocol.settings import Settings
@@ -23,11 +23,11 @@ def _start(
     store: StoreReader,
     observer: Observer,
     sequences: Tally,
-    activity: Activity,
+    activities: Activities,
 ) -> Engine:
     try:
         context = Context.create(device, settings.backend, settings.cache_dir)
-        engine = VulkanEngine(context, settings, store, observer, sequences, activity)
+        engine = VulkanEngine(context, settings, store, observer, sequences, activities)
     except (DeviceError, WorkloadError) as error:
         raise PreconditionError(str(error)) from None
     if settings.keep_gpu_awake and not hold_clocks(context.info.uuid):

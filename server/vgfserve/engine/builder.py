@@ -114,7 +114,7 @@ class Builder:
             start = time.monotonic()
             if is_new and worker:
                 worker.build(files, method, size, shapes, interruption)
-            with interruption.compiling_here(), self._device.activity.of(model.digest):
+            with interruption.compiling_here():
                 slot = Slot(compiled, method, size, shapes)
             try:
                 # Only now is the code's size known. A run in a worker fills the driver's disk cache.
@@ -192,9 +192,6 @@ class Builder:
             await asyncio.sleep(_MEMORY_WAIT_SECONDS)  # for a busy model to become idle
         await cache.freed()
         return True
-
-    def close(self) -> None:
-        self._workers.kill()
 
     async def _check(self, model: LoadedModel, check: Callable[[Interruption], None]) -> None:
         """A model has only one kind of check. Like a build, it may go on after its callers have left."""
@@ -304,7 +301,8 @@ class Builder:
                 files.release_pages()
 
         try:
-            return await self._holding_until_done(model, threads.submit(verify_and_read))
+            with self._cache.building.of(model.digest):
+                return await self._holding_until_done(model, threads.submit(verify_and_read))
         except DamagedError:
             self._cache.drain(model)
             raise

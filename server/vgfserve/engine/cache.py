@@ -12,6 +12,7 @@ from vgfserve.engine.errors import translate
 from vgfserve.engine.loaded_model import LoadedModel, State
 from vgfserve.engine.model_files import ModelFiles
 from vgfserve.errors import ServiceError
+from vgfserve.protocol.board import Activity
 from vgfserve.protocol.engine import StagedFiles
 from vgfserve.protocol.settings import GIB, Settings
 from vgfserve.runtime import CompiledExecution, Context
@@ -24,7 +25,8 @@ _MAX_OPEN = 128  # models with nothing on the device; each takes two file descri
 
 
 class Cache:
-    def __init__(self, context: Context, store: StoreReader, settings: Settings) -> None:
+    def __init__(self, context: Context, store: StoreReader, settings: Settings, building: Activity) -> None:
+        self.building = building
         default = 2 * GIB if context.info.is_cpu else context.info.memory_bytes * 3 // 4
         self.limit = default if settings.cache_bytes is None else settings.cache_bytes
         self.evictions = 0
@@ -139,7 +141,8 @@ class Cache:
 
     async def _read(self, model: LoadedModel, staged: StagedFiles | None) -> ServiceError | None:
         try:
-            model.set_files(await asyncio.to_thread(ModelFiles, self._store, model.digest, staged))
+            with self.building.of(model.digest):
+                model.set_files(await asyncio.to_thread(ModelFiles, self._store, model.digest, staged))
         except Exception as error:
             self.drain(model)
             return translate(error)

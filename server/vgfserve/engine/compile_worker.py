@@ -179,25 +179,17 @@ class CompileWorkers:
         self._settings = settings
         self._lock = threading.Lock()
         self._idle: list[CompileWorker] = []  # the last to be used last, so that spare ones can end
-        self._lent: set[CompileWorker] = set()
 
     @contextmanager
     def borrow(self) -> Iterator[CompileWorker]:
         with self._lock:
             worker = self._idle.pop() if self._idle else CompileWorker(self._context, self._settings)
-            self._lent.add(worker)
         try:
             yield worker
         finally:
             with self._lock:
-                self._lent.remove(worker)
                 if worker.is_running:
                     self._idle.append(worker)
-
-    def kill(self) -> None:
-        with self._lock:
-            for worker in (*self._idle, *self._lent):
-                worker.kill()
 
 
 class _Compiler:

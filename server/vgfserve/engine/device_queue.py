@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from queue import SimpleQueue
 
 from vgfserve.engine.batch_queue import BatchQueue
@@ -21,6 +22,7 @@ from vgfserve.runtime import DeviceLostError, DeviceTimeoutError, hosting
 
 BATCHES_IN_FLIGHT = 3
 POLL_SECONDS = hosting.POLL_SECONDS  # the longest that the loop stays awake for one piece of work
+_SLICES = 10
 
 
 class Work(ABC):
@@ -62,7 +64,7 @@ class DeviceQueue:
     ) -> None:
         """`lost` is the observer's `device_lost`. A CPU's driver generates code in a slot's first run."""
         self._loop = asyncio.get_running_loop()
-        self.activity = activity
+        self._activity = activity
         self.isolated: frozenset[str] = frozenset()  # models that share the device with no other
         self._settings = settings
         self._generates_code_late = generates_code_late
@@ -96,7 +98,7 @@ class DeviceQueue:
 
     def _launch(self, work: Work) -> None:
         self._unfinished.append(work)
-        self.activity.enter(work.digest)
+        self._activity.enter(work.digest)
         if self._with_threads or not work.ends_quickly:
             self._stop_polling()
             self._with_threads += 1
@@ -149,7 +151,7 @@ class DeviceQueue:
         while True:
             work = self._submitted.get()
             try:
-                work.slot.execution.wait(self._seconds_for(work))
+                _wait(work, self._seconds_for(work))
                 self._collect(work)
             except Exception as error:
                 work.error = error
@@ -185,7 +187,7 @@ class DeviceQueue:
         elif work.gpu_seconds < work.queue.quickest_seconds:
             work.queue.quickest_seconds = work.gpu_seconds
         self._unfinished.remove(work)
-        self.activity.leave(work.digest)
+        self._activity.leave(work.digest)
         while self._held_back and not self._must_wait(self._held_back[0]):
             self._launch(self._held_back.popleft())
         work.finished()
@@ -198,6 +200,15 @@ class DeviceQueue:
             f"the device hung: a batch ran for longer than {seconds:g} s (--max-run-seconds)",
             work.digest if ahead == {work.digest} else "",
         )
+
+
+def _wait(work: Work, seconds: float) -> None:
+    """In slices, since the clock runs on while the server is suspended. That then costs only one."""
+    for _ in range(_SLICES - 1):
+        with suppress(DeviceTimeoutError):
+            work.slot.execution.wait(seconds / _SLICES)
+            return
+    work.slot.execution.wait(seconds / _SLICES)
 
 
 def _start(work: Work) -> bool:

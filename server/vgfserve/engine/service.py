@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import TypeAlias
 
 from vgfserve.errors import as_service_error
-from vgfserve.protocol.board import Activity, Board, Tally, map_shared_memory
+from vgfserve.protocol.board import Activities, Board, Tally, map_shared_memory
 from vgfserve.protocol.counts import Counts, Usage, take
 from vgfserve.protocol.engine import Device, Engine, EngineStatus, Observer
 from vgfserve.protocol.link import Link
@@ -20,7 +20,7 @@ from vgfserve.protocol.vigil import Vigil
 from vgfserve.store.store import StoreReader
 
 # It gets the device's entry of `Settings.devices` first.
-StartEngine: TypeAlias = Callable[[str, Settings, StoreReader, Observer, Tally, Activity], Engine]
+StartEngine: TypeAlias = Callable[[str, Settings, StoreReader, Observer, Tally, Activities], Engine]
 
 _read_kind = lru_cache(1024)(pickle.loads)
 
@@ -37,8 +37,8 @@ class EngineService:
         self._counts: Counts = defaultdict(Usage)
         self._batches = Tally(board.batches, index)
         self._senders: dict[int, Link] = {}  # by ticket
-        sequences, activity = Tally(board.sequences, index), board.activities[index]
-        engine = self._engine = start(settings.devices[index], settings, store, self, sequences, activity)
+        sequences, activities = Tally(board.sequences, index), board.activities[index]
+        engine = self._engine = start(settings.devices[index], settings, store, self, sequences, activities)
         self._vigil = Vigil(settings, engine.device)
         engine.deliver_to(self._deliver)
         self.describe, self.load, self.unload = engine.describe, engine.load, engine.unload

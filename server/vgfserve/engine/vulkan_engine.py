@@ -18,7 +18,7 @@ from vgfserve.engine.scheduler import Scheduler
 from vgfserve.engine.sequences import Sequences
 from vgfserve.engine.warmup import Warmer
 from vgfserve.errors import InvalidRequestError, NotFoundError, ServiceError
-from vgfserve.protocol.board import Activity, Tally
+from vgfserve.protocol.board import Activities, Tally
 from vgfserve.protocol.engine import Device, EngineStatus, Observer, StagedFiles, Warmup
 from vgfserve.protocol.models import RUN, Description
 from vgfserve.protocol.requests import Request, Result
@@ -48,7 +48,7 @@ class VulkanEngine:
         store: StoreReader,
         observer: Observer,
         sequences: Tally,
-        activity: Activity,
+        activities: Activities,
     ) -> None:
         info = context.info
         self.device = Device(
@@ -67,9 +67,9 @@ class VulkanEngine:
         self._store = store
         self._streams: dict[int, _Stream] = {}
         device = self._device_queue = DeviceQueue(
-            settings, activity, observer.device_lost, generates_code_late=info.is_cpu
+            settings, activities.running, observer.device_lost, generates_code_late=info.is_cpu
         )
-        self._cache = Cache(context, store, settings)
+        self._cache = Cache(context, store, settings, activities.building)
         padding = 1 if info.is_cpu else _GPU_PADDING
         self._scheduler = Scheduler(
             device, observer, padding, self._crowded, self._cache.settle, self._cache.trim, self._make_room
@@ -87,7 +87,7 @@ class VulkanEngine:
             with closing(ModelFiles(self._store, digest)) as files:
                 return self._describe(files)
 
-        with translating():
+        with translating(), self._cache.building.of(digest):
             return await asyncio.to_thread(read)
 
     async def load(
@@ -178,11 +178,6 @@ class VulkanEngine:
 
     def drain(self) -> None:
         self._batch_sizes.stop()
-
-    def close(self) -> None:
-        """Ends its compile workers, for a process that goes on without it."""
-        self._batch_sizes.stop()
-        self._builder.close()
 
     def _describe(self, files: ModelFiles) -> Description:
         return files.describe(self.device, self._settings.max_batch_size)

@@ -180,9 +180,12 @@ class Engines:
             if submission.retrial:
                 submission.retrial.note(submission.digest, has_passed=False)
             submission.is_resent, submission.retrial = True, None
-            if submission.digest in verdict.active:
-                # It stays with this device, so that it can bring down no other.
-                submission.losses, submission.retrial = submission.losses + 1, retrial
+            was_active = submission.digest in verdict.active and not verdict.culprit
+            submission.losses += was_active
+            if (
+                was_active and verdict.is_fault
+            ):  # it stays with this device, so that it can bring down no other
+                submission.retrial = retrial
                 retrial.pending += 1
             else:
                 submission.engine = None

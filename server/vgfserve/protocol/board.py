@@ -6,13 +6,13 @@ Each cell has one writer, so nothing is locked, and a process that is killed blo
 import fcntl
 import mmap
 import os
-import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 _DIGEST_BYTES = len("sha256:") + 64
-_ACTIVE_MODELS = 32  # more than an engine's batches, rehearsals and builds at once
+_ACTIVITY_BYTES = 32 * _DIGEST_BYTES  # further models go unrecorded, and so are never blamed
 
 
 def create_shared_memory(name: str, size: int) -> int:
@@ -62,29 +62,26 @@ class Tally:
 
 
 class Activity:
-    """The models that an engine has in its driver: the suspects, should it crash. Thread-safe."""
+    """The models that an engine is working on: the suspects, should it crash. Belongs to the event loop."""
 
     def __init__(self, memory: memoryview) -> None:
         self._cells = [memory[at : at + _DIGEST_BYTES] for at in range(0, len(memory), _DIGEST_BYTES)]
         self._free = list(self._cells)
         self._taken: dict[str, memoryview] = {}
         self._counts = Counter[str]()
-        self._lock = threading.Lock()
 
     def enter(self, digest: str) -> None:
-        with self._lock:
-            self._counts[digest] += 1
-            if digest not in self._taken and self._free:
-                cell = self._taken[digest] = self._free.pop()
-                cell[:] = digest.encode()
+        self._counts[digest] += 1
+        if digest not in self._taken and self._free:
+            cell = self._taken[digest] = self._free.pop()
+            cell[:] = digest.encode()
 
     def leave(self, digest: str) -> None:
-        with self._lock:
-            if others := self._counts.pop(digest) - 1:
-                self._counts[digest] = others
-            elif (cell := self._taken.pop(digest, None)) is not None:
-                cell[0] = 0
-                self._free.append(cell)
+        if others := self._counts.pop(digest) - 1:
+            self._counts[digest] = others
+        elif (cell := self._taken.pop(digest, None)) is not None:
+            cell[0] = 0
+            self._free.append(cell)
 
     @contextmanager
     def of(self, digest: str) -> Iterator[None]:
@@ -100,6 +97,11 @@ class Activity:
     def clear(self) -> None:
         for cell in self._cells:
             cell[0] = 0
+
+
+class Activities(NamedTuple):
+    running: Activity  # on the device
+    building: Activity  # being read, checked or built
 
 
 class Board:
@@ -118,11 +120,14 @@ class Board:
         # For each engine, the rows that wait for it and the sequences that live in it.
         self.backlogs = [take(8 * front_ends).cast("q") for _ in range(engines)]
         self.sequences, self.batches = (take(8 * engines).cast("q") for _ in range(2))
-        self.activities = [Activity(take(_ACTIVE_MODELS * _DIGEST_BYTES)) for _ in range(engines)]
+        self.activities = [
+            Activities(Activity(take(_ACTIVITY_BYTES)), Activity(take(_ACTIVITY_BYTES)))
+            for _ in range(engines)
+        ]
 
     @staticmethod
     def create_memory(front_ends: int, engines: int) -> int:
-        size = 8 * (2 + engines) * front_ends + engines * (2 * 8 + _ACTIVE_MODELS * _DIGEST_BYTES)
+        size = 8 * (2 + engines) * front_ends + engines * 2 * (8 + _ACTIVITY_BYTES)
         return create_shared_memory("vgf-board", size)
 
     def clear_front_end(self, index: int) -> None:
@@ -133,4 +138,5 @@ class Board:
     def clear_engine(self, index: int) -> None:
         """Once it has ended."""
         self.sequences[index] = self.batches[index] = 0
-        self.activities[index].clear()
+        for activity in self.activities[index]:
+            activity.clear()

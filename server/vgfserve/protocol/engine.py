@@ -13,7 +13,8 @@ from vgfserve.protocol.requests import Request, Result
 from vgfserve.protocol.tensors import Shapes
 from vgfserve.signatures import Shape
 
-# A call or a request is given up once this many engines have ended while they worked on its model.
+# A call or a request is given up once this many engines have ended while they worked on its model,
+# with no other to blame.
 MAX_LOSSES = 3
 
 
@@ -97,6 +98,7 @@ class Verdict(NamedTuple):
     reason: str
     active: frozenset[str]  # the digests of the models that it was working on
     culprit: str  # the one that is shown to be the cause, if any
+    is_fault: bool  # or else it was killed from outside
 
 
 class Engine(Protocol):

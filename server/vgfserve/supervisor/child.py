@@ -6,8 +6,8 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Callable, Container, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Container, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple
 
 from vgfserve.errors import UnavailableError
@@ -15,7 +15,8 @@ from vgfserve.protocol.link import Link, LinkClosedError
 
 BEAT_SECONDS = 1.0
 _SILENT_BEATS = 15
-_START_SECONDS = 120  # a driver may have to wake the card first
+# The first start may have a cold disk, and a driver that must wake the card.
+_FIRST_START_SECONDS, _RESTART_SECONDS = 120, 30
 _EXIT_SECONDS = 5.0
 
 
@@ -54,10 +55,12 @@ class Child:
     def is_running(self) -> bool:
         return self._process.poll() is None
 
-    async def start(self, *arguments: object) -> None:
+    @asynccontextmanager
+    async def starting(self, *, is_first: bool) -> AsyncIterator[None]:
+        """Around all that is asked before `watch`. Raises UnavailableError if it ends or hangs."""
         try:
-            async with asyncio.timeout(_START_SECONDS):
-                await self.link.ask("start", *arguments)
+            async with asyncio.timeout(_FIRST_START_SECONDS if is_first else _RESTART_SECONDS):
+                yield
         except (TimeoutError, LinkClosedError) as error:
             self._is_silent = isinstance(error, TimeoutError)
             raise UnavailableError(f"a new process {(await self.end()).description}") from None

@@ -11,7 +11,7 @@ from typing import Any
 from vgfserve.errors import PreconditionError, ServiceError, UnavailableError
 from vgfserve.protocol.counts import COMPILE_SECONDS, Histogram, Usage
 from vgfserve.protocol.engine import MAX_LOSSES, Device, EngineStatus, SequenceEnd, Verdict, Warmup
-from vgfserve.protocol.link import LinkClosedError
+from vgfserve.protocol.link import Link, LinkClosedError
 from vgfserve.protocol.models import ModelId
 from vgfserve.store.quarantine import Quarantine
 from vgfserve.supervisor.blame import Blame, Loss
@@ -59,6 +59,7 @@ class EngineKeeper:
         self._quarantine = quarantine
         self._blame = Blame()
         self._isolated: frozenset[str] = frozenset()
+        self._to_reload: set[str] = set()
         self._life = _Life(tree)
 
     @property
@@ -71,13 +72,13 @@ class EngineKeeper:
 
     async def start(self) -> None:
         """The first engine, whose failure to start is the server's."""
-        self.device = await self._open()
+        self.device = await self._open(is_first=True)
         self._offer()
         self._tree.spawn(self._keep())
 
     async def ask(self, method: str, digest: str, *arguments: object) -> Any:
         """About a model. If the engine ends meanwhile, the next is asked, unless the model is the cause."""
-        losses = 0
+        losses = 0.0
         while True:
             await self._may_ask.wait()
             if self._refusal:
@@ -86,7 +87,8 @@ class EngineKeeper:
             with suppress(LinkClosedError):
                 return await life.child.link.ask(method, digest, *arguments)
             verdict = await asyncio.shield(life.verdict)
-            losses += digest in verdict.active
+            # An end with the model not seen at work counts a little, so that no call is repeated for ever.
+            losses += 0 if verdict.culprit else 1 if digest in verdict.active else 1 / MAX_LOSSES
             if digest == verdict.culprit or losses >= MAX_LOSSES:
                 # Not UNAVAILABLE, or the client would take its upload to the next replica.
                 raise PreconditionError(f"the model cannot be loaded: {verdict.reason}")
@@ -98,14 +100,20 @@ class EngineKeeper:
     def report(self) -> "asyncio.Future[Any]":
         return self.child.report(self._take_report)
 
+    def unload(self, digest: str) -> None:
+        self._to_reload.discard(digest)
+        self.tell("unload", digest)
+        self.place(self.models - {digest})
+
     def place(self, models: frozenset[str]) -> None:
         if models != self.models:
             self.models = models
             self._front_ends.place(self.index, models)
 
-    async def _open(self) -> Device:
-        await self.child.start(self._tree.settings, self.index)
-        device: Device = await self.child.link.ask("device")
+    async def _open(self, *, is_first: bool) -> Device:
+        async with self.child.starting(is_first=is_first):
+            await self.child.link.ask("start", self._tree.settings, self.index)
+            device: Device = await self.child.link.ask("device")
         return device
 
     def _offer(self) -> None:
@@ -118,11 +126,12 @@ class EngineKeeper:
     async def _keep(self) -> None:
         while True:
             await self.child.watch(self._take_report)
-            resident = self.status.resident_models & self.models
+            self._to_reload |= self.status.resident_models & self.models
             verdict = await self._bury()
+            self._to_reload.discard(verdict.culprit)
             if not await self._replace(verdict.reason):
                 return
-            self._tree.spawn(self._reload(resident - {verdict.culprit}, self._life))
+            self._tree.spawn(self._reload(self.child.link))
 
     async def _bury(self) -> Verdict:
         life, board = self._life, self._tree.board
@@ -130,23 +139,24 @@ class EngineKeeper:
         self._may_ask.clear()
         self._front_ends.report_health()
         ending, now = await life.child.end(), time.monotonic()
+        await self._front_ends.refresh()  # so that any word that clears a suspect has arrived
+        running, building = (activity.read() for activity in board.activities[self.index])
         has_served = board.batches[self.index] > 0 or now - life.born > _SETTLED_SECONDS
-        active, reason = board.activities[self.index].read(), life.fault or f"the engine {ending.description}"
-        culprit = self._blame.judge(
-            Loss(now, active, life.hung, bool(life.fault) or ending.has_crashed, has_served)
-        )
+        loss = Loss(now, running, building, life.hung, bool(life.fault) or ending.has_crashed, has_served)
+        reason = life.fault or f"the engine {ending.description}"
+        verdict = Verdict(reason, running | building, self._blame.judge(loss), loss.is_fault)
         board.clear_engine(self.index)
         self.past, self.status = _ended(self.past, self.status), _NOTHING
         self.place(frozenset())
-        fields = {"engine": self.index, "model": culprit, "active": " ".join(sorted(active))}
-        log.critical(reason, extra=fields)
-        if culprit:
+        fields = {"engine": self.index, "model": verdict.culprit}
+        log.critical(reason, extra=fields | {"active": " ".join(sorted(verdict.active))})
+        if verdict.culprit:
             try:
-                await asyncio.to_thread(self._quarantine.record, culprit)
+                await asyncio.to_thread(self._quarantine.record, verdict.culprit)
             except OSError as error:
-                log.error("cannot record the model's fault", extra={"model": culprit, "error": str(error)})
-        life.verdict.set_result(verdict := Verdict(reason, active, culprit))
-        self._tree.spawn(self._hear_retrials(self._front_ends.lose(self.index, verdict), self.restarts + 1))
+                log.error("cannot record the model's fault", extra=fields | {"error": str(error)})
+        life.verdict.set_result(verdict)
+        self._tree.spawn(self._acquit(loss, self._front_ends.lose(self.index, verdict)))
         return verdict
 
     async def _replace(self, reason: str) -> bool:
@@ -154,7 +164,7 @@ class EngineKeeper:
             try:
                 self._life = _Life(self._tree)
                 # `auto` would take the CPU for a GPU that has fallen off its bus.
-                if (device := await self._open()) != self.device:
+                if (device := await self._open(is_first=False)) != self.device:
                     raise PreconditionError(f"{device.name} has taken the place of {self.device.name}")
             except (ServiceError, OSError) as error:
                 reason = f"the device cannot be opened again: {error}"
@@ -173,22 +183,26 @@ class EngineKeeper:
         self._tree.give_up(reason, EXIT_DEVICE_FAULT)
         return False
 
-    async def _reload(self, digests: frozenset[str], life: _Life) -> None:
+    async def _reload(self, link: Link) -> None:
         """From the disk cache. Requests do not wait for this: each loads its own model if need be."""
-        for digest in digests:
-            with suppress(ServiceError):  # the model's next request will say what is wrong
-                await life.child.link.ask("load", digest, None, Warmup(rehearse=True))
-                self.place(self.models | {digest})
-        if life.child.link.is_open:
-            self.is_lost = False
-            log.info("engine replaced", extra={"engine": self.index, "models": len(digests)})
+        for digest in list(self._to_reload):
+            try:
+                if digest in self._to_reload:  # or it has been unloaded meanwhile
+                    await link.ask("load", digest, None, Warmup(rehearse=True))
+                    self.place(self.models | {digest})
+            except LinkClosedError:
+                return  # the next engine starts over
+            except ServiceError:
+                self._to_reload.discard(digest)  # the model's next request will say what is wrong
+        if link.is_open:
+            log.info("engine replaced", extra={"engine": self.index, "models": len(self._to_reload)})
+            self.is_lost, self._to_reload = False, set()
+            self.report()
 
-    async def _hear_retrials(self, outcomes: "asyncio.Future[set[str]]", restarts: int) -> None:
-        passed = await outcomes
-        if self.restarts == restarts and self.is_running:  # or a later fault has given new cause
-            for digest in passed:
-                self._blame.acquit(digest)
-            self._isolate_suspects()
+    async def _acquit(self, loss: Loss, passed: "asyncio.Future[set[str]]") -> None:
+        innocent = await passed
+        loss.suspects -= innocent
+        self._isolate_suspects()
 
     def _isolate_suspects(self) -> None:
         if self._blame.suspects != self._isolated:

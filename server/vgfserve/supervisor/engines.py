@@ -58,9 +58,8 @@ class Engines:
         self._tell("expect_traffic", digest)
 
     def unload(self, digest: str) -> None:
-        self._tell("unload", digest)
         for keeper in self.keepers:
-            keeper.place(keeper.models - {digest})
+            keeper.unload(digest)
 
     async def open_models(self) -> frozenset[str]:
         await self.refresh()

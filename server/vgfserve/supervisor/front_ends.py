@@ -90,7 +90,7 @@ class FrontEnds:
     async def start(self, device: Device, make_handler: Callable[[ExitStack], object]) -> None:
         """`make_handler` gives what answers one front end's calls, given what is closed as that one ends."""
         self._device, self._make_handler = device, make_handler
-        await asyncio.gather(*map(self._start, range(len(self._all))))
+        await asyncio.gather(*(self._start(index, is_first=True) for index in range(len(self._all))))
         for index in range(len(self._all)):
             self._tree.spawn(self._keep(index))
 
@@ -166,12 +166,19 @@ class FrontEnds:
         """Lets them send their last answers."""
         await asyncio.wait([self._ask("stop")], timeout=_STOP_SECONDS)
 
-    async def _start(self, index: int) -> None:
+    async def _start(self, index: int, *, is_first: bool) -> None:
         front_end, first_number = self._all[index], next(self._first_numbers)
         link = front_end.link
         link.handler = self._make_handler(front_end.resources)
-        await front_end.child.start(self._tree.settings, self._listener, self._device, index, first_number)
-        # In one turn of the loop, so that it misses no change.
+        async with front_end.child.starting(is_first=is_first):
+            await link.ask("start", self._tree.settings, self._listener, self._device, index, first_number)
+            self._join(front_end)
+            await link.ask("report_health", *self._health())
+            await link.ask("listen")
+
+    def _join(self, front_end: _FrontEnd) -> None:
+        """In one turn of the loop, so that it misses no change."""
+        link = front_end.link
         self._joined.append(front_end)
         for route in self._routes.items():
             link.tell("set_route", *route)
@@ -183,8 +190,6 @@ class FrontEnds:
             front_end.attach(*engine)
         if self._refusal:
             link.tell("drain", self._refusal)
-        await link.ask("report_health", *self._health())
-        await link.ask("listen")
 
     async def _keep(self, index: int) -> None:
         while True:
@@ -195,7 +200,7 @@ class FrontEnds:
             for _ in range(_START_ATTEMPTS):
                 try:
                     self._all[index] = _FrontEnd(self._tree)
-                    await self._start(index)
+                    await self._start(index, is_first=False)
                     break
                 except (ServiceError, OSError) as error:
                     log.error("cannot start a front end", extra={"front_end": index, "error": str(error)})

@@ -68,6 +68,7 @@ class _SnapshotCollector(Collector):
     def __init__(self, take_snapshot: Callable[[], Coroutine[Any, Any, Snapshot]]) -> None:
         self._take_snapshot = take_snapshot
         self._loop = asyncio.get_running_loop()
+        self._cpu_seconds = 0.0
 
     def collect(self) -> Iterator[Metric]:
         now = asyncio.run_coroutine_threadsafe(self._take_snapshot(), self._loop).result()
@@ -78,7 +79,11 @@ class _SnapshotCollector(Collector):
         yield from _cache(status)
         yield from _devices(now.engines, status)
         yield from _engines(now.engines)
-        yield from _processes(now.children)
+        for family in _processes(now.children):
+            if family.type == "counter":  # a child that ends during the scrape is counted nowhere
+                self._cpu_seconds = max(self._cpu_seconds, family.samples[0].value)
+                family.samples[0] = family.samples[0]._replace(value=self._cpu_seconds)
+            yield family
 
 
 def _requests(series: Mapping[str, Usage]) -> Iterator[Metric]:

@@ -7,10 +7,12 @@ fails if anything listens there. A lock covers the times when no front end does.
 import errno
 import socket
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from vgfserve.errors import PreconditionError
 from vgfserve.protocol.listener import Address
+
+_SHARES = 16
 
 
 @contextmanager
@@ -23,21 +25,29 @@ def reserved(address: Address) -> Iterator[Address]:
         found = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
         raise refusal from None
-    places = dict.fromkeys((family, place) for family, _, _, _, place in found)
     with ExitStack() as held:
-        port, is_bound = address.port, False
-        for family, (host, _, *scope) in places:
+        port, hosts = address.port, set()
+        for family, (host, _, *scope) in dict.fromkeys((family, place) for family, _, _, _, place in found):
             try:
                 holder = held.enter_context(socket.socket(family))
                 holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
                 holder.bind((host, port, *scope))
-                port = holder.getsockname()[1]
-                # An abstract socket's name belongs to the network namespace, as a port does.
-                held.enter_context(socket.socket(socket.AF_UNIX)).bind(f"\0vgf-serve {host} {port}")
-                is_bound = True
             except OSError as error:
                 if error.errno == errno.EADDRINUSE:
                     raise refusal from None
-        if not is_bound:  # as for gRPC, one of a name's addresses is enough
+            else:  # as for gRPC, one of a name's addresses is enough
+                port = holder.getsockname()[1]
+                hosts.add(str(host).removeprefix("::ffff:"))
+
+        def lock(name: object) -> bool:
+            """An abstract socket's name belongs to the network namespace, as a port does."""
+            with suppress(OSError):
+                held.enter_context(socket.socket(socket.AF_UNIX)).bind(f"\0vgf-serve {port} {name}")
+                return True
+            return False
+
+        # Servers on different addresses may have one port, and take a share each. A wildcard takes all.
+        enough = all if hosts & {"0.0.0.0", "::"} else any
+        if not (hosts and all(map(lock, hosts)) and enough(map(lock, range(_SHARES)))):
             raise refusal
         yield address._replace(port=port)
