@@ -219,3 +219,9 @@ def test_a_signal_to_every_process_is_one_drain(server, number):
     assert server.process.wait(PATIENCE) == 0
     assert not any(map(is_running, tree))
     assert "critical" not in server.log()
+
+
+def test_the_tree_starts_under_a_limit_on_file_size(tmp_path):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))"
+    with serving(tmp_path, prelude=limit) as server:
+        assert add(server.user, "good") == 1

@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from functools import lru_cache
-from typing import TypeAlias
+from typing import NoReturn, TypeAlias
 
 from vgfserve.errors import as_service_error
 from vgfserve.protocol.board import Activities, Board, Tally, map_shared_memory
@@ -54,16 +54,18 @@ class EngineService:
 
     def attach(self, socket: int, arena: int) -> None:
         """Takes requests from a front end until it ends."""
+        try:
+            memory = memoryview(map_shared_memory(arena))
+        except OSError as error:  # that front end's requests would wait for ever, unless this engine ends
+            self.device_lost(f"the engine cannot map a front end's memory: {error.strerror}", "")
         link = Link(socket)
-        link.handler = _FrontEndService(
-            self._engine, link, memoryview(map_shared_memory(arena)), self._senders
-        )
+        link.handler = _FrontEndService(self._engine, link, memory, self._senders)
 
     def batch_ran(self, model: ModelId, rows: int, seconds: float) -> None:
         self._batches.add(1)
         self._counts[model].batch_ran(rows, seconds, time.time())
 
-    def device_lost(self, reason: str, hung: str) -> None:
+    def device_lost(self, reason: str, hung: str) -> NoReturn:
         """No request hears of it from here: the supervisor decides which run again."""
         self._supervisor.tell("device_lost", reason, hung)
         self._supervisor.flush()

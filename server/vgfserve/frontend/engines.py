@@ -182,9 +182,8 @@ class Engines:
             submission.is_resent, submission.retrial = True, None
             was_active = submission.digest in verdict.active and not verdict.culprit
             submission.losses += was_active
-            if (
-                was_active and verdict.is_fault
-            ):  # it stays with this device, so that it can bring down no other
+            if was_active and verdict.is_fault:
+                # It stays with this device, so that it can bring down no other.
                 submission.retrial = retrial
                 retrial.pending += 1
             else:

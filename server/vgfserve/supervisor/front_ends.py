@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import mmap
 import os
+import resource
 import socket
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -27,16 +29,19 @@ _NUMBERS_EACH = 1 << 48  # of tickets and sequences
 _STOP_SECONDS = 2.5
 
 
+def _arena_bytes(max_queued_bytes: int) -> int:
+    """Twice what may be queued, for the gaps between requests. Only pages that are used take memory."""
+    size = 2 * min(max_queued_bytes, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    largest_file, _ = resource.getrlimit(resource.RLIMIT_FSIZE)  # which applies to a memfd too
+    return max(size if largest_file == resource.RLIM_INFINITY else min(size, largest_file), mmap.PAGESIZE)
+
+
 class _FrontEnd:
     def __init__(self, tree: Tree) -> None:
         self.resources = ExitStack()  # closed once its process has ended
         self.waiting = 0  # requests, for an engine to start
         self._statistics = tree.statistics
-        # Twice what may be queued, for the gaps between requests. Only pages that are used take memory.
-        machine_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        self.arena = create_shared_memory(
-            "vgf-arena", 2 * min(tree.settings.max_queued_bytes, machine_bytes) + 64
-        )
+        self.arena = create_shared_memory("vgf-arena", _arena_bytes(tree.settings.max_queued_bytes))
         self.resources.callback(os.close, self.arena)
         with self.resources as unless_started:
             self.child = Child("frontend", None, tree.logs, [tree.board_memory, self.arena])
