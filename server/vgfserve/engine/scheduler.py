@@ -180,7 +180,6 @@ class Scheduler:
 
     def _answer(self, batch: Batch) -> None:
         now, seconds = time.monotonic(), batch.gpu_seconds
-        self._observer.batch_ran(batch.parts[0][0].request.model, batch.rows, seconds)
         for job, _, _ in batch.parts:
             request = job.request
             job.gpu_seconds += seconds
@@ -192,6 +191,7 @@ class Scheduler:
                 )
                 if job.sequence:
                     job.sequence.finish(job)
+        self._observer.batch_ran(batch.parts[0][0].request.model, batch.rows, seconds)
 
 
 def _sequences_of(parts: list[Part]) -> list["Sequence"]:

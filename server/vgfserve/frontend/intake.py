@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
+
 from vgfserve.errors import CancelledError, ServiceError, UnavailableError, as_service_error
 from vgfserve.frontend.arena import Arena
 from vgfserve.frontend.control import Models
@@ -28,6 +30,7 @@ Data: TypeAlias = Sequence[bytes | memoryview] | Callable[[memoryview], Awaitabl
 
 _OVERHEAD_BYTES = 1024  # so that tiny requests cannot queue without bound
 _THREAD_BYTES = 256 << 10  # below this, a copy takes less time than handing it to a thread
+_HUGE_BYTES = 4 << 20  # a copy of this size would hold up the other connections
 _REMEMBERED_KINDS = 1024
 
 
@@ -127,7 +130,7 @@ class Intake:
         if self.refusal and not ticket.sequence:  # a sequence's stream decides how long it outlasts a drain
             raise UnavailableError(self.refusal)
         self._ledger.admit(ticket, layout.input_bytes + layout.output_bytes + _OVERHEAD_BYTES)
-        if layout.is_sized and not callable(data):
+        if layout.is_sized and not callable(data) and layout.input_bytes < _HUGE_BYTES:
             _fill(self._take_memory(ticket), data)
             self._send(ticket, model)
             return
@@ -135,11 +138,12 @@ class Intake:
             if not layout.is_sized:
                 layout = ticket.layout = await self.layouts.with_output_shapes(model, ticket.method, layout)
                 self._ledger.admit(ticket, layout.input_bytes + layout.output_bytes + _OVERHEAD_BYTES)
-            memory = self._take_memory(ticket)
+            inputs = self._take_memory(ticket)[: layout.input_bytes]
             if callable(data):
-                await data(memory[: layout.input_bytes])
-            else:
-                _fill(memory, data)
+                await data(inputs)
+            elif data:  # NumPy lets go of the GIL as it copies
+                pieces = [np.frombuffer(piece, np.uint8) for piece in data]
+                await self.work_on(ticket, len(inputs), np.concatenate, pieces, 0, np.asarray(inputs))
             self._send(ticket, model)
 
     async def work_on(self, ticket: Ticket, size: int, function: Callable[..., _T], *arguments: Any) -> _T:

@@ -208,3 +208,10 @@ def test_positional_names_need_a_forward(client):
 def test_a_sequence_id_is_refused_and_not_ignored(client, sequence_id):
     with pytest.raises(InferenceServerException, match="sequence_id is not supported"):
         client.infer("abs", inputs(input_0=X), sequence_id=sequence_id)
+
+
+def test_an_input_too_large_to_copy_on_the_event_loop(server, client):
+    x = -np.arange(2 << 20, dtype=np.int32)
+    with Client(server.address) as ours:
+        model = ours.upload(absolute(x.shape))
+    assert np.array_equal(client.infer(model.digest, inputs(input_0=x)).as_numpy("output_0"), -x)
