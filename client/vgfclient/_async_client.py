@@ -1,6 +1,6 @@
 """The asyncio client."""
 
-from collections.abc import AsyncGenerator, AsyncIterable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import grpc
@@ -97,7 +97,7 @@ class AsyncClient:
     ) -> AsyncGenerator[Any, None]:
         """See `Client.stream`. `inputs` is read in a task, so one that waits must be asynchronous."""
         options = self._core.options(push_constants, outputs, timeout)
-        return _Answers(Pipeline(self._core, model, inputs, options, feedback, return_errors, max_in_flight))
+        return _answers(Pipeline(self._core, model, inputs, options, feedback, return_errors, max_in_flight))
 
     async def get_model(self, model: Model | str, *, timeout: float | None = None) -> Model:
         return await self._core.get_model(model, timeout)
@@ -115,32 +115,10 @@ class AsyncClient:
         return await self._core.server_info(timeout)
 
 
-class _Answers(AsyncGenerator[Any, None]):
-    """Checks where it is read. A bare generator is closed with its loop, and then just seems to be over."""
-
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
-        self._generator = _answers(pipeline)
-
-    def __anext__(self) -> Coroutine[Any, Any, Any]:
-        return self.asend(None)
-
-    async def asend(self, value: None) -> Any:
-        self._pipeline.check()
-        return await self._generator.asend(value)
-
-    async def athrow(self, *error: Any) -> Any:
-        self._pipeline.check_closing()
-        return await self._generator.athrow(*error)
-
-    async def aclose(self) -> None:
-        self._pipeline.check_closing()
-        await self._generator.aclose()
-
-
 async def _answers(pipeline: Pipeline) -> AsyncGenerator[Any, None]:
     try:
         while (answer := await pipeline.next()) is not None:
             yield answer
+            pipeline.check()
     finally:
         pipeline.close()

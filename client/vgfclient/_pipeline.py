@@ -67,10 +67,6 @@ class Pipeline:
             _fork.check_process(self._process, "stream")
             self._core.transport.check()
 
-    def check_closing(self) -> None:
-        if self._process is not None:
-            self._core.transport.check_closing()
-
     async def next(self) -> Outputs | VgfError | None:
         """The next answer, or None after the last."""
         if self._interrupt_feeder is None:

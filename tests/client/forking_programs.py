@@ -138,8 +138,7 @@ def open_async_client():
 
 def other_programs():
     with shared.sequence("abs") as sequence:
-        for options in ({}, {"preexec_fn": os.getpid}):  # with the second, Python's fork hooks run
-            subprocess.run([sys.executable, "-c", ""], check=True, **options)
+        subprocess.run([sys.executable, "-c", ""], check=True)
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             assert pool.map(use, [3]) == [3]
         assert sequence.call([-5] * 4)[0][0] == 5

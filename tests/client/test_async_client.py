@@ -85,13 +85,12 @@ async def open_everything(client):
     return answers, await client.sequence("abs")
 
 
-async def assert_all_refused(client, answers, sequence, reason):
+async def assert_all_refused(client, sequence, reason):
     for action in (
         client.list_models,
         lambda: client.run("abs", negatives(1)),
         lambda: client.sequence("abs"),
         lambda: anext(client.stream("abs", [])),
-        lambda: anext(answers),
         lambda: sequence.call([1, 2, 3, 4]),
     ):
         with refused("FAILED_PRECONDITION", reason):
@@ -103,7 +102,7 @@ def test_after_its_loop_has_closed_it_says_so_and_can_be_closed(server):
     answers, sequence = asyncio.run(open_everything(client))
 
     async def later():
-        await assert_all_refused(client, answers, sequence, "an event loop that has closed")
+        await assert_all_refused(client, sequence, "an event loop that has closed")
         for close in (answers.aclose, sequence.close, client.close):
             await close()
         with refused("CANCELLED", "the client is closed"):
@@ -112,19 +111,18 @@ def test_after_its_loop_has_closed_it_says_so_and_can_be_closed(server):
     asyncio.run(later())
 
 
-def test_another_threads_loop_is_refused_and_disturbs_nothing(with_client):
+def test_another_threads_loop_is_refused_and_the_client_goes_on(with_client):
     async def scenario(client):
         answers, sequence = await open_everything(client)
 
         async def elsewhere():
-            await assert_all_refused(client, answers, sequence, "another event loop")
-            for close in (answers.aclose, sequence.close, client.close):
+            await assert_all_refused(client, sequence, "another event loop")
+            for action in (lambda: anext(answers), sequence.close, client.close):
                 with refused("FAILED_PRECONDITION", "another event loop"):
-                    await close()
+                    await action()
 
         await asyncio.to_thread(asyncio.run, elsewhere())
-        assert (await anext(answers))["output_0"][0] == 1
+        assert (await client.run("abs", negatives(1)))["output_0"][0] == 1
         assert (await sequence.call([-2] * 4))[0][0] == 2
-        await answers.aclose()
 
     with_client(scenario)

@@ -61,7 +61,7 @@ def test_a_harmful_shader_is_quarantined_and_fails_no_other(tmp_path, cpu_only, 
     ):
         client.upload(adder(1), "good")
         bad = client.upload(harmful, "bad")
-        running = thread.submit(add, client, bad, 1)
+        running = thread.submit(client.run, bad, {"input_0": [1] * 4})
         while not running.done():
             assert add(client, "good") == 1
         if not running.exception():
