@@ -33,6 +33,8 @@ def _root(
 def main() -> None:
     die_on(signal.SIGTERM)
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # gRPC would note each failed handshake on stderr
+    # NumPy would start a spinning thread for each core in each of a server's processes. None needs BLAS.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     app = typer.Typer(
         callback=_root,
         no_args_is_help=True,

@@ -155,8 +155,6 @@ def serve(
     poll_seconds: Annotated[float, _seconds("poll-seconds", "Between looks at the store and --models.")] = 1,
 ) -> None:
     """Run the server. Each option is also a variable: --cache-dir is VGF_SERVE_CACHE_DIR."""
-    # NumPy would start a spinning thread for each core in every process, and the server needs no BLAS.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     import uvloop
 
     from vgfserve.protocol.listener import Address, Listener
