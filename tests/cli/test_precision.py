@@ -32,5 +32,5 @@ def test_a_level_that_would_have_no_effect_is_refused(cli):
 def test_a_servers_level_is_shown(cli):
     digest = cli("upload pair.vgf --name levelled --json")["digest"]
     assert ["Precision", "default"] in [line.split() for line in cli(f"models {digest}").splitlines()]
-    assert cli("bench levelled --duration 0.01 --precision Default --json")["precision"] == "default"
+    assert cli("bench levelled --duration 0.5 --precision Default --json")["precision"] == "default"
     cli("delete levelled")
