@@ -35,9 +35,7 @@ class Catalog:
         self._statistics = statistics
         self._loader = Loader(tree, engines, front_ends)
         self._abandoned: list[asyncio.Task[Model]] = []
-        self._registry = Registry(
-            store, self._loader, statistics, settings.poll_seconds, front_ends.set_route
-        )
+        self._registry = Registry(store, self._loader, statistics, settings.poll_seconds, front_ends)
         self.routes = self._registry.routes
         self._folder = settings.models and Folder(
             settings.models, settings.poll_seconds, store, self._registry, self._upload

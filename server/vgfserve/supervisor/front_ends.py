@@ -74,9 +74,9 @@ class FrontEnds:
         self._joined: list[_FrontEnd] = []  # those that have the control state
         self._first_numbers = count(_NUMBERS_EACH, _NUMBERS_EACH)
         self._refusal = ""
-        # What one that joins must be told.
-        self._routes: dict[str, Model] = {}
-        self._regions: dict[str, Region] = {}
+        # What one that joins must be told. Others may read the first two, and change them through `set_`.
+        self.routes: dict[str, Model] = {}  # references in use, as the clients wrote them
+        self.regions: dict[str, Region] = {}
         self._engines: dict[int, Link] = {}
         self._placements: dict[int, frozenset[str]] = {}
 
@@ -101,18 +101,18 @@ class FrontEnds:
 
     def set_route(self, reference: str, model: Model | None) -> None:
         if model:
-            self._routes[reference] = model
+            self.routes[reference] = model
         else:
-            del self._routes[reference]
+            del self.routes[reference]
         self._tell("set_route", reference, model)
 
     def set_region(self, name: str, region: Region | None) -> None:
         if region:
-            self._regions[name] = region
+            self.regions[name] = region
             for front_end in self._joined:
                 front_end.add_region(region)
         else:
-            del self._regions[name]
+            del self.regions[name]
             self._tell("remove_region", name)
 
     def place(self, index: int, models: frozenset[str]) -> None:
@@ -185,9 +185,9 @@ class FrontEnds:
         """In one turn of the loop, so that it misses no change."""
         link = front_end.link
         self._joined.append(front_end)
-        for route in self._routes.items():
+        for route in self.routes.items():
             link.tell("set_route", *route)
-        for region in self._regions.values():
+        for region in self.regions.values():
             front_end.add_region(region)
         for placement in self._placements.items():
             link.tell("place", *placement)

@@ -2,27 +2,26 @@
 
 import os
 import stat
-from collections.abc import Callable
 from pathlib import Path
 
 from vgfserve.errors import InvalidRequestError, LimitError, PreconditionError
 from vgfserve.protocol.control import Region
+from vgfserve.supervisor.front_ends import FrontEnds
 
 _FOLDER = Path("/dev/shm")
 _MAX_REGIONS = 512  # each holds a file descriptor
 
 
 class RegionTable:
-    def __init__(self, changed: Callable[[str, Region | None], None]) -> None:
-        self._changed = changed
-        self._names: set[str] = set()
+    def __init__(self, front_ends: FrontEnds) -> None:
+        self._front_ends = front_ends
 
     def register(self, name: str, key: str, offset: int, size: int) -> None:
         if not name:
             raise InvalidRequestError("a shared-memory region needs a name")
-        if name in self._names:
+        if name in self._front_ends.regions:
             raise PreconditionError(f"a shared-memory region is already registered as {name!r}")
-        if len(self._names) >= _MAX_REGIONS:
+        if len(self._front_ends.regions) >= _MAX_REGIONS:
             raise LimitError(f"the limit on shared-memory regions is {_MAX_REGIONS}")
         file_name = key.removeprefix("/")
         if "/" in file_name or not file_name.isprintable():
@@ -35,11 +34,9 @@ class RegionTable:
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             raise InvalidRequestError(f"{key!r} is not a shared-memory object")
         region.check_holds(offset + size)
-        self._names.add(name)
-        self._changed(name, region)
+        self._front_ends.set_region(name, region)
 
     def unregister(self, name: str) -> None:
         """An empty name stands for all of them."""
-        for each in self._names & {name} if name else set(self._names):
-            self._names.remove(each)
-            self._changed(each, None)
+        for each in [each for each in self._front_ends.regions if name in ("", each)]:
+            self._front_ends.set_region(each, None)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping
 
 from vgfserve.errors import NotFoundError, ServiceError, as_service_error
 from vgfserve.protocol.models import Description, Model, ModelId
@@ -11,6 +11,7 @@ from vgfserve.store.names import Record
 from vgfserve.store.references import Reference, parse_reference
 from vgfserve.store.store import Store
 from vgfserve.supervisor.backoff import Failure
+from vgfserve.supervisor.front_ends import FrontEnds
 from vgfserve.supervisor.loader import Loader
 from vgfserve.supervisor.statistics import Statistics
 
@@ -30,13 +31,12 @@ class Registry:
         loader: Loader,
         statistics: Statistics,
         poll_seconds: float,
-        routed: Callable[[str, Model | None], None],
+        front_ends: FrontEnds,
     ) -> None:
-        """`routed` hears of every change to `routes`."""
-        self.routes: dict[str, Model] = {}  # references in use, as the clients wrote them
+        self.routes: Mapping[str, Model] = front_ends.routes
         self.unloaded: set[str] = set()
         self.folder: dict[str, list[Record]] = {}  # names in --models, which hide those in the store
-        self._routed = routed
+        self._set_route = front_ends.set_route
         self._store = store
         self._loader = loader
         self._statistics = statistics
@@ -65,8 +65,8 @@ class Registry:
         if epoch == self._epoch:
             if len(self.routes) >= _MAX_ROUTES:
                 # Names last: while they are remembered, new versions take over only once they are warm.
-                self._route(min(self.routes, key=lambda text: bool(self.routes[text].id.name)), None)
-            self._route(text, model)
+                self._set_route(min(self.routes, key=lambda text: bool(self.routes[text].id.name)), None)
+            self._set_route(text, model)
         return model
 
     def forget(self, name: str = "", digests: Iterable[str] = ()) -> None:
@@ -75,7 +75,7 @@ class Registry:
         gone = set(digests)
         for text, model in list(self.routes.items()):
             if (name and model.id.name == name) or model.id.digest in gone:
-                self._route(text, None)
+                self._set_route(text, None)
 
     def set_folder_versions(self, name: str, records: list[Record]) -> None:
         if records != self.folder.get(name, []):
@@ -111,12 +111,12 @@ class Registry:
                 continue
             if not newest or newest.version <= model.id.version:
                 if not still_exists:
-                    self._route(text, None)
+                    self._set_route(text, None)
                 continue
             failed, failure = self._failures.get(text, (None, None))
             failure = failure if failed == newest else None
             if failure and not still_exists:
-                self._route(text, None)
+                self._set_route(text, None)
             elif not failure or failure.is_due:
                 self._following[text] = asyncio.create_task(self._follow(text, model, newest, failure))
 
@@ -129,7 +129,7 @@ class Registry:
                 new = model_of(record, await self._loader.warm(record.digest, named=True, replaces=old))
                 self._loader.keep(record.digest, named=True)
             if self.routes.get(text) is old:
-                self._route(text, new)
+                self._set_route(text, new)
                 log.info("switched to a new version", extra={"model": str(new.id)})
         except Exception as error:
             failure = Failure.of(as_service_error(error), started, self._poll_seconds, before)
@@ -139,13 +139,6 @@ class Registry:
                 log.error("cannot load a new version; the old one goes on", extra=fields)
         finally:
             del self._following[text]
-
-    def _route(self, text: str, model: Model | None) -> None:
-        if model:
-            self.routes[text] = model
-        else:
-            del self.routes[text]
-        self._routed(text, model)
 
     def _look_again(self, text: str, model: Model) -> tuple[Record | None, bool]:
         """What a route's reference means now, and whether the version that it leads to still exists."""

@@ -57,7 +57,7 @@ class Supervisor:
         ]
         self._engines = Engines(tree, keepers)
         self._catalog = Catalog(store, tree, self._engines, front_ends)
-        self._regions = RegionTable(front_ends.set_region)
+        self._regions = RegionTable(front_ends)
         soon = asyncio.get_running_loop().call_soon_threadsafe
         store.blobs.on_hashed = lambda status, digest: soon(self._engines.remember_digest, status, digest)
 
