@@ -27,6 +27,7 @@ from vgfserve.errors import InvalidRequestError, LimitError, UnavailableError
 from vgfserve.protocol.settings import Settings
 from vgfserve.protocol.tensors import Shapes
 from vgfserve.runtime import hosting
+from vgfserve.signals import describe_exit
 from vgfserve.store.files import Stamp
 
 _PROGRAM = f"from {__name__} import main; main()"
@@ -167,8 +168,9 @@ class CompileWorker:
             )
         if status == -signal.SIGKILL:
             return LimitError("the process that builds models was killed; the server may be short of memory")
-        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-        return InvalidRequestError(f"building the model crashed the compiler or the driver ({cause})")
+        return InvalidRequestError(
+            f"building the model crashed the compiler or the driver ({describe_exit(status)})"
+        )
 
 
 class CompileWorkers:

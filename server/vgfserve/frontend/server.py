@@ -29,10 +29,8 @@ class GrpcServer:
         self._backend = backend
         for handler in logging.root.handlers:
             handler.addFilter(_is_news)
-        access, options = (
-            Access(listener.run_tokens, listener.manage_tokens),
-            _options(backend.settings, listener),
-        )
+        access = Access(listener.run_tokens, listener.manage_tokens)
+        options = _options(backend.settings, listener)
         self._server = grpc.aio.server(options=options, interceptors=[access] if access.has_tokens else [])
         WorkloadServicer(self._backend, access).add_to(self._server)
         self._services = [SERVICE, add_kserve(self._server, self._backend)]
@@ -79,10 +77,8 @@ def _options(settings: Settings, listener: Listener) -> list[tuple[str, int]]:
         ("grpc.max_receive_message_length", min(largest, 2**31 - 1)),
         ("grpc.enable_channelz", 0),  # nothing reads its counts
         ("grpc.http2.max_frame_size", 4 * MIB),
-        (
-            "grpc.so_reuseport",
-            int(settings.front_ends > 1),
-        ),  # the supervisor has made sure that the port is ours
+        # The supervisor has made sure that the port is ours.
+        ("grpc.so_reuseport", int(settings.front_ends > 1)),
         # Clients look for new replicas only when they reconnect. Open calls stay on the old connection.
         ("grpc.max_connection_age_ms", int(1000 * listener.max_connection_seconds)),
         # A client that vanishes must give back its streams and their state.

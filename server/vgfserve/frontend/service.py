@@ -71,9 +71,8 @@ class FrontEndService:
 
     async def released(self, digest: str) -> None:
         """For a model that no route leads to. Returns once the engines have its last request from here."""
-        await (
-            self._engines.caught_up()
-        )  # meanwhile, a call that has only just found the model takes hold of it
+        # Meanwhile, a call that has only just found the model takes hold of it.
+        await self._engines.caught_up()
         await self._backend.models.released(digest)
         await self._engines.caught_up()
 

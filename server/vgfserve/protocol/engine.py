@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from vgfserve.protocol.counts import Histogram
+from vgfserve.protocol.counts import COMPILE_SECONDS, Histogram
 from vgfserve.protocol.models import Description, ModelId
 from vgfserve.protocol.requests import Request, Result
 from vgfserve.protocol.tensors import Shapes
@@ -56,23 +56,23 @@ class SequenceEnd(StrEnum):
 
 @dataclass(frozen=True)
 class EngineStatus:
-    """A copy, which does not change afterwards."""
+    """A copy, which does not change afterwards. The defaults are those of no engine."""
 
-    open_models: frozenset[str]  # digests, of those with nothing on the device too
-    resident_models: frozenset[str]  # those of them that have something there
-    queue_depth: int
-    cache_models: int
-    cache_bytes: int
-    cache_limit_bytes: int
-    cache_hits: int
-    cache_misses: int
-    cache_evictions: int
-    compile_seconds: Histogram
-    memory_used: int
+    open_models: frozenset[str] = frozenset()  # digests, of those with nothing on the device too
+    resident_models: frozenset[str] = frozenset()  # those of them that have something there
+    queue_depth: int = 0
+    cache_models: int = 0
+    cache_bytes: int = 0
+    cache_limit_bytes: int = 0
+    cache_hits: int = 0
+    cache_misses: int = 0
+    cache_evictions: int = 0
+    compile_seconds: Histogram = field(default_factory=lambda: Histogram(COMPILE_SECONDS))
+    memory_used: int = 0
     # Those of `open_sequence`. Each ends once, so those open and those ended add up to those started.
-    sequences_open: int
-    sequences_started: int
-    sequences_ended: Counter[SequenceEnd]
+    sequences_open: int = 0
+    sequences_started: int = 0
+    sequences_ended: Counter[SequenceEnd] = field(default_factory=Counter)
 
     def __add__(self, other: "EngineStatus") -> "EngineStatus":
         """Of two engines together."""

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from vgfserve.errors import UnavailableError
 from vgfserve.protocol.link import Link, LinkClosedError
+from vgfserve.signals import describe_exit
 
 BEAT_SECONDS = 1.0
 _SILENT_BEATS = 15
@@ -100,8 +101,7 @@ class Child:
         status = self._process.returncode
         if status in (None, -signal.SIGKILL):
             return Ending("stopped answering" if self._is_silent else "was killed", has_crashed=False)
-        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-        return Ending(f"crashed ({cause})", has_crashed=True)
+        return Ending(f"crashed ({describe_exit(status)})", has_crashed=True)
 
 
 async def gather_reports(reports: Iterable["asyncio.Future[Any]"]) -> None:

@@ -5,11 +5,10 @@ import logging
 import time
 from collections import Counter
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from vgfserve.errors import PreconditionError, ServiceError, UnavailableError
-from vgfserve.protocol.counts import COMPILE_SECONDS, Histogram, Usage
+from vgfserve.protocol.counts import Usage
 from vgfserve.protocol.engine import MAX_LOSSES, Device, EngineStatus, SequenceEnd, Verdict, Warmup
 from vgfserve.protocol.link import Link, LinkClosedError
 from vgfserve.protocol.models import ModelId
@@ -22,9 +21,6 @@ from vgfserve.supervisor.tree import EXIT_DEVICE_FAULT, Tree
 log = logging.getLogger(__name__)
 
 _SETTLED_SECONDS = 60.0  # an engine that lives this long has been of use, even with no request
-_NOTHING = EngineStatus(
-    frozenset(), frozenset(), 0, 0, 0, 0, 0, 0, 0, Histogram(COMPILE_SECONDS), 0, 0, 0, Counter()
-)
 
 
 class _Life:
@@ -46,8 +42,8 @@ class EngineKeeper:
     def __init__(self, tree: Tree, index: int, front_ends: FrontEnds, quarantine: Quarantine) -> None:
         self.index = index
         self.models: frozenset[str] = frozenset()  # the digests for which front ends choose this engine
-        self.status = _NOTHING  # as last reported
-        self.past = _NOTHING  # the counters of the engines that have ended
+        self.status = EngineStatus()  # as last reported
+        self.past = EngineStatus()  # the counters of the engines that have ended
         self.busy_seconds = 0.0
         self.restarts = 0
         self.is_lost = False  # until another engine has its models again
@@ -146,7 +142,7 @@ class EngineKeeper:
         reason = life.fault or f"the engine {ending.description}"
         verdict = Verdict(reason, running | building, self._blame.judge(loss), loss.is_fault)
         board.clear_engine(self.index)
-        self.past, self.status = _ended(self.past, self.status), _NOTHING
+        self.past, self.status = _ended(self.past, self.status), EngineStatus()
         self.place(frozenset())
         fields = {"engine": self.index, "model": verdict.culprit}
         log.critical(reason, extra=fields | {"active": " ".join(sorted(verdict.active))})
@@ -221,8 +217,7 @@ class EngineKeeper:
 def _ended(past: EngineStatus, last: EngineStatus) -> EngineStatus:
     """The counters of both. The sequences that were open have failed."""
     both = past + last
-    return replace(
-        _NOTHING,
+    return EngineStatus(
         cache_hits=both.cache_hits,
         cache_misses=both.cache_misses,
         cache_evictions=both.cache_evictions,

@@ -38,14 +38,13 @@ def _arena_bytes(max_queued_bytes: int) -> int:
 
 class _FrontEnd:
     def __init__(self, tree: Tree) -> None:
-        self.resources = ExitStack()  # closed once its process has ended
         self.waiting = 0  # requests, for an engine to start
         self._statistics = tree.statistics
-        self.arena = create_shared_memory("vgf-arena", _arena_bytes(tree.settings.max_queued_bytes))
-        self.resources.callback(os.close, self.arena)
-        with self.resources as unless_started:
+        with ExitStack() as resources:
+            self.arena = create_shared_memory("vgf-arena", _arena_bytes(tree.settings.max_queued_bytes))
+            resources.callback(os.close, self.arena)
             self.child = Child("frontend", None, tree.logs, [tree.board_memory, self.arena])
-            self.resources = unless_started.pop_all()
+            self.resources = resources.pop_all()  # closed once its process has ended
         self.link = self.child.link
 
     def take_report(self, counts: dict[ModelId | None, Usage], waiting: int) -> None:
@@ -128,12 +127,9 @@ class FrontEnds:
         """The future gives the suspects whose requests have all run again, and succeeded."""
 
         async def passed() -> set[str]:
-            outcomes = [
-                item for answer in await answers if isinstance(answer, dict) for item in answer.items()
-            ]
-            return {digest for digest, _ in outcomes} - {
-                digest for digest, has_passed in outcomes if not has_passed
-            }
+            retrials = [answer for answer in await answers if isinstance(answer, dict)]
+            tried = {digest for retrial in retrials for digest in retrial}
+            return {digest for digest in tried if all(retrial.get(digest, True) for retrial in retrials)}
 
         del self._engines[index]
         answers = self._ask("lose", index, verdict)

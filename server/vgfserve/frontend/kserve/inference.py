@@ -97,9 +97,8 @@ class Inference:
             self._intake.refuse(ticket, error)
         await finished
         if failure := ticket.result and ticket.result.error:
-            raise type(failure)(
-                str(failure)
-            )  # or the ticket would lead to this frame, and the request's bytes
+            # A copy, or the ticket would lead to this frame, and so to the request's bytes.
+            raise type(failure)(str(failure))
         response = pb.ModelInferResponse(
             model_name=name_of(model), model_version=str(model.id.version), id=request.id
         )
