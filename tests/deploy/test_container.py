@@ -79,13 +79,6 @@ class Container(Server):
         (pid,) = children_of(self.process.pid)
         return pid
 
-    def children(self, package):
-        return [
-            pid
-            for pid in children_of(self.supervisor)
-            if f"vgfserve.{package}" in Path(f"/proc/{pid}/cmdline").read_text()
-        ]
-
     def states(self):
         """That of each process in its own /proc, such as "Z" for a zombie."""
         found = []

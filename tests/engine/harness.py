@@ -251,10 +251,9 @@ class Harness:
             else:
                 await self.all_freed()
         finally:
-            for pid in children_of(os.getpid()):  # in a server, they end with their engine
+            for pid in children_of(os.getpid(), "compile_worker"):  # in a server, they end with their engine
                 with suppress(OSError):
-                    if "compile_worker" in Path(f"/proc/{pid}/cmdline").read_text():
-                        os.killpg(pid, signal.SIGKILL)
+                    os.killpg(pid, signal.SIGKILL)
             self.context.close()
 
 

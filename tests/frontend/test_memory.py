@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from tests.frontend.routes import ANY_SIZE, ROUTES
-from tests.support.children import IMPORTABLE, in_children
+from tests.support.children import in_children
 from tests.support.server import wait_until
 from tests.support.stand_in import running_stand_in
 from tests.support.stand_in_models import adder
@@ -25,8 +25,7 @@ SLACK = REQUESTS * X.nbytes // 4
 # Resident memory also counts what is free, so the front end prints what malloc has in use.
 PRELUDE = in_children(
     "frontend",
-    IMPORTABLE
-    + """
+    """
 import gc, signal
 from tests.support.heap import heap_bytes
 gc.disable()

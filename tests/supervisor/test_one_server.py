@@ -129,7 +129,7 @@ def test_metrics_and_statistics_count_every_front_end(server, channels):
         assert (statistics.inference_count, statistics.execution_count) == (6, 6)
     assert server.metric("vgf_requests_total", model="counted") == 6
     assert server.metric("vgf_front_ends") == server.metric("vgf_engine_up") == 2
-    assert server.metric("vgf_process_resident_memory_bytes") > 0.8 * server.memory("VmRSS")
+    assert server.metric("vgf_process_resident_memory_bytes") > 0.8 * server.resident_bytes()
     assert len(server.events("listening")) == 1
 
 

@@ -3,12 +3,14 @@
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-IMPORTABLE = f"import sys; sys.path.append({str(Path(__file__).parents[2])!r})"  # lets it import the tests
+_IMPORTABLE = f"import sys; sys.path.append({str(Path(__file__).parents[2])!r})"
 
 
 def in_children(package, code):
-    """A prelude that has each "engine", or each "frontend", run this Python first."""
-    program = f"{code}\nimport runpy; runpy.run_module('vgfserve.{package}', run_name='__main__')"
+    """A prelude that has each "engine", or each "frontend", run this first. It may import tests."""
+    program = (
+        f"{_IMPORTABLE}\n{code}\nimport runpy; runpy.run_module('vgfserve.{package}', run_name='__main__')"
+    )
     return f"""
 import sys
 from vgfserve.supervisor import child
@@ -18,13 +20,13 @@ child.command = lambda package, other=child.command: (
 """
 
 
-def children_of(pid):
-    """Those that are running, the oldest first."""
+def children_of(pid, module=""):
+    """Those that are running, the oldest first. With a `module`, only those whose command names it."""
     found = []
     for path in Path("/proc").glob("[0-9]*/stat"):
         with suppress(OSError):
             state, parent, *rest = path.read_text().rpartition(")")[2].split()
-            if int(parent) == pid and state != "Z":
+            if int(parent) == pid and state != "Z" and module in path.with_name("cmdline").read_text():
                 found.append((int(rest[17]), int(path.parent.name)))
     return [child for _, child in sorted(found)]
 

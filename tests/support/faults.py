@@ -6,7 +6,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.support.children import IMPORTABLE, in_children
+from tests.support.children import in_children
 
 
 class Faults:
@@ -15,9 +15,7 @@ class Faults:
     def __init__(self, folder):
         self.folder = folder / "faults"
         self.folder.mkdir(parents=True)
-        self.prelude = in_children(
-            "engine", f"{IMPORTABLE}\nfrom {__name__} import plant; plant({str(self.folder)!r})"
-        )
+        self.prelude = in_children("engine", f"from {__name__} import plant; plant({str(self.folder)!r})")
 
     def set(self, name):
         (self.folder / name).touch()

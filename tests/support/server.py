@@ -84,14 +84,13 @@ class Server:
             response = health_pb2_grpc.HealthStub(channel).Check(request, timeout=PATIENCE)
         return response.ServingStatus.Name(response.status)
 
+    @property
+    def supervisor(self):
+        return self.process.pid
+
     def children(self, package):
         """The ids of each "engine", or each "frontend"."""
-        found = []
-        for pid in children_of(self.process.pid):
-            with suppress(OSError):
-                if f"vgfserve.{package}" in Path(f"/proc/{pid}/cmdline").read_text():
-                    found.append(pid)
-        return found
+        return children_of(self.supervisor, f"vgfserve.{package}")
 
     def tree(self):
         """The ids of all its processes."""
@@ -100,15 +99,13 @@ class Server:
             pids += children_of(pid)
         return pids
 
-    def memory(self, field):
-        """In bytes, without compile workers: "VmRSS" is resident now, and "VmHWM" the sum of the peaks."""
-        total = 0
-        for pid in (self.process.pid, *children_of(self.process.pid)):
-            with suppress(OSError, TypeError):  # it has just ended
-                total += 1024 * int(
-                    re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]
-                )
-        return total
+    def resident_bytes(self):
+        """Without compile workers."""
+        pids = self.supervisor, *children_of(self.supervisor)
+        return sum(
+            1024 * int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+            for pid in pids
+        )
 
     def kill(self):
         self.process.kill()

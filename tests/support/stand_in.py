@@ -21,7 +21,7 @@ from contextlib import contextmanager
 import grpc
 import pytest
 
-from tests.support.children import IMPORTABLE, in_children
+from tests.support.children import in_children
 from tests.support.faults import Faults
 from tests.support.server import running_server
 from tests.support.stand_in_models import adder
@@ -36,7 +36,7 @@ class StandInFaults(Faults):
         self.folder = folder / "faults"
         self.folder.mkdir(parents=True, exist_ok=True)  # a test may start a server again on the same folder
         start = f"from tests.support.stand_in_engine import serve; serve({str(self.folder)!r})"
-        self.prelude = in_children("engine", f"{IMPORTABLE}\n{start}")
+        self.prelude = in_children("engine", start)
 
     def recorded(self, name):
         data = (self.folder / name).read_bytes() if self.is_set(name) else b""
