@@ -17,6 +17,7 @@ from tests.support.stand_in import running_stand_in
 from tests.support.stand_in_models import adder
 from tests.support.stand_in_programs import counter
 from tests.support.streams import RawStream, refused, start_upload
+from vgfclient import Client
 
 EXIT_DEVICE_FAULT = 3
 QUICK_BEATS = "from vgfserve.supervisor import child; child.BEAT_SECONDS = 0.15"
@@ -92,6 +93,20 @@ def test_an_upload_outlives_its_engine(server):
             kill(server, "engine")
         assert upload.result().version == 1
     assert add(server.user, "new") == 2
+
+
+def test_an_upload_that_ends_its_engine_is_not_taken_to_another_replica(tmp_path):
+    with (
+        running_stand_in(tmp_path / "first") as first,
+        running_stand_in(tmp_path / "second", "--store", first.store) as second,
+        Client([first.address, second.address], timeout=PATIENCE) as client,
+    ):
+        for replica in first, second:
+            replica.faults.set("crash-warming")
+        with refused("FAILED_PRECONDITION", "the model cannot be loaded: the engine crashed"):
+            client.upload(adder(1), "harmful")
+        assert sorted(len(replica.faults.recorded("warmups")) for replica in (first, second)) == [0, 2]
+        assert list(blamed(first).values()) == [1]
 
 
 @pytest.mark.parametrize(("fault", "restarts"), [("crash", 2), ("hang", 1)])

@@ -4,7 +4,7 @@ and `stand_in_programs`.
 The stand-in obeys these faults:
 - "slow-device" holds every answer back, and counts "held-waits";
 - "slow-build" holds warm-ups and the sizing of dynamic outputs back, and counts "held-builds";
-- "no-memory" fails warm-ups;
+- "no-memory" fails warm-ups, and "crash-warming" crashes the process in them;
 - "lose-once" loses the device at the next request;
 - "crash-DIGEST" crashes the process at each request for that model, and "hang-DIGEST" reports a hang;
 - "no-device" keeps an engine from starting, and "other-device" gives it another device;

@@ -51,7 +51,7 @@ class StandInEngine:
         self._ended = Counter()
         self._waiting = {}  # by ticket: the request, its model and its sequence
         self._has_work = asyncio.Event()
-        self._live_sequences, self._activity = live_sequences, activities.running
+        self._live_sequences, self._activities = live_sequences, activities
         if self._is_set("no-device"):
             raise PreconditionError("there is no device")
         if self._is_set("other-device"):
@@ -70,6 +70,9 @@ class StandInEngine:
         if warmup:
             self._record("warmups", (digest, warmup))
             await self._wait_out("slow-build", "held-builds")
+            if self._is_set("crash-warming"):
+                with self._activities.building.of(digest):
+                    os._exit(70)
             if self._is_set("no-memory"):
                 raise MemoryError
             model.build(())
@@ -183,7 +186,7 @@ class StandInEngine:
                 self._has_work.clear()
             else:
                 request, model, sequence = self._waiting.pop(next(iter(self._waiting)))
-                with self._activity.of(request.model.digest):
+                with self._activities.running.of(request.model.digest):
                     self._obey_faults(request.model.digest)
                     self._deliver(self._run(request, model, sequence))
                 del request, model, sequence
