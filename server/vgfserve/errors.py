@@ -28,6 +28,7 @@ class Code(Enum):
     INTERNAL = auto()
     UNAVAILABLE = auto()
     DATA_LOSS = auto()
+    UNAUTHENTICATED = auto()
 
 
 class ServiceError(Exception):
@@ -62,6 +63,12 @@ class LimitError(ServiceError):
     """A configured limit would be exceeded, or the machine has run out of something."""
 
     code = Code.RESOURCE_EXHAUSTED
+
+
+class UnauthenticatedError(ServiceError):
+    """The client has no token that the server knows."""
+
+    code = Code.UNAUTHENTICATED
 
 
 class ForbiddenError(ServiceError):

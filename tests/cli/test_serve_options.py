@@ -60,8 +60,9 @@ def test_a_url_is_not_taken_for_a_folder(tmp_path, option):
         "--listen",
         "127.0.0.1:0",
         option,
-        "s3://bucket.invalid/x",
+        "gs://bucket.invalid/x",
     ]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60, check=False)
-    assert result.stderr == f"error: {option} takes a folder, not a URL; s3:// is not supported\n"
+    taken = "a folder or an s3:// URL" if option == "--models" else "a folder, not a URL"
+    assert result.stderr == f"error: {option} takes {taken}; gs:// is not supported\n"
     assert not list(tmp_path.iterdir())

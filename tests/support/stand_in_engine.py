@@ -121,6 +121,9 @@ class StandInEngine:
     def open_feedback(self, sequence, digest, feedback):
         self._sequences[sequence] = Sequence(self._open(digest), {}, feedback)
 
+    def is_sequence_open(self, sequence):
+        return sequence in self._sequences and not self._sequences[sequence].end
+
     def close_sequence(self, sequence):
         self._end(self._sequences.pop(sequence, None), SequenceEnd.CLOSED)
 

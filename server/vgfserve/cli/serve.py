@@ -3,22 +3,20 @@
 import logging
 import os
 import re
+from contextlib import ExitStack
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 from .errors import CommandError
 from .options import PRECISION_HELP, PrecisionName
 
-if TYPE_CHECKING:
-    from vgfserve.protocol.listener import Certificates
-
 log = logging.getLogger(__name__)
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", re.IGNORECASE)
 _URL = re.compile(r"([a-z][a-z0-9+.-]+):/", re.IGNORECASE)  # a Path has merged its two slashes
-_TOKEN = re.compile(r"[!-~]+")  # what a header can carry
 
 
 def _size(text: str) -> int:
@@ -54,15 +52,19 @@ def _seconds(name: str, text: str, least: float = 0.001) -> Any:
 
 def serve(
     listen: Annotated[str, _option("listen", "For gRPC.", metavar="HOST:PORT")] = "127.0.0.1:50051",
+    http_listen: Annotated[
+        str, _option("http-listen", "For KServe v2 over HTTP.", metavar="HOST:PORT|off")
+    ] = "off",
     metrics_listen: Annotated[
-        str, _option("metrics-listen", "For /metrics.", metavar="HOST:PORT|off")
+        str, _option("metrics-listen", "For /metrics, /live and /ready.", metavar="HOST:PORT|off")
     ] = "127.0.0.1:9464",
     store: Annotated[
         Path | None,
         _option("store", "Keeps uploads.", metavar="DIR", show_default="~/.local/share/vgf-serve"),
     ] = None,
     models: Annotated[
-        Path | None, _option("models", "Serves and watches name.vgf and name/1/model.vgf.", metavar="DIR")
+        str | None,
+        _option("models", "Serves and watches name.vgf and name/1/model.vgf.", metavar="DIR|s3://…"),
     ] = None,
     cache_dir: Annotated[
         Path | None,
@@ -85,6 +87,13 @@ def serve(
     ] = None,
     keep_gpu_awake: Annotated[
         bool, _option("keep-gpu-awake", "Keep an NVIDIA GPU's clocks up under light load.")
+    ] = False,
+    strict_readiness: Annotated[
+        bool, _option("strict-readiness", "Be ready only while every model can be served.")
+    ] = False,
+    strict_versions: Annotated[
+        bool,
+        _option("strict-versions", "Refuse a version that changes the signature, or overwrites another."),
     ] = False,
     backend: Annotated[
         str, _option("backend", "How graphs are run.", metavar="auto|compute|data-graph")
@@ -133,6 +142,9 @@ def serve(
     max_batch_size: Annotated[int, _count("max-batch-size", "Rows run together.")] = 32,
     max_model_bytes: Annotated[str, _bytes("max-model-bytes", "A model's files.")] = "2GiB",
     max_tensor_bytes: Annotated[str, _bytes("max-tensor-bytes", "One input or output.")] = "1GiB",
+    max_json_bytes: Annotated[
+        str, _bytes("max-json-bytes", "An HTTP request's JSON, once inflated.")
+    ] = "64MiB",
     max_model_device_bytes: Annotated[
         str, _bytes("max-model-device-bytes", "Device memory for one model.")
     ] = "8GiB",
@@ -165,35 +177,39 @@ def serve(
     from vgfserve.supervisor.port import reserved
     from vgfserve.supervisor.server import Endpoints, Supervisor
 
+    from .credentials import CredentialFiles
+
     configure_logs(log_level, log_format)
     try:
         address = Address.parse(listen)
-        metrics = None if metrics_listen.lower() == "off" else Address.parse(metrics_listen)
+        http, metrics = (
+            None if each.lower() == "off" else Address.parse(each) for each in (http_listen, metrics_listen)
+        )
     except ValueError as error:
         raise CommandError(str(error)) from None
-    tls = _certificates(tls_cert, tls_key, tls_client_ca) if tls_cert or tls_key or tls_client_ca else None
-    run_tokens, manage_tokens = _tokens(run_token, run_token_file), _tokens(manage_token, manage_token_file)
-    has_tokens = bool(run_tokens or manage_tokens)
-    if not address.is_loopback:
+    files = CredentialFiles(
+        (tls_cert, tls_key, tls_client_ca), (run_token, run_token_file), (manage_token, manage_token_file)
+    )
+    credentials = files.read()
+    has_tokens = bool(credentials.run_tokens or credentials.manage_tokens)
+    if exposed := [each for each in (address, http) if each and not each.is_loopback]:
         if not (has_tokens or tls_client_ca or allow_unauthenticated):
             raise CommandError(
-                f"{address} is beyond loopback, and anyone who can reach it could run and delete models. "
+                f"{exposed[0]} is beyond loopback, and anyone who can reach it could run and delete models. "
                 "Set --manage-token, --run-token or --tls-client-ca, or else pass --allow-unauthenticated"
             )
-        if has_tokens and not tls:
+        if has_tokens and not credentials.certificates:
             log.warning("tokens cross the network in clear text; set --tls-cert and --tls-key")
-    for option, folder in (("--store", store), ("--models", models), ("--cache-dir", cache_dir)):
+    for option, folder in (("--store", store), ("--cache-dir", cache_dir)):
         if url := _URL.match(str(folder)):
             raise CommandError(f"{option} takes a folder, not a URL; {url[1]}:// is not supported")
-    if models and not models.expanduser().is_dir():
-        raise CommandError(f"--models: {models} is not a folder")
 
     cpus = usable_cpus()
     settings = Settings(
         store=_folder(store, "XDG_DATA_HOME", "~/.local/share"),
         cache_dir=_folder(cache_dir, "XDG_CACHE_HOME", "~/.cache"),
-        models=models and models.expanduser(),
-        uploads=Uploads(uploads or ("all" if address.is_loopback else "graphs")),
+        models=_models(models) if models else None,
+        uploads=Uploads(uploads or ("graphs" if exposed else "all")),
         cache_bytes=cache_bytes,
         poll_seconds=poll_seconds,
         precision=precision,
@@ -202,6 +218,8 @@ def serve(
         devices=_devices(device),
         backend=backend,
         keep_gpu_awake=keep_gpu_awake,
+        strict_readiness=strict_readiness,
+        strict_versions=strict_versions,
         max_batch_size=max_batch_size,
         max_loaded_models=max_loaded_models,
         max_operators=max_operators,
@@ -212,35 +230,43 @@ def serve(
         max_run_seconds=max_run_seconds,
         max_model_bytes=int(max_model_bytes),
         max_tensor_bytes=int(max_tensor_bytes),
+        max_json_bytes=int(max_json_bytes),
         max_model_device_bytes=int(max_model_device_bytes),
         max_queued_bytes=int(max_queued_bytes),
         max_store_bytes=int(max_store_bytes),
     )
-    if settings.models and settings.models.resolve() == (settings.store / "models").resolve():
+    if (
+        isinstance(settings.models, Path)
+        and settings.models.resolve() == (settings.store / "models").resolve()
+    ):
         raise CommandError(f"--models: {models} belongs to the store; give --store a folder of its own")
     tune_process()
 
     async def run_and_exit(endpoints: Endpoints) -> None:
         exit_now(await Supervisor(settings, endpoints).run())
 
-    with reserved(address) as address:
-        listener = Listener(address, tls, run_tokens, manage_tokens, max_connection_seconds, shared_memory)
-        uvloop.run(run_and_exit(Endpoints(listener, metrics, drain_seconds, (log_level, log_format))))
+    with ExitStack() as ports:
+        address = ports.enter_context(reserved(address))
+        http = http and ports.enter_context(reserved(http))
+        listener = Listener(address, http, credentials, max_connection_seconds, shared_memory)
+        logs = log_level, log_format
+        uvloop.run(run_and_exit(Endpoints(listener, files.read, metrics, drain_seconds, logs)))
 
 
 def _folder(given: Path | None, variable: str, base: str) -> Path:
     return (given or Path(os.environ.get(variable) or base, "vgf-serve")).expanduser()
 
 
-def _tokens(given: list[str] | None, file: Path | None) -> tuple[str, ...]:
-    tokens = list(given or ())
-    if file:
-        lines = file.expanduser().read_text(encoding="utf-8-sig", errors="replace").splitlines()
-        # An empty file must not leave the server open.
-        tokens += [line.strip() for line in lines if line.strip()] or [""]
-    if not all(map(_TOKEN.fullmatch, tokens)):
-        raise CommandError("a token is printable ASCII without spaces, and a token file holds at least one")
-    return tuple(tokens)
+def _models(text: str) -> Path | str:
+    if url := _URL.match(text):
+        if url[1].lower() != "s3":
+            raise CommandError(f"--models takes a folder or an s3:// URL; {url[1]}:// is not supported")
+        if not find_spec("obstore"):
+            raise CommandError("--models s3:// needs the s3 extra: pip install '.[s3]'")
+        return text
+    if not Path(text).expanduser().is_dir():
+        raise CommandError(f"--models: {text} is not a folder")
+    return Path(text).expanduser()
 
 
 def _devices(text: str) -> tuple[str, ...]:
@@ -248,26 +274,3 @@ def _devices(text: str) -> tuple[str, ...]:
     if not all(devices):
         raise CommandError(f"--device takes one device or a list of them, such as 0,1; got {text!r}")
     return devices
-
-
-def _certificates(certificate: Path | None, key: Path | None, client_ca: Path | None) -> "Certificates":
-    import ssl
-
-    from vgfclient.shared import read_pem
-    from vgfserve.protocol.listener import Certificates
-
-    if not (certificate and key):
-        raise CommandError("TLS needs both --tls-cert and --tls-key")
-    authority = read_pem(client_ca, "CERTIFICATE") if client_ca else None
-    pem = Certificates(read_pem(certificate, "CERTIFICATE"), read_pem(key, "PRIVATE KEY"), authority)
-    try:
-        # gRPC would report a bad file only as a failure to bind the port.
-        check = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        check.load_cert_chain(certificate.expanduser(), key.expanduser(), password="")
-        if client_ca:
-            check.load_verify_locations(client_ca.expanduser())
-    except ssl.SSLError as error:
-        raise CommandError(
-            f"the TLS files must be PEM, with an unencrypted key that matches the certificate: {error}"
-        ) from None
-    return pem

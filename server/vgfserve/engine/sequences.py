@@ -48,6 +48,9 @@ class Sequences:
     def get(self, number: int) -> "Sequence | None":
         return self._known.get(number)
 
+    def is_open(self, number: int) -> bool:
+        return number in self._known and not self._known[number].has_ended
+
     async def open(self, number: int, digest: str) -> None:
         if not self.live.add_within(1, self.settings.max_sequences):
             raise LimitError(
@@ -84,6 +87,10 @@ class Sequence:
         self._idle_timer: asyncio.TimerHandle | None = None
         model.holds += 1
         self.opened = asyncio.create_task(self._open(model))
+
+    @property
+    def has_ended(self) -> bool:
+        return bool(self._ending)
 
     def submit(self, request: Request) -> None:
         if self._ending:

@@ -150,6 +150,9 @@ class VulkanEngine:
         self.close_sequence(sequence)
         self._streams[sequence] = _Stream(model, Feedback(dict(feedback)))
 
+    def is_sequence_open(self, sequence: int) -> bool:
+        return self._sequences.is_open(sequence)
+
     def close_sequence(self, sequence: int) -> None:
         self._sequences.close(sequence)
         if closed := self._streams.pop(sequence, None):

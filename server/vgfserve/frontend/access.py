@@ -29,6 +29,11 @@ _ROLES = {
     _KSERVE + "RepositoryModelUnload": Role.MANAGE,
     _WORKLOADS + "UploadModel": Role.MANAGE,
     _WORKLOADS + "DeleteModel": Role.MANAGE,
+    _WORKLOADS + "LoadModel": Role.MANAGE,
+    _WORKLOADS + "UnloadModel": Role.MANAGE,
+    _WORKLOADS + "PinModel": Role.MANAGE,
+    _WORKLOADS + "RollbackModel": Role.MANAGE,
+    _WORKLOADS + "ProfileModel": Role.MANAGE,
 }
 
 

@@ -1,10 +1,11 @@
 """What stands behind the servicers of every protocol."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from vgfserve.frontend.control import Models, Regions
 from vgfserve.frontend.intake import Intake
 from vgfserve.frontend.streams import Streams
+from vgfserve.protocol.control import Health
 from vgfserve.protocol.engine import Device
 from vgfserve.protocol.settings import Settings
 
@@ -17,6 +18,4 @@ class Backend:
     regions: Regions
     intake: Intake
     streams: Streams
-    # As the supervisor last reported them.
-    is_live: bool = True
-    is_ready: bool = False
+    health: Health = field(default_factory=Health)  # as the supervisor last reported it

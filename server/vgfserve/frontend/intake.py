@@ -3,7 +3,6 @@
 import asyncio
 import math
 import pickle
-import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
@@ -11,15 +10,17 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from vgfserve.errors import CancelledError, ServiceError, UnavailableError, as_service_error
+from vgfserve.errors import CancelledError, UnavailableError, as_service_error
 from vgfserve.frontend.arena import Arena
+from vgfserve.frontend.caller import Caller
 from vgfserve.frontend.control import Models
 from vgfserve.frontend.engines import Engines, Submission
 from vgfserve.frontend.layouts import Layouts
 from vgfserve.frontend.ledger import Ledger
 from vgfserve.frontend.outcomes import Outcomes
 from vgfserve.frontend.status import MAX_MESSAGE_BYTES
-from vgfserve.protocol.models import RUN, Model, ModelId
+from vgfserve.frontend.ticket import Ticket
+from vgfserve.protocol.models import Model, ModelId
 from vgfserve.protocol.requests import Layout, Result
 from vgfserve.protocol.settings import Settings
 
@@ -32,55 +33,6 @@ _OVERHEAD_BYTES = 1024  # so that tiny requests cannot queue without bound
 _THREAD_BYTES = 256 << 10  # below this, a copy takes less time than handing it to a thread
 _HUGE_BYTES = 4 << 20  # a copy of this size would hold up the other connections
 _REMEMBERED_KINDS = 1024
-
-
-class Ticket:
-    """One request, from its arrival until its answer has been written or its client has left.
-
-    Its protocol fills in the fields as it learns them. `done` is called once there is a `result`.
-    """
-
-    __slots__ = (
-        "arrived",
-        "done",
-        "id",
-        "is_closed",
-        "layout",
-        "memory",
-        "method",
-        "model",
-        "number",
-        "push_constants",
-        "result",
-        "sequence",
-        "start",
-        "timeout",
-        "users",
-    )
-
-    layout: Layout
-    start: int  # of its memory, in the arena
-
-    def __init__(self, number: int, done: Callable[[], object]) -> None:
-        self.number = number
-        self.done = done
-        self.arrived = time.monotonic()
-        self.id: object = ""  # for logs
-        self.model: Model | None = None
-        self.method = RUN
-        self.timeout: float | None = None
-        self.push_constants: Mapping[int, bytes] | None = None
-        self.sequence = 0
-        self.result: Result | None = None
-        self.memory: memoryview | None = None  # its inputs, and then its outputs
-        self.users = 0  # an engine, or threads, that may touch that memory even after its client has left
-        self.is_closed = False
-
-    @property
-    def outputs(self) -> memoryview:
-        """Of a request that has succeeded, until it is `answered` or closed."""
-        assert self.memory is not None
-        return self.memory[self.layout.input_bytes :]
 
 
 class Intake:
@@ -117,8 +69,8 @@ class Intake:
         if self.refusal:
             raise UnavailableError(self.refusal)
 
-    def open(self, done: Callable[[], object] = lambda: None) -> Ticket:
-        return Ticket(next(self._numbers), done)
+    def open(self, caller: Caller, done: Callable[[], object] = lambda: None) -> Ticket:
+        return Ticket(next(self._numbers), caller, done)
 
     async def submit(self, ticket: Ticket, data: Data) -> None:
         """For a ticket with a model and a layout. If this raises, `refuse` the ticket.
@@ -162,7 +114,7 @@ class Intake:
         known = type(known)(str(known)[:MAX_MESSAGE_BYTES])
         self._free_memory(ticket)
         self._ledger.release(ticket)
-        self._count_failure(ticket, known)
+        self._outcomes.failed(ticket, known)
         ticket.result = Result(ticket.number, known)
         ticket.done()
 
@@ -180,8 +132,9 @@ class Intake:
             self._free_memory(ticket)
             self._ledger.release(ticket)
         elif ticket.number in self._in_engine:
-            self._count_failure(ticket, CancelledError())
+            self._outcomes.failed(ticket, CancelledError())
             self._engines.cancel(ticket.number)
+        ticket.caller = None  # which may lead back to the ticket, and to the request's bytes
 
     async def open_sequence(self, model: Model, feedback: Mapping[str, str] | None = None) -> int:
         """With `feedback`, its state is outputs that come back as inputs."""
@@ -238,13 +191,10 @@ class Intake:
         ticket.result = result
         if result.error:
             self.answered(ticket, _OVERHEAD_BYTES)
-            self._count_failure(ticket, result.error)
-        elif ticket.model:
-            self._outcomes.succeeded(ticket.model.id, ticket.id, ticket.layout.rows, result)
+            self._outcomes.failed(ticket, result.error)
+        else:
+            self._outcomes.succeeded(ticket, result)
         ticket.done()
-
-    def _count_failure(self, ticket: Ticket, error: ServiceError) -> None:
-        self._outcomes.failed(ticket.model.id if ticket.model else None, ticket.id, error, ticket.arrived)
 
 
 def _fill(memory: memoryview, pieces: Sequence[bytes | memoryview]) -> None:

@@ -4,8 +4,9 @@ import logging
 import time
 
 from vgfserve.errors import Code, ServiceError
+from vgfserve.frontend.caller import identify
+from vgfserve.frontend.ticket import Ticket
 from vgfserve.protocol.counts import Counts
-from vgfserve.protocol.models import ModelId
 from vgfserve.protocol.requests import Result
 
 log = logging.getLogger(__name__)
@@ -21,26 +22,32 @@ class Outcomes:
         self._second = 0
         self._failures_this_second = 0
 
-    def succeeded(self, model: ModelId, request_id: object, rows: int, result: Result) -> None:
-        self._counts[model].succeeded(rows, result)
+    def succeeded(self, ticket: Ticket, result: Result) -> None:
+        self._counts[ticket.model.id if ticket.model else None].succeeded(ticket.layout.rows, result)
         if self._logs_all:
             fields = {"batch_size": result.batch_rows, "ms": round(result.total_seconds * 1000, 3)}
-            log.debug("request done", extra=_identify(model, request_id) | fields)
+            log.debug("request done", extra=_identify(ticket) | fields)
 
-    def failed(self, model: ModelId | None, request_id: object, error: ServiceError, arrived: float) -> None:
+    def failed(self, ticket: Ticket, error: ServiceError) -> None:
         now = time.monotonic()
-        self._counts[model].failed(error.code, now - arrived)
+        self._counts[ticket.model.id if ticket.model else None].failed(error.code, now - ticket.arrived)
         if error.code is Code.CANCELLED:
-            log.debug("request cancelled", extra=_identify(model, request_id))
+            log.debug("request cancelled", extra=_identify(ticket))
             return
         if int(now) != self._second:
             self._second, self._failures_this_second = int(now), 0
         self._failures_this_second += 1
         if self._failures_this_second <= self._most_logged or self._logs_all:
-            log.warning("request failed", extra=_identify(model, request_id) | {"error": str(error)})
+            fields = {"status": error.code.name, "error": str(error)}
+            log.warning("request failed", extra=_identify(ticket) | fields)
+
+    async def close(self) -> None:
+        """As the front end stops."""
 
 
-def _identify(model: ModelId | None, request_id: object) -> dict[str, object]:
+def _identify(ticket: Ticket) -> dict[str, object]:
     # A stream passes a pair, so that no text is built for a request that is never logged.
-    text = "/".join(map(str, request_id)) if isinstance(request_id, tuple) else str(request_id)
-    return {"request_id": text, "model": str(model or "")}
+    text = "/".join(map(str, ticket.id)) if isinstance(ticket.id, tuple) else str(ticket.id)
+    return {"request_id": text, "model": str(ticket.model.id if ticket.model else "")} | identify(
+        ticket.caller
+    )

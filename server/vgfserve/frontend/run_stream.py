@@ -19,10 +19,10 @@ from vgfserve.frontend.access import Access
 from vgfserve.frontend.backend import Backend
 from vgfserve.frontend.feedback import FeedbackSequence
 from vgfserve.frontend.inbox import Inbox
-from vgfserve.frontend.intake import Ticket
 from vgfserve.frontend.layouts import check_push_constants, name_arguments
 from vgfserve.frontend.messages import describe_model, start_upload
 from vgfserve.frontend.status import Call, status_of
+from vgfserve.frontend.ticket import Ticket
 from vgfserve.protocol.models import FORWARD, RUN, Model
 from vgfserve.protocol.requests import Layout, Result
 from vgfserve.protocol.tensors import Header
@@ -158,7 +158,7 @@ class RunStream:
                 await self._room
 
     async def _take(self, raw: bytes) -> None:
-        ticket = self._arriving = self._intake.open(self._wake)
+        ticket = self._arriving = self._intake.open(self._context, self._wake)
         number, share, model = 0, 0, self._model
         try:
             message, first = self._parse(raw)
@@ -250,7 +250,7 @@ class RunStream:
             )
         if self._has_calls and opening.feedback:
             raise InvalidRequestError("a stream of calls takes no feedback")
-        ticket = self._intake.open()
+        ticket = self._intake.open(self._context)
         ticket.id = self._id, message.id
         try:
             if source.HasField("model"):

@@ -13,6 +13,7 @@ from vgfserve.frontend.backend import Backend
 from vgfserve.frontend.kserve import add_kserve
 from vgfserve.frontend.reflection import add_reflection
 from vgfserve.frontend.workload_service import WorkloadServicer
+from vgfserve.protocol.control import Health
 from vgfserve.protocol.listener import Listener
 from vgfserve.protocol.settings import MIB, Settings
 
@@ -29,7 +30,7 @@ class GrpcServer:
         self._backend = backend
         for handler in logging.root.handlers:
             handler.addFilter(_is_news)
-        access = Access(listener.run_tokens, listener.manage_tokens)
+        access = Access(listener.credentials.run_tokens, listener.credentials.manage_tokens)
         options = _options(backend.settings, listener)
         self._server = grpc.aio.server(options=options, interceptors=[access] if access.has_tokens else [])
         WorkloadServicer(self._backend, access).add_to(self._server)
@@ -39,7 +40,7 @@ class GrpcServer:
         add_reflection(self._server, [*self._services, health.SERVICE_NAME])
 
     async def listen(self) -> None:
-        address, pem = self._listener.address, self._listener.certificates
+        address, pem = self._listener.address, self._listener.credentials.certificates
         try:
             if pem:
                 credentials = grpc.ssl_server_credentials(
@@ -52,8 +53,8 @@ class GrpcServer:
             raise PreconditionError(f"cannot listen on {address}: it is in use") from None
         await self._server.start()
 
-    async def report_health(self, live: bool, ready: bool) -> None:
-        self._backend.is_live, self._backend.is_ready = live, ready
+    async def report_health(self, health: Health) -> None:
+        live, _, ready = self._backend.health = health
         answers = health_pb2.HealthCheckResponse
         for name, is_serving in {LIVENESS: live, **dict.fromkeys(["", *self._services], ready)}.items():
             await self._health.set(name, answers.SERVING if is_serving else answers.NOT_SERVING)

@@ -55,6 +55,7 @@ class FrontEndService:
         self._backend = Backend(settings, device, models, regions, intake, streams)
         server = GrpcServer(listener, self._backend)
         self.listen, self.report_health, self.stop = server.listen, server.report_health, server.stop
+        self.set_credentials = lambda _: None
         self.attach, self.place, self.lose = engines.attach, engines.place, engines.lose
         self.give_up, self.set_route = engines.give_up, models.set_route
         self._trim()

@@ -18,6 +18,12 @@ class File(NamedTuple):
     attached: bool = True
 
 
+class Health(NamedTuple):
+    live: bool = True  # the server has not given up
+    serving: bool = False  # it takes requests, for those models that it has
+    ready: bool = False  # and has the models that make it worth sending any
+
+
 class Listing(NamedTuple):
     models: Sequence[Model]  # every version of every name, then the unnamed ones
     broken: Mapping[tuple[str, int], str]  # by name and version, why others cannot be served

@@ -166,6 +166,9 @@ class Engine(Protocol):
         nothing else ends it. It counts neither against `max_sequences` nor in the status.
         """
 
+    def is_sequence_open(self, sequence: int) -> bool:
+        """Whether one of `open_sequence` is open or opening, and has not ended."""
+
     def close_sequence(self, sequence: int) -> None:
         """Ends a sequence of either kind, if it is open, and forgets it. Cancel its requests first.
 

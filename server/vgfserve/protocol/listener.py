@@ -1,6 +1,8 @@
 """Where a server listens, and to whom."""
 
 import ipaddress
+import os
+import ssl
 from typing import NamedTuple, Self
 
 
@@ -27,17 +29,39 @@ class Address(NamedTuple):
 
 
 class Certificates(NamedTuple):
-    """PEM, read once, so that a front end that starts later has the same."""
+    """PEM."""
 
     certificate: bytes
     key: bytes
     client_ca: bytes | None  # if set, clients must show a certificate that it signed
 
+    def server_context(self) -> ssl.SSLContext:
+        def as_file(pem: bytes) -> str:
+            """Python takes a key only from a file, and this one has no name on any disk."""
+            file.truncate(0)
+            os.pwrite(file.fileno(), pem, 0)
+            return f"/proc/self/fd/{file.fileno()}"
 
-class Listener(NamedTuple):
-    address: Address
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        with os.fdopen(os.memfd_create("vgf-tls"), "wb") as file:
+            context.load_cert_chain(as_file(self.certificate + b"\n" + self.key), password="")
+            if self.client_ca:
+                context.load_verify_locations(as_file(self.client_ca))
+                context.verify_mode = ssl.CERT_REQUIRED
+        return context
+
+
+class Credentials(NamedTuple):
+    """The supervisor reads them, so that every front end has the same."""
+
     certificates: Certificates | None
     run_tokens: tuple[str, ...]
     manage_tokens: tuple[str, ...]
+
+
+class Listener(NamedTuple):
+    address: Address
+    http_address: Address | None
+    credentials: Credentials
     max_connection_seconds: float
     shared_memory: bool

@@ -9,6 +9,8 @@ _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "taskName"}
 _PLAIN = re.compile(r"[\w.:/@+-]+", re.ASCII)
 _MAX_FIELD_LENGTH = 2000
 
+_audit_log = logging.getLogger("vgfserve.audit")
+
 
 class _Formatter(logging.Formatter):
     """Fields are what the caller passed as `extra`."""
@@ -36,8 +38,14 @@ class _Formatter(logging.Formatter):
         return " ".join([time, record.levelname, json.dumps(record.getMessage())[1:-1], *pairs])
 
 
+def audit(action: str, **fields: object) -> None:
+    """Records a change, or a refusal of access, whatever the log level."""
+    _audit_log.info("audit", extra={"action": action, **fields})
+
+
 def configure_logs(level: str, form: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(form))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("vgfserve").setLevel(level.upper())
+    _audit_log.setLevel(logging.INFO)

@@ -79,11 +79,24 @@ class ModelId(NamedTuple):
         return f"{self.name}:{self.version}" if self.name else self.digest
 
 
+class Config(NamedTuple):
+    """What a `config.pbtxt` and label files say of one version, once checked against its description."""
+
+    method: str = RUN  # whose tensors the fields below are about: RUN or FORWARD
+    inputs: tuple[str, ...] = ()  # a name for each of its inputs, in its order. Empty: their own
+    outputs: tuple[str, ...] = ()
+    max_batch_size: int | None = None  # None if not set. With 0, KServe's shapes have no batch axis
+    unit_axis_is_batch: bool = False  # a tensor's leading 1 stands for the batch axis in KServe's shapes
+    default_priority: int = 0
+    labels: Mapping[str, tuple[str, ...]] = {}  # by the method's own name of an output; "" for any other
+
+
 @dataclass(frozen=True)
 class Model:
     id: ModelId
     created: float  # seconds since 1970
     description: Description
+    config: Config = field(default_factory=Config)
 
     @property
     def run_method(self) -> Method:

@@ -37,6 +37,8 @@ class Request:
     push_constants: Mapping[int, bytes] | None = None  # by executable
     method: str = RUN
     sequence: int = 0  # whose state the request uses; with 0, each row starts from the initial state
+    priority: float = float("inf")  # of those that could share a batch, the lowest goes first
+    max_batch_rows: int = 0  # of any batch that it leads; 0 for no limit of its own
 
 
 class Result(NamedTuple):
@@ -48,3 +50,4 @@ class Result(NamedTuple):
     gpu_seconds: float = 0.0
     total_seconds: float = 0.0
     batch_rows: int = 0
+    load_seconds: float = 0.0  # the first part of `queue_seconds`, in which its model was loaded and built

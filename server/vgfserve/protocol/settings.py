@@ -21,7 +21,7 @@ class Uploads(StrEnum):
 class Settings:
     store: Path
     cache_dir: Path
-    models: Path | None
+    models: Path | str | None  # a folder, or an s3:// URL
     uploads: Uploads
     cache_bytes: int | None  # None: sized for the device
     poll_seconds: float
@@ -31,11 +31,14 @@ class Settings:
     devices: tuple[str, ...]  # one for each engine
     backend: str
     keep_gpu_awake: bool
+    strict_readiness: bool
+    strict_versions: bool
 
     max_batch_size: int
     max_loaded_models: int
     max_model_bytes: int
     max_tensor_bytes: int
+    max_json_bytes: int
     max_model_device_bytes: int
     max_operators: int
     max_queued_bytes: int

@@ -17,7 +17,7 @@ from vgfserve.supervisor.engines import Engines
 from vgfserve.supervisor.folder import Folder
 from vgfserve.supervisor.front_ends import FrontEnds
 from vgfserve.supervisor.loader import Loader
-from vgfserve.supervisor.registry import Registry, model_of
+from vgfserve.supervisor.registry import Registry
 from vgfserve.supervisor.tree import Tree
 from vgfserve.supervisor.upload import Upload, check_shaders_are_allowed
 
@@ -45,6 +45,14 @@ class Catalog:
     def folder_problems(self) -> dict[Version, str]:
         return self._folder.problems if self._folder else {}
 
+    @property
+    def source_problem(self) -> str:
+        return self._folder.source_problem if self._folder else ""
+
+    @property
+    def is_ready(self) -> bool:
+        return True
+
     async def resolve(self, reference: str) -> Model:
         await self.started.wait()
         return self.routes.get(reference) or await self._registry.resolve(reference)
@@ -59,7 +67,7 @@ class Catalog:
             try:
                 if fault:
                     raise fault
-                models.append(model_of(record, await self._loader.describe(record.digest)))
+                models.append(self._registry.model_of(record, await self._loader.describe(record.digest)))
             except NotFoundError:
                 pass  # it was deleted meanwhile
             except ServiceError as error:

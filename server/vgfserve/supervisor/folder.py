@@ -36,13 +36,14 @@ class _Tracked:
 class Folder:
     def __init__(
         self,
-        root: Path,
+        root: Path | str,
         poll_seconds: float,
         store: Store,
         registry: Registry,
         upload: Callable[[File, str], Upload],
     ) -> None:
-        self._watched = WatchedFolder(root)
+        self._watched = WatchedFolder(Path(root))
+        self.source_problem = ""  # why the folder or bucket as a whole cannot be followed
         self._poll_seconds = poll_seconds
         self._store = store
         self._registry = registry
@@ -69,7 +70,7 @@ class Folder:
                 for number in gone:
                     versions.pop(number).pin.close()
                 records = sorted(tracked.record for tracked in versions.values() if tracked.record)
-                self._registry.set_folder_versions(name, records)
+                self._registry.set_folder_versions(name, records, {})
                 if not versions:
                     del self._tracked[name]
 

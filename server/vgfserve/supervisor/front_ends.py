@@ -13,11 +13,11 @@ from typing import Any
 
 from vgfserve.errors import ServiceError
 from vgfserve.protocol.board import create_shared_memory
-from vgfserve.protocol.control import Region
+from vgfserve.protocol.control import Health, Region
 from vgfserve.protocol.counts import Usage
 from vgfserve.protocol.engine import Device, Verdict
 from vgfserve.protocol.link import Link
-from vgfserve.protocol.listener import Listener
+from vgfserve.protocol.listener import Credentials, Listener
 from vgfserve.protocol.models import Model, ModelId
 from vgfserve.supervisor.child import BEAT_SECONDS, Child, gather_reports
 from vgfserve.supervisor.tree import EXIT_FAILURE, Tree
@@ -63,12 +63,12 @@ class _FrontEnd:
 
 
 class FrontEnds:
-    def __init__(self, tree: Tree, listener: Listener, health: Callable[[], tuple[bool, bool]]) -> None:
-        """`health` says whether the server is live, and whether it is ready."""
+    def __init__(self, tree: Tree, listener: Listener, health: Callable[[], Health]) -> None:
         self.restarts = 0
         self._tree = tree
         self._listener = listener
         self._health = health
+        self._reported = Health()
         self._all = [_FrontEnd(tree) for _ in range(tree.settings.front_ends)]
         self._joined: list[_FrontEnd] = []  # those that have the control state
         self._first_numbers = count(_NUMBERS_EACH, _NUMBERS_EACH)
@@ -136,7 +136,14 @@ class FrontEnds:
         return asyncio.ensure_future(passed())
 
     def report_health(self) -> None:
-        self._ask("report_health", *self._health())
+        """If it has changed."""
+        if (health := self._health()) != self._reported:
+            self._reported = health
+            self._ask("report_health", health)
+
+    def set_credentials(self, credentials: Credentials) -> None:
+        self._listener = self._listener._replace(credentials=credentials)
+        self._tell("set_credentials", credentials)
 
     async def caught_up(self) -> None:
         """Returns once each has every change so far."""
@@ -174,13 +181,15 @@ class FrontEnds:
         async with front_end.child.starting(is_first=is_first):
             await link.ask("start", self._tree.settings, self._listener, self._device, index, first_number)
             self._join(front_end)
-            await link.ask("report_health", *self._health())
+            self.report_health()
+            await link.ask("report_health", self._reported)
             await link.ask("listen")
 
     def _join(self, front_end: _FrontEnd) -> None:
         """In one turn of the loop, so that it misses no change."""
         link = front_end.link
         self._joined.append(front_end)
+        link.tell("set_credentials", self._listener.credentials)
         for route in self.routes.items():
             link.tell("set_route", *route)
         for region in self.regions.values():

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Mapping
 
 from vgfserve.errors import NotFoundError, ServiceError, as_service_error
-from vgfserve.protocol.models import Description, Model, ModelId
+from vgfserve.protocol.models import Config, Description, Model, ModelId
 from vgfserve.store.names import Record
 from vgfserve.store.references import Reference, parse_reference
 from vgfserve.store.store import Store
@@ -18,10 +18,6 @@ from vgfserve.supervisor.statistics import Statistics
 log = logging.getLogger(__name__)
 
 _MAX_ROUTES = 512  # each is looked up in the store at every poll
-
-
-def model_of(record: Record, description: Description) -> Model:
-    return Model(ModelId(record.name, record.version, record.digest), record.created, description)
 
 
 class Registry:
@@ -36,6 +32,7 @@ class Registry:
         self.routes: Mapping[str, Model] = front_ends.routes
         self.unloaded: set[str] = set()
         self.folder: dict[str, list[Record]] = {}  # names in --models, which hide those in the store
+        self._configs: dict[str, Mapping[int, Config]] = {}  # of those names, by version
         self._set_route = front_ends.set_route
         self._store = store
         self._loader = loader
@@ -55,7 +52,7 @@ class Registry:
             record = await asyncio.to_thread(self._find, reference)
             try:
                 record.check()
-                model = model_of(record, await self._loader.open(record.digest))
+                model = self.model_of(record, await self._loader.open(record.digest))
                 break
             except NotFoundError:
                 if await asyncio.to_thread(self._find, reference) == record:  # else it was just replaced
@@ -77,12 +74,16 @@ class Registry:
             if (name and model.id.name == name) or model.id.digest in gone:
                 self._set_route(text, None)
 
-    def set_folder_versions(self, name: str, records: list[Record]) -> None:
-        if records != self.folder.get(name, []):
+    def model_of(self, record: Record, description: Description) -> Model:
+        config = self._configs.get(record.name, {}).get(record.version) or Config()
+        return Model(ModelId(record.name, record.version, record.digest), record.created, description, config)
+
+    def set_folder_versions(self, name: str, records: list[Record], configs: Mapping[int, Config]) -> None:
+        if (records, configs) != (self.folder.get(name, []), self._configs.get(name, {})):
             if records:
-                self.folder[name] = records
+                self.folder[name], self._configs[name] = records, configs
             else:
-                del self.folder[name]
+                del self.folder[name], self._configs[name]
             self.forget(name)
 
     def versions(self, name: str) -> list[Record]:
@@ -126,7 +127,7 @@ class Registry:
         try:
             record.check()
             with self._loader.holding(record.digest):
-                new = model_of(record, await self._loader.warm(record.digest, named=True, replaces=old))
+                new = self.model_of(record, await self._loader.warm(record.digest, named=True, replaces=old))
                 self._loader.keep(record.digest, named=True)
             if self.routes.get(text) is old:
                 self._set_route(text, new)

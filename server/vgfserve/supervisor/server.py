@@ -10,12 +10,14 @@ from dataclasses import dataclass
 
 from vgfserve.errors import PreconditionError
 from vgfserve.protocol.board import Board
-from vgfserve.protocol.listener import Address, Listener
+from vgfserve.protocol.control import Health
+from vgfserve.protocol.listener import Address, Credentials, Listener
 from vgfserve.protocol.settings import Settings
 from vgfserve.signals import die_on
 from vgfserve.store.store import Store
 from vgfserve.supervisor.catalog import Catalog
 from vgfserve.supervisor.child import Child, reap_orphans
+from vgfserve.supervisor.credentials import CredentialWatch
 from vgfserve.supervisor.engine_keeper import EngineKeeper
 from vgfserve.supervisor.engines import Engines
 from vgfserve.supervisor.front_ends import FrontEnds
@@ -32,7 +34,8 @@ _FAULT_NOTICE_SECONDS = 2.0  # how long health says NOT_SERVING before the proce
 
 @dataclass(frozen=True)
 class Endpoints:
-    listener: Listener  # its port is reserved
+    listener: Listener  # its ports are reserved
+    read_credentials: Callable[[], Credentials]  # blocks
     metrics: Address | None
     drain_seconds: float
     logs: tuple[str, str]  # their level and format
@@ -58,6 +61,9 @@ class Supervisor:
         self._engines = Engines(tree, keepers)
         self._catalog = Catalog(store, tree, self._engines, front_ends)
         self._regions = RegionTable(front_ends)
+        self._credentials = CredentialWatch(
+            endpoints.read_credentials, endpoints.listener.credentials, front_ends.set_credentials
+        )
         soon = asyncio.get_running_loop().call_soon_threadsafe
         store.blobs.on_hashed = lambda status, digest: soon(self._engines.remember_digest, status, digest)
 
@@ -83,20 +89,27 @@ class Supervisor:
     def _children(self) -> list[Child]:
         return [*(keeper.child for keeper in self._engines.keepers), *self._front_ends.children]
 
-    def _health(self) -> tuple[bool, bool]:
-        """Whether the server is live, and whether it is ready."""
-        is_serving = self._catalog.started.is_set() and not self._stopping.is_set()
-        return not self._status, is_serving and bool(self._engines.running)
+    def _health(self) -> Health:
+        has_started = self._catalog.started.is_set() and not self._stopping.is_set()
+        is_serving = has_started and bool(self._engines.running)
+        return Health(not self._status, is_serving, is_serving and self._catalog.is_ready)
 
     async def _start(self) -> None:
         """Port 0 stands for any free one, so the log names those that were taken."""
         await self._engines.start()
-        for chore in (self._catalog.follow_folder, self._catalog.follow_store, self._tidy):
+        for chore in (
+            self._catalog.follow_folder,
+            self._catalog.follow_store,
+            self._credentials.check,
+            self._tidy,
+        ):
             self._tree.spawn(self._repeat(chore))
         ready = self._tree.spawn(self._report_started())
         if not self._settings.models:
             await ready
         fields: dict[str, object] = {"address": str(self._endpoints.listener.address)}
+        if address := self._endpoints.listener.http_address:
+            fields["http"] = str(address)
         if address := self._endpoints.metrics:
             try:
                 port = serve_metrics(self._snapshot, *address).server_port
@@ -151,7 +164,7 @@ class Supervisor:
         await asyncio.gather(self._front_ends.refresh(), self._engines.refresh())
         board = self._tree.board
         return Snapshot(
-            ready=self._health()[1],
+            ready=self._health().ready,
             engines=[
                 EngineSnapshot(
                     each.device, each.status + each.past, each.is_lost, each.busy_seconds, each.restarts
@@ -185,4 +198,5 @@ class Supervisor:
                     log.error(
                         "cannot check for changes", extra={"error": last_problem}, exc_info=not expected
                     )
+            self._front_ends.report_health()
             await asyncio.sleep(self._settings.poll_seconds)

@@ -15,7 +15,7 @@ from vgfserve.store.references import check_digest
 from vgfserve.store.staging import Announced, Staging
 from vgfserve.store.store import Store
 from vgfserve.supervisor.loader import Loader
-from vgfserve.supervisor.registry import Registry, model_of
+from vgfserve.supervisor.registry import Registry
 from vgfserve.supervisor.statistics import Statistics
 
 log = logging.getLogger(__name__)
@@ -127,7 +127,7 @@ class Upload:
         self._statistics.announce(name)
         for warning in description.warnings:
             log.warning("model has a warning", extra={"model": name or digest, "warning": warning})
-        return model_of(record, description)
+        return self._registry.model_of(record, description)
 
     def _seal(self) -> StagedFiles:
         staging = self._staging

@@ -7,9 +7,10 @@ from typing import Any, TypeAlias
 
 from vgfserve.errors import InvalidRequestError
 from vgfserve.frontend.backend import Backend
-from vgfserve.frontend.intake import Data, Ticket
+from vgfserve.frontend.intake import Data
 from vgfserve.frontend.layouts import check_push_constants
 from vgfserve.frontend.status import reports_errors
+from vgfserve.frontend.ticket import Ticket
 from vgfserve.protocol.models import FORWARD, RUN, Method, Model
 from vgfserve.protocol.tensors import Header
 from vgfserve.signatures import describe
@@ -64,7 +65,7 @@ class Inference:
     @reports_errors
     async def ModelInfer(self, request: pb.ModelInferRequest, context: Any) -> bytes:
         """The response stays admitted until the call ends, since its client may never read it."""
-        ticket = self._intake.open()
+        ticket = self._intake.open(context)
         context.add_done_callback(lambda _: self._intake.close(ticket))
         message = (await self._infer(request, ticket)).SerializeToString()
         self._intake.answered(ticket, len(message))

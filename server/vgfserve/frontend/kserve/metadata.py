@@ -66,10 +66,10 @@ class Metadata:
         )
 
     async def ServerLive(self, request: pb.ServerLiveRequest, context: Any) -> pb.ServerLiveResponse:
-        return pb.ServerLiveResponse(live=self._backend.is_live)
+        return pb.ServerLiveResponse(live=self._backend.health.live)
 
     async def ServerReady(self, request: pb.ServerReadyRequest, context: Any) -> pb.ServerReadyResponse:
-        return pb.ServerReadyResponse(ready=self._backend.is_ready)
+        return pb.ServerReadyResponse(ready=self._backend.health.ready)
 
     async def ServerMetadata(
         self, request: pb.ServerMetadataRequest, context: Any
@@ -81,7 +81,7 @@ class Metadata:
             await find_model(self._models, request.name, request.version)
         except ServiceError:
             return pb.ModelReadyResponse(ready=False)
-        return pb.ModelReadyResponse(ready=self._backend.is_ready)
+        return pb.ModelReadyResponse(ready=self._backend.health.serving)
 
     @reports_errors
     async def ModelMetadata(self, request: pb.ModelMetadataRequest, context: Any) -> pb.ModelMetadataResponse:

@@ -9,8 +9,8 @@ import grpc
 from vgfserve.frontend import outbox
 from vgfserve.frontend.backend import Backend
 from vgfserve.frontend.inbox import Inbox, abandon
-from vgfserve.frontend.intake import Ticket
 from vgfserve.frontend.status import status_of
+from vgfserve.frontend.ticket import Ticket
 
 from ._generated import inference_pb2 as pb
 
@@ -57,7 +57,7 @@ class InferStream:
     async def _read_requests(self) -> None:
         try:
             while await self._window.acquire() and (request := await self._inbox.read()) is not grpc.aio.EOF:
-                ticket = self._intake.open()
+                ticket = self._intake.open(self._context)
                 self._answers[ticket] = asyncio.create_task(self._answer(request, ticket))
                 self._order.put_nowait(ticket)
                 del request  # an idle stream must not hold its last request
