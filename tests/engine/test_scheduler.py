@@ -1,6 +1,7 @@
 """Batching, fairness, deadlines and cancellation."""
 
 import asyncio
+import math
 import time
 from importlib.resources import files
 
@@ -92,6 +93,29 @@ async def test_expired_and_cancelled_requests_never_reach_the_device(harness, en
     assert await patient == [37] * 4
     assert not any(result.error for result in await asyncio.gather(*blockers))
     assert [rows for digest, rows in harness.batches if digest == model] == [1]
+
+
+async def test_waiting_requests_go_by_priority_and_then_in_order(harness):
+    model, finished = await harness.add(adder(38), Warmup()), []
+    priorities = [math.inf, 2, math.inf, 1, 2, 3, 1]
+    answers = [harness.submit(model, [0] * 4, priority=each, max_batch_rows=1) for each in priorities]
+    for position, answer in enumerate(answers):
+        answer.add_done_callback(lambda _, position=position: finished.append(position))
+    await asyncio.gather(*answers)
+    assert finished == [3, 6, 1, 4, 5, 0, 2]
+
+
+async def test_a_models_own_limit_bounds_its_batches(harness):
+    model, x = await harness.add(adder(39), BATCHED), np.arange(64).reshape(16, 4)
+    answers = [harness.run(model, rows, max_batch_rows=3) for rows in (x[:1], x[1:], x)]
+    assert await asyncio.gather(*answers) == [(rows + 39).tolist() for rows in (x[:1], x[1:], x)]
+    assert 1 < max(rows for _, rows in harness.batches) <= 3
+
+
+async def test_only_a_request_that_finds_its_model_cold_has_a_load_time(harness):
+    model = await harness.add(adder(40))
+    cold, warm = [await harness.submit(model, [0] * 4) for _ in range(2)]
+    assert 0 == warm.load_seconds < cold.load_seconds <= cold.queue_seconds
 
 
 async def test_a_lone_request_replays_the_commands_that_its_slot_was_built_with(harness, monkeypatch):

@@ -25,7 +25,7 @@ from vgfserve.errors import (
     as_service_error,
 )
 from vgfserve.protocol.counts import COMPILE_SECONDS, Histogram
-from vgfserve.protocol.engine import Device, EngineStatus, SequenceEnd
+from vgfserve.protocol.engine import Device, EngineStatus, Profile, SequenceEnd
 from vgfserve.protocol.process import run_child
 from vgfserve.protocol.requests import Result
 from vgfserve.store.manifests import Manifest
@@ -91,6 +91,11 @@ class StandInEngine:
         model = self._open(digest)
         await self._wait_out("slow-build", "held-builds")
         return model.output_shapes(shapes)
+
+    async def profile(self, digest, method, batch_size, shapes):
+        """It has no kernels."""
+        self._open(digest)
+        return Profile((), 0.0, batch_size)
 
     def submit(self, request):
         self._note("submits")

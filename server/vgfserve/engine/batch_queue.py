@@ -1,11 +1,12 @@
 """The requests that can share a batch, and the pool of slots that run them."""
 
 import asyncio
+import math
 import time
 from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 from typing import TYPE_CHECKING, TypeAlias
 
 from vgfserve.engine.job import Job
@@ -50,6 +51,7 @@ class BatchQueue:
 
         self.slots: list[Slot] = []
         self.largest = 1
+        self.ready_at = 0.0  # when it got its first slot
         self.uses_state = False
         self.has_had_sequences = False  # until then, its batches skip all that concerns them
         self._free: dict[int, list[Slot]] = {}  # by batch size, in rising order
@@ -66,6 +68,8 @@ class BatchQueue:
         return size in self._free
 
     def add_slot(self, slot: Slot) -> None:
+        if not self.slots:
+            self.ready_at = time.monotonic()
         self.slots.append(slot)
         self.uses_state = slot.traits.uses_state
         self._free.setdefault(slot.size, []).append(slot)
@@ -77,7 +81,13 @@ class BatchQueue:
         return slots
 
     def push(self, job: Job) -> None:
-        self.jobs[job] = None
+        jobs, priority = self.jobs, job.request.priority
+        overtakes = priority < math.inf and jobs and priority < next(reversed(jobs)).request.priority
+        jobs[job] = None
+        if overtakes:
+            ahead = list(takewhile(lambda other: other.request.priority <= priority, jobs))
+            for each in (job, *reversed(ahead)):
+                jobs.move_to_end(each, last=False)
         self.queued_rows += job.request.layout.rows
         self.last_used = job.request.arrived
 
@@ -88,9 +98,9 @@ class BatchQueue:
 
     def lease(self, max_padding: int) -> Slot | None:
         """A free slot for what is queued, up to `max_padding` times too large; or None if it should wait."""
-        rows = self.queued_rows
+        rows, most = self.queued_rows, next(iter(self.jobs)).request.max_batch_rows or self.largest
         # While a batch runs, the next one grows to match it. Many small batches would cost more in all.
-        if rows < self.flying_rows and rows < self.largest:
+        if rows < self.flying_rows and rows < min(most, self.largest):
             return None
         if self.uses_state:
             slab = next(iter(self.jobs)).slab
@@ -98,7 +108,7 @@ class BatchQueue:
             if slab is None and self.flying_rows:
                 return None
             rows = sum(job.request.layout.rows - job.rows_sent for job in self._in_first_slab())
-        best = None
+        rows, best = min(rows, most), None
         for size, slots in self._free.items():
             if size > rows * max_padding:
                 break
@@ -112,7 +122,8 @@ class BatchQueue:
         """Takes what fits a leased slot. Returns those parts, their rows, and the jobs that have expired."""
         parts: list[Part] = []
         expired: list[Job] = []
-        jobs, room = self.jobs, slot.size
+        jobs = self.jobs
+        room = most = min(slot.size, next(iter(jobs)).request.max_batch_rows or slot.size)
         candidates = dict.fromkeys(self._in_first_slab()) if self.uses_state else jobs
         while room and candidates:
             job = next(iter(candidates))
@@ -132,7 +143,7 @@ class BatchQueue:
                 del candidates[job]
                 if candidates is not jobs:
                     del jobs[job]
-        rows = slot.size - room
+        rows = most - room
         self.queued_rows -= rows
         self.flying_rows += rows
         return parts, rows, expired
@@ -142,6 +153,6 @@ class BatchQueue:
         self._free[slot.size].append(slot)
 
     def _in_first_slab(self) -> list[Job]:
-        """The oldest job, and those that could share a batch with it."""
+        """The first job, and those that could share a batch with it."""
         slab = next(iter(self.jobs)).slab
         return list(islice((job for job in self.jobs if job.slab is slab), self.largest))

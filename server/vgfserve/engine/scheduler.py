@@ -185,9 +185,9 @@ class Scheduler:
             job.gpu_seconds += seconds
             if job.rows_done == request.layout.rows and not job.error:
                 del self._jobs[request.ticket]
-                total = now - request.arrived
+                total, load = now - request.arrived, max(job.queue.ready_at - request.arrived, 0.0)
                 self.deliver(
-                    Result(request.ticket, None, job.queue_seconds, job.gpu_seconds, total, batch.rows)
+                    Result(request.ticket, None, job.queue_seconds, job.gpu_seconds, total, batch.rows, load)
                 )
                 if job.sequence:
                     job.sequence.finish(job)

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import lru_cache
 from typing import NoReturn, TypeAlias
 
+from vgfserve.engine.named_sequences import NamedSequences
 from vgfserve.errors import as_service_error
 from vgfserve.protocol.board import Activities, Board, Tally, map_shared_memory
 from vgfserve.protocol.counts import Counts, Usage, take
@@ -39,6 +40,7 @@ class EngineService:
         self._senders: dict[int, Link] = {}  # by ticket
         sequences, activities = Tally(board.sequences, index), board.activities[index]
         engine = self._engine = start(settings.devices[index], settings, store, self, sequences, activities)
+        self._named = NamedSequences(engine)
         self._vigil = Vigil(settings, engine.device)
         engine.deliver_to(self._deliver)
         self.describe, self.load, self.unload = engine.describe, engine.load, engine.unload
@@ -49,6 +51,7 @@ class EngineService:
         return self._engine.device
 
     async def report(self) -> tuple[dict[ModelId | None, Usage], EngineStatus]:
+        self._named.forget_ended()
         status = await self._engine.status()
         return take(self._counts), status
 
@@ -59,7 +62,7 @@ class EngineService:
         except OSError as error:  # that front end's requests would wait for ever, unless this engine ends
             self.device_lost(f"the engine cannot map a front end's memory: {error.strerror}", "")
         link = Link(socket)
-        link.handler = _FrontEndService(self._engine, link, memory, self._senders)
+        link.handler = _FrontEndService(self._engine, self._named, link, memory, self._senders)
 
     def batch_ran(self, model: ModelId, rows: int, seconds: float) -> None:
         self._batches.add(1)
@@ -82,8 +85,11 @@ class EngineService:
 class _FrontEndService:
     """One front end's side. Its tickets and sequences have numbers that no other uses."""
 
-    def __init__(self, engine: Engine, link: Link, arena: memoryview, senders: dict[int, Link]) -> None:
-        self.cancel, self.output_shapes = engine.cancel, engine.output_shapes
+    def __init__(
+        self, engine: Engine, named: NamedSequences, link: Link, arena: memoryview, senders: dict[int, Link]
+    ) -> None:
+        self.cancel, self.output_shapes, self.profile = engine.cancel, engine.output_shapes, engine.profile
+        self.start_named, self.find_named, self.end_named = named.start, named.find, named.end
         self._engine = engine
         self._link = link
         self._arena = arena
@@ -99,16 +105,28 @@ class _FrontEndService:
         arrived: float,
         deadline: float,
         push_constants: Mapping[int, bytes] | None,
+        priority: float,
         sequence: int,
     ) -> None:
-        """`kind` is a pickled model, method and layout, which like requests share."""
-        model, method, layout = _read_kind(kind)
+        """`kind` is a pickled model, method, layout and limit on batches, which like requests share."""
+        model, method, layout, most_rows = _read_kind(kind)
         memory = self._arena[start : start + layout.input_bytes + layout.output_bytes]
         self._senders[ticket] = self._link
+        request = Request(
+            ticket,
+            model,
+            layout,
+            memory,
+            arrived,
+            deadline,
+            push_constants,
+            method,
+            sequence,
+            priority,
+            most_rows,
+        )
         try:
-            self._engine.submit(
-                Request(ticket, model, layout, memory, arrived, deadline, push_constants, method, sequence)
-            )
+            self._engine.submit(request)
         except Exception as error:  # a bug, which must not leave its request waiting
             self._senders.pop(ticket).tell("receive", *Result(ticket, as_service_error(error)))
 

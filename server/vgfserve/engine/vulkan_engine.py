@@ -19,7 +19,7 @@ from vgfserve.engine.sequences import Sequences
 from vgfserve.engine.warmup import Warmer
 from vgfserve.errors import InvalidRequestError, NotFoundError, ServiceError
 from vgfserve.protocol.board import Activities, Tally
-from vgfserve.protocol.engine import Device, EngineStatus, Observer, StagedFiles, Warmup
+from vgfserve.protocol.engine import Device, EngineStatus, Observer, Profile, StagedFiles, Warmup
 from vgfserve.protocol.models import RUN, Description
 from vgfserve.protocol.requests import Request, Result
 from vgfserve.protocol.settings import Settings
@@ -120,6 +120,9 @@ class VulkanEngine:
     async def output_shapes(self, digest: str, method: str, shapes: Shapes) -> Mapping[str, Shape]:
         async with self._using(digest) as model:
             return await self._builder.output_shapes(model, method, shapes)
+
+    async def profile(self, digest: str, method: str, batch_size: int, shapes: Shapes) -> Profile:
+        raise NotImplementedError
 
     def submit(self, request: Request) -> None:
         try:

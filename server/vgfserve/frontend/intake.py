@@ -20,9 +20,11 @@ from vgfserve.frontend.ledger import Ledger
 from vgfserve.frontend.outcomes import Outcomes
 from vgfserve.frontend.status import MAX_MESSAGE_BYTES
 from vgfserve.frontend.ticket import Ticket
+from vgfserve.protocol.engine import Profile
 from vgfserve.protocol.models import Model, ModelId
 from vgfserve.protocol.requests import Layout, Result
 from vgfserve.protocol.settings import Settings
+from vgfserve.protocol.tensors import Shapes
 
 _T = TypeVar("_T")
 
@@ -57,7 +59,7 @@ class Intake:
         self._outcomes = outcomes
         self._numbers = count(first_number)
         self._in_engine: dict[int, Ticket] = {}
-        self._kinds: dict[tuple[ModelId, str, Layout], bytes] = {}
+        self._kinds: dict[tuple[ModelId, str, Layout, int], bytes] = {}
         self._threads = ThreadPoolExecutor(4, "vgf-copy")
         engines.deliver = self._receive
 
@@ -151,6 +153,13 @@ class Intake:
     def close_sequence(self, number: int) -> None:
         self._engines.close_sequence(number)
 
+    async def profile(self, model: Model, method: str, batch_size: int, shapes: Shapes) -> Profile:
+        self.check_running()
+        digest = model.id.digest
+        with self._models.holding(model):
+            profile: Profile = await self._engines.ask(digest, "profile", digest, method, batch_size, shapes)
+        return profile
+
     def _take_memory(self, ticket: Ticket) -> memoryview:
         size = ticket.layout.input_bytes + ticket.layout.output_bytes
         start = ticket.start = self._arena.take(size)
@@ -170,13 +179,15 @@ class Intake:
 
     def _send(self, ticket: Ticket, model: Model) -> None:
         # Like requests follow each other, and describing one anew would cost more than the rest of its way.
-        kind = self._kinds.get(key := (model.id, ticket.method, ticket.layout))
+        config = model.config
+        kind = self._kinds.get(key := (model.id, ticket.method, ticket.layout, config.max_batch_size or 0))
         if kind is None:
             if len(self._kinds) >= _REMEMBERED_KINDS:
                 self._kinds.clear()
             kind = self._kinds[key] = pickle.dumps(key)
         deadline = math.inf if ticket.timeout is None else ticket.arrived + ticket.timeout
-        details = kind, ticket.start, ticket.arrived, deadline, ticket.push_constants
+        priority = ticket.priority or config.default_priority or math.inf
+        details = kind, ticket.start, ticket.arrived, deadline, ticket.push_constants, priority
         ticket.users += 1
         self._in_engine[ticket.number] = ticket
         self._engines.submit(

@@ -45,6 +45,20 @@ class Warmup(NamedTuple):
     batch_size: int = 1  # the rows that it must take at once, if it ever will
 
 
+class KernelTime(NamedTuple):
+    name: str
+    path: str
+    gpu_seconds: float
+
+
+class Profile(NamedTuple):
+    """Of one batch."""
+
+    kernels: tuple[KernelTime, ...]
+    gpu_seconds: float
+    batch_size: int
+
+
 class SequenceEnd(StrEnum):
     """Why a sequence ended. The values label a metric."""
 
@@ -136,6 +150,9 @@ class Engine(Protocol):
 
     async def output_shapes(self, digest: str, method: str, shapes: Shapes) -> Mapping[str, Shape]:
         """The shape of one row of each output, for these input shapes. It builds nothing."""
+
+    async def profile(self, digest: str, method: str, batch_size: int, shapes: Shapes) -> Profile:
+        """Times each kernel of a method, between other batches."""
 
     def submit(self, request: Request) -> None:
         """One result follows, even if the request is cancelled."""
