@@ -7,6 +7,7 @@ from vgfserve.errors import Code, ServiceError
 from vgfserve.frontend.caller import identify
 from vgfserve.frontend.ticket import Ticket
 from vgfserve.protocol.counts import Counts
+from vgfserve.protocol.logs import Throttle
 from vgfserve.protocol.requests import Result
 
 log = logging.getLogger(__name__)
@@ -17,10 +18,8 @@ _FAILURES_LOGGED_A_SECOND = 20  # under overload, logging every refusal would ad
 class Outcomes:
     def __init__(self, counts: Counts, front_ends: int) -> None:
         self._counts = counts
-        self._most_logged = max(_FAILURES_LOGGED_A_SECOND // front_ends, 1)
+        self._throttle = Throttle(max(_FAILURES_LOGGED_A_SECOND // front_ends, 1), _log_left_out)
         self._logs_all = log.isEnabledFor(logging.DEBUG)
-        self._second = 0
-        self._failures_this_second = 0
 
     def succeeded(self, ticket: Ticket, result: Result) -> None:
         self._counts[ticket.model.id if ticket.model else None].succeeded(ticket.layout.rows, result)
@@ -34,15 +33,21 @@ class Outcomes:
         if error.code is Code.CANCELLED:
             log.debug("request cancelled", extra=_identify(ticket))
             return
-        if int(now) != self._second:
-            self._second, self._failures_this_second = int(now), 0
-        self._failures_this_second += 1
-        if self._failures_this_second <= self._most_logged or self._logs_all:
+        if self._logs_all or self._throttle.admits():
             fields = {"status": error.code.name, "error": str(error)}
             log.warning("request failed", extra=_identify(ticket) | fields)
 
+    def refused(self, code: Code) -> None:
+        """Counts a call whose token did not allow it: UNAUTHENTICATED or PERMISSION_DENIED."""
+        self._counts[None].refusals[code] += 1
+
     async def close(self) -> None:
         """As the front end stops."""
+        self._throttle.flush()
+
+
+def _log_left_out(count: int) -> None:
+    log.warning("more requests failed than are logged", extra={"left_out": count})
 
 
 def _identify(ticket: Ticket) -> dict[str, object]:

@@ -54,6 +54,7 @@ class Usage:
     last_used: float = 0.0  # seconds since 1970
     batches: Counter[int] = field(default_factory=Counter)  # by rows
     batch_seconds: dict[int, float] = field(default_factory=dict)
+    refusals: Counter[Code] = field(default_factory=Counter)  # calls whose token did not allow them
 
     @property
     def successes(self) -> int:
@@ -90,10 +91,11 @@ class Usage:
             max(self.last_used, other.last_used),
             batches,
             {rows: self.batch_seconds.get(rows, 0) + other.batch_seconds.get(rows, 0) for rows in batches},
+            self.refusals + other.refusals,
         )
 
 
-# None stands for references that found no model.
+# None stands for references that found no model, and for calls that were refused before any was read.
 Counts: TypeAlias = defaultdict[ModelId | None, Usage]
 
 

@@ -1,8 +1,10 @@
 """Structured logs: one line an event, whatever text its fields hold. Every process writes its own."""
 
+import asyncio
 import json
 import logging
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "taskName"}
@@ -10,6 +12,11 @@ _PLAIN = re.compile(r"[\w.:/@+-]+", re.ASCII)
 _MAX_FIELD_LENGTH = 2000
 
 _audit_log = logging.getLogger("vgfserve.audit")
+
+
+def as_text(value: object) -> str:
+    """Short and valid Unicode, whatever a client sent. Strict readers refuse a lone surrogate."""
+    return str(value)[:_MAX_FIELD_LENGTH].encode(errors="backslashreplace").decode()
 
 
 class _Formatter(logging.Formatter):
@@ -22,20 +29,42 @@ class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         fields = {
-            key: value[:_MAX_FIELD_LENGTH] if isinstance(value, str) else value
+            key: value if isinstance(value, int | float | None) else as_text(value)
             for key, value in vars(record).items()
             if key not in _STANDARD
         }
         if record.exc_info:
             fields["traceback"] = self.formatException(record.exc_info)
+        message = as_text(record.getMessage())
         if self._form == "json":
-            event = {"time": time, "level": record.levelname.lower(), "message": record.getMessage()}
-            return json.dumps(event | fields, default=str)
+            return json.dumps({"time": time, "level": record.levelname.lower(), "message": message} | fields)
         pairs = (
             f"{key}={value if _PLAIN.fullmatch(str(value)) else json.dumps(str(value))}"
             for key, value in fields.items()
         )
-        return " ".join([time, record.levelname, json.dumps(record.getMessage())[1:-1], *pairs])
+        return " ".join([time, record.levelname, json.dumps(message)[1:-1], *pairs])
+
+
+class Throttle:
+    """Lets so many events a second into the log, and counts the rest. Belongs to the event loop."""
+
+    def __init__(self, most: int, report: Callable[[int], object]) -> None:
+        """`report` hears how many were left out, at the end of each second in which any were."""
+        self._most = most
+        self._report = report
+        self._events = 0
+
+    def admits(self) -> bool:
+        if not self._events:
+            asyncio.get_running_loop().call_later(1, self.flush)
+        self._events += 1
+        return self._events <= self._most
+
+    def flush(self) -> None:
+        """Ends the second. Call it as the process stops."""
+        if self._events > self._most:
+            self._report(self._events - self._most)
+        self._events = 0
 
 
 def audit(action: str, **fields: object) -> None:

@@ -19,8 +19,10 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from vgfserve import __version__
+from vgfserve.errors import Code
 from vgfserve.protocol.counts import Histogram, Usage
 from vgfserve.protocol.engine import Device, EngineStatus, SequenceEnd
+from vgfserve.supervisor.statistics import UNKNOWN
 
 _SUMMED = ("cpu_seconds", "resident_memory_bytes", "virtual_memory_bytes", "open_fds")
 
@@ -93,6 +95,10 @@ def _requests(series: Mapping[str, Usage]) -> Iterator[Metric]:
         for code, count in counts.failures.items():
             requests.add_metric([label, code.name], count)
     yield requests
+    refused = CounterMetricFamily("vgf_refused_calls", "Calls refused for their token.", labels=["status"])
+    for code in (Code.UNAUTHENTICATED, Code.PERMISSION_DENIED):
+        refused.add_metric([code.name], series[UNKNOWN].refusals[code])
+    yield refused
     for name, attribute, text in (
         ("vgf_request_seconds", "total_seconds", "From a request's arrival until its answer was ready."),
         ("vgf_queue_seconds", "queue_seconds", "From a request's arrival until its batch was formed."),
