@@ -13,7 +13,7 @@ from ._errors import warn_of
 from ._files import Progress, Source
 from ._pipeline import Pipeline
 from ._sequence import AsyncSequence
-from ._types import BrokenModel, Model, Outputs, Results, ServerInfo
+from ._types import BrokenModel, Model, Outputs, Profile, Results, ServerInfo
 
 
 class AsyncClient:
@@ -110,6 +110,18 @@ class AsyncClient:
 
     async def delete_model(self, model: Model | str, *, timeout: float | None = None) -> None:
         await self._core.delete_model(model, timeout)
+
+    async def profile(
+        self,
+        model: Model | str,
+        *,
+        method: str | None = None,
+        batch_size: int = 1,
+        shapes: Mapping[str, Sequence[int]] | None = None,
+        timeout: float | None = None,
+    ) -> Profile:
+        """See `Client.profile`."""
+        return await self._core.profile(model, method, batch_size, shapes, timeout)
 
     async def server_info(self, *, timeout: float | None = None) -> ServerInfo:
         return await self._core.server_info(timeout)

@@ -15,7 +15,7 @@ from ._errors import warn_of
 from ._files import Progress, Source
 from ._pipeline import Pipeline
 from ._sequence import Sequence
-from ._types import BrokenModel, Model, Outputs, Results, ServerInfo
+from ._types import BrokenModel, Model, Outputs, Profile, Results, ServerInfo
 
 
 class Client:
@@ -141,6 +141,21 @@ class Client:
     def delete_model(self, model: Model | str, *, timeout: float | None = None) -> None:
         """Delete one version or, given a bare name, all of them."""
         complete(self._core.delete_model(model, timeout))
+
+    def profile(
+        self,
+        model: Model | str,
+        *,
+        method: str | None = None,
+        batch_size: int = 1,
+        shapes: Mapping[str, abc.Sequence[int]] | None = None,
+        timeout: float | None = None,
+    ) -> Profile:
+        """Time each kernel of `method`, or of what `run` runs, on the server's device.
+
+        `shapes` gives one row's shape of each dynamic input, by name.
+        """
+        return complete(self._core.profile(model, method, batch_size, shapes, timeout))
 
     def server_info(self, *, timeout: float | None = None) -> ServerInfo:
         return complete(self._core.server_info(timeout))

@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import grpc
@@ -11,12 +11,22 @@ import numpy as np
 from . import _fork
 from ._arrays import UNTYPED
 from ._encoder import MAPPINGS, Inputs, PushConstants, RequestOptions
-from ._errors import VgfError, client_closed
+from ._errors import VgfError, client_closed, invalid
 from ._files import InlineModel, ModelFiles, Progress, Source
 from ._generated import workload_service_pb2 as pb
 from ._stream import Purpose, Reference, Stream, StreamPool, as_results
 from ._transport import Transport
-from ._types import BrokenModel, Model, Outputs, Results, ServerInfo, read_model, read_server_info
+from ._types import (
+    BrokenModel,
+    Model,
+    Outputs,
+    Profile,
+    Results,
+    ServerInfo,
+    read_model,
+    read_profile,
+    read_server_info,
+)
 
 _T = TypeVar("_T")
 Runnable: TypeAlias = Model | str | InlineModel
@@ -204,6 +214,22 @@ class Core:
     async def delete_model(self, model: Model | str, timeout: float | None) -> None:
         request = pb.DeleteModelRequest(model=str(model))
         await self._unary("DeleteModel", lambda: request, self._deadline(timeout))
+
+    async def profile(
+        self,
+        model: Model | str,
+        method: str | None,
+        batch_size: int,
+        shapes: Mapping[str, Sequence[int]] | None,
+        timeout: float | None,
+    ) -> Profile:
+        if not 0 < batch_size < 1 << 32:
+            raise invalid(f"a batch cannot have {batch_size} rows")
+        inputs = [pb.Tensor(name=name, shape=shape) for name, shape in (shapes or {}).items()]
+        request = pb.ProfileModelRequest(
+            model=str(model), method=method, batch_size=batch_size, inputs=inputs
+        )
+        return read_profile(await self._unary("ProfileModel", lambda: request, self._deadline(timeout)))
 
     async def server_info(self, timeout: float | None) -> ServerInfo:
         response = await self._unary("GetServerInfo", pb.GetServerInfoRequest, self._deadline(timeout))

@@ -110,6 +110,26 @@ class ServerInfo:
     precision: str = ""  # that of every model
 
 
+@dataclass(frozen=True)
+class KernelTime:
+    """One dispatch. `path` is the kind of kernel that the compiler chose, and `grid` counts workgroups."""
+
+    name: str
+    path: str
+    gpu_seconds: float
+    detail: str
+    grid: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Where one batch spends its time on the device. `kernels` are in the order in which they run."""
+
+    kernels: tuple[KernelTime, ...]
+    gpu_seconds: float
+    batch_size: int
+
+
 class Timings(NamedTuple):
     """Where a request spent its time in the server, and how many rows shared its batch."""
 
@@ -174,6 +194,14 @@ def read_model(model: pb.Model) -> Model:
         warnings=tuple(model.warnings),
         precision=model.precision,
     )
+
+
+def read_profile(profile: pb.ProfileModelResponse) -> Profile:
+    kernels = tuple(
+        KernelTime(kernel.name, kernel.path, kernel.gpu_us / 1e6, kernel.detail, tuple(kernel.grid))
+        for kernel in profile.kernels
+    )
+    return Profile(kernels, profile.gpu_us / 1e6, profile.batch_size)
 
 
 def read_server_info(info: pb.GetServerInfoResponse) -> ServerInfo:

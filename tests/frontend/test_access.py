@@ -31,6 +31,7 @@ METHODS = [
 ]
 OPEN = {"ServerLive", "ServerReady"}
 MANAGING = {"UploadModel", "DeleteModel", "RepositoryModelLoad", "RepositoryModelUnload"}
+MANAGING |= {"LoadModel", "UnloadModel", "PinModel", "RollbackModel", "ProfileModel"}
 
 # The server is told that its address is not loopback, so that no test opens a port to the network.
 BEYOND_LOOPBACK = "from vgfserve.protocol.listener import Address; Address.is_loopback = False"

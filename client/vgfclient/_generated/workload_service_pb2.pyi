@@ -149,7 +149,7 @@ class Timings(_message.Message):
     def __init__(self, queue_us: _Optional[int] = ..., gpu_us: _Optional[int] = ..., total_us: _Optional[int] = ..., batch_size: _Optional[int] = ...) -> None: ...
 
 class Model(_message.Message):
-    __slots__ = ("digest", "name", "version", "inputs", "outputs", "executables", "size_bytes", "created", "batchable", "methods", "state", "metadata", "warnings", "precision")
+    __slots__ = ("digest", "name", "version", "inputs", "outputs", "executables", "size_bytes", "created", "batchable", "methods", "state", "metadata", "warnings", "precision", "serving", "pinned", "unloaded")
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -164,6 +164,9 @@ class Model(_message.Message):
     METADATA_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     PRECISION_FIELD_NUMBER: _ClassVar[int]
+    SERVING_FIELD_NUMBER: _ClassVar[int]
+    PINNED_FIELD_NUMBER: _ClassVar[int]
+    UNLOADED_FIELD_NUMBER: _ClassVar[int]
     digest: str
     name: str
     version: int
@@ -178,7 +181,10 @@ class Model(_message.Message):
     metadata: _containers.RepeatedCompositeFieldContainer[Metadata]
     warnings: _containers.RepeatedScalarFieldContainer[str]
     precision: str
-    def __init__(self, digest: _Optional[str] = ..., name: _Optional[str] = ..., version: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., executables: _Optional[_Iterable[_Union[Executable, _Mapping]]] = ..., size_bytes: _Optional[int] = ..., created: _Optional[float] = ..., batchable: _Optional[bool] = ..., methods: _Optional[_Iterable[_Union[Method, _Mapping]]] = ..., state: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., metadata: _Optional[_Iterable[_Union[Metadata, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ..., precision: _Optional[str] = ...) -> None: ...
+    serving: bool
+    pinned: bool
+    unloaded: bool
+    def __init__(self, digest: _Optional[str] = ..., name: _Optional[str] = ..., version: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., executables: _Optional[_Iterable[_Union[Executable, _Mapping]]] = ..., size_bytes: _Optional[int] = ..., created: _Optional[float] = ..., batchable: _Optional[bool] = ..., methods: _Optional[_Iterable[_Union[Method, _Mapping]]] = ..., state: _Optional[_Iterable[_Union[TensorSpec, _Mapping]]] = ..., metadata: _Optional[_Iterable[_Union[Metadata, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ..., precision: _Optional[str] = ..., serving: _Optional[bool] = ..., pinned: _Optional[bool] = ..., unloaded: _Optional[bool] = ...) -> None: ...
 
 class Method(_message.Message):
     __slots__ = ("name", "arguments", "results", "executables", "batchable")
@@ -338,6 +344,90 @@ class DeleteModelRequest(_message.Message):
 class DeleteModelResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class LoadModelRequest(_message.Message):
+    __slots__ = ("model",)
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    def __init__(self, model: _Optional[str] = ...) -> None: ...
+
+class LoadModelResponse(_message.Message):
+    __slots__ = ("model",)
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    model: Model
+    def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ...) -> None: ...
+
+class UnloadModelRequest(_message.Message):
+    __slots__ = ("model",)
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    def __init__(self, model: _Optional[str] = ...) -> None: ...
+
+class UnloadModelResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class PinModelRequest(_message.Message):
+    __slots__ = ("model", "clear")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    CLEAR_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    clear: bool
+    def __init__(self, model: _Optional[str] = ..., clear: _Optional[bool] = ...) -> None: ...
+
+class PinModelResponse(_message.Message):
+    __slots__ = ("model",)
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    model: Model
+    def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ...) -> None: ...
+
+class RollbackModelRequest(_message.Message):
+    __slots__ = ("model",)
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    def __init__(self, model: _Optional[str] = ...) -> None: ...
+
+class RollbackModelResponse(_message.Message):
+    __slots__ = ("model",)
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    model: Model
+    def __init__(self, model: _Optional[_Union[Model, _Mapping]] = ...) -> None: ...
+
+class ProfileModelRequest(_message.Message):
+    __slots__ = ("model", "method", "batch_size", "inputs")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    METHOD_FIELD_NUMBER: _ClassVar[int]
+    BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    method: str
+    batch_size: int
+    inputs: _containers.RepeatedCompositeFieldContainer[Tensor]
+    def __init__(self, model: _Optional[str] = ..., method: _Optional[str] = ..., batch_size: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ...) -> None: ...
+
+class ProfileModelResponse(_message.Message):
+    __slots__ = ("kernels", "gpu_us", "batch_size")
+    KERNELS_FIELD_NUMBER: _ClassVar[int]
+    GPU_US_FIELD_NUMBER: _ClassVar[int]
+    BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+    kernels: _containers.RepeatedCompositeFieldContainer[KernelTime]
+    gpu_us: float
+    batch_size: int
+    def __init__(self, kernels: _Optional[_Iterable[_Union[KernelTime, _Mapping]]] = ..., gpu_us: _Optional[float] = ..., batch_size: _Optional[int] = ...) -> None: ...
+
+class KernelTime(_message.Message):
+    __slots__ = ("name", "path", "gpu_us", "detail", "grid")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    GPU_US_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    GRID_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    path: str
+    gpu_us: float
+    detail: str
+    grid: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, name: _Optional[str] = ..., path: _Optional[str] = ..., gpu_us: _Optional[float] = ..., detail: _Optional[str] = ..., grid: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class GetServerInfoRequest(_message.Message):
     __slots__ = ()

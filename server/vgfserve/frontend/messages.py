@@ -1,12 +1,16 @@
 """Between the protocol's data and the messages of `vgfserve.v1`."""
 
+from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager
 
 from vgfclient.shared import DATA_TYPES, pb
+from vgfserve.errors import InvalidRequestError
 from vgfserve.frontend.control import Models, Upload
 from vgfserve.protocol.control import File
+from vgfserve.protocol.engine import Profile
 from vgfserve.protocol.models import Executable, Method, Model
-from vgfserve.protocol.tensors import TensorSpec
+from vgfserve.protocol.tensors import Shapes, TensorSpec
+from vgfserve.signatures import check_names, fits
 
 _VALUE_FIELDS = {bool: "boolean", int: "integer", float: "real", str: "text"}
 
@@ -58,6 +62,28 @@ def _describe_tensor(spec: TensorSpec) -> pb.TensorSpec:
     return pb.TensorSpec(
         name=spec.name, data_type=DATA_TYPES[spec.dtype], shape=spec.shape, quantization=known
     )
+
+
+def describe_profile(profile: Profile) -> pb.ProfileModelResponse:
+    kernels = [
+        pb.KernelTime(name=kernel.name, path=kernel.path, gpu_us=kernel.gpu_seconds * 1e6)
+        for kernel in profile.kernels
+    ]
+    return pb.ProfileModelResponse(
+        kernels=kernels, gpu_us=profile.gpu_seconds * 1e6, batch_size=profile.batch_size
+    )
+
+
+def read_shapes(inputs: Iterable[pb.Tensor], method: Method) -> Shapes:
+    """An input that is left out has the shape that it declares, which must then be static."""
+    given = {tensor.name: tuple(tensor.shape) for tensor in inputs}
+    check_names(given, method.inputs, "input", InvalidRequestError, complete=False)
+    shapes = tuple((spec.name, given.get(spec.name, spec.shape)) for spec in method.inputs)
+    for spec, (name, shape) in zip(method.inputs, shapes, strict=True):
+        if -1 in shape or not fits(shape, spec.shape):
+            got = list(shape[:32]) if name in given else "none"
+            raise InvalidRequestError(f"input {name!r} needs a shape that fits {list(spec.shape)}; got {got}")
+    return shapes if any(-1 in spec.shape for spec in method.inputs) else ()
 
 
 def start_upload(models: Models, files: pb.ModelFiles, name: str = "") -> AbstractAsyncContextManager[Upload]:

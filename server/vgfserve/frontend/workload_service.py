@@ -9,7 +9,7 @@ from vgfserve import __version__
 from vgfserve.errors import InvalidRequestError
 from vgfserve.frontend.access import Access
 from vgfserve.frontend.backend import Backend
-from vgfserve.frontend.messages import describe_model, start_upload
+from vgfserve.frontend.messages import describe_model, describe_profile, read_shapes, start_upload
 from vgfserve.frontend.run_stream import RunStream
 from vgfserve.frontend.status import Call, reports_errors
 
@@ -33,6 +33,7 @@ class WorkloadServicer:
             "ListModels": unary(self.ListModels, pb.ListModelsRequest, pb.ListModelsResponse),
             "DeleteModel": unary(self.DeleteModel, pb.DeleteModelRequest, pb.DeleteModelResponse),
             "GetServerInfo": unary(self.GetServerInfo, pb.GetServerInfoRequest, pb.GetServerInfoResponse),
+            "ProfileModel": unary(self.ProfileModel, pb.ProfileModelRequest, pb.ProfileModelResponse),
         }
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
 
@@ -77,6 +78,13 @@ class WorkloadServicer:
     async def DeleteModel(self, request: pb.DeleteModelRequest, _context: Call) -> pb.DeleteModelResponse:
         await self._backend.models.delete(request.model)
         return pb.DeleteModelResponse()
+
+    @reports_errors
+    async def ProfileModel(self, request: pb.ProfileModelRequest, _context: Call) -> pb.ProfileModelResponse:
+        model = await self._backend.models.resolve(request.model)
+        shapes = read_shapes(request.inputs, model.description.method(request.method))
+        profile = await self._backend.intake.profile(model, request.method, request.batch_size or 1, shapes)
+        return describe_profile(profile)
 
     @reports_errors
     async def GetServerInfo(
