@@ -27,7 +27,10 @@ def generate() -> dict[Path, str]:
     kserve = compile_proto(
         "kserve/inference.proto", "server/vgfserve/frontend/kserve/_generated", private_pool=True
     )
-    return ours | kserve
+    configuration = compile_proto(
+        "triton/model_config.proto", "server/vgfserve/supervisor/configuration/_generated", private_pool=True
+    )
+    return ours | kserve | {path: f"# mypy: ignore-errors\n{text}" for path, text in configuration.items()}
 
 
 if __name__ == "__main__":

@@ -83,7 +83,7 @@ def test_descriptions_must_match_the_data(shapes, data_type, size, message):
 def test_generated_code_is_current():
     generate = runpy.run_path(str(Path(__file__).parents[2] / "proto/generate.py"))["generate"]
     files = generate()
-    assert len(files) == 4
+    assert len(files) == 6
     assert [path for path, text in files.items() if path.read_text() != text] == []
 
 

@@ -1,0 +1,1 @@
+"""Internal: written by proto/generate.py."""
