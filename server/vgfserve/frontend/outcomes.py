@@ -1,7 +1,8 @@
-"""Counts and logs how each request ended."""
+"""Counts, logs and traces how each request ended."""
 
 import logging
 import time
+from typing import TYPE_CHECKING
 
 from vgfserve.errors import Code, ServiceError
 from vgfserve.frontend.caller import identify
@@ -9,6 +10,10 @@ from vgfserve.frontend.ticket import Ticket
 from vgfserve.protocol.counts import Counts
 from vgfserve.protocol.logs import Throttle
 from vgfserve.protocol.requests import Result
+from vgfserve.protocol.trace_settings import read_trace_settings
+
+if TYPE_CHECKING:
+    from vgfserve.frontend.tracing import Tracing
 
 log = logging.getLogger(__name__)
 
@@ -20,9 +25,12 @@ class Outcomes:
         self._counts = counts
         self._throttle = Throttle(max(_FAILURES_LOGGED_A_SECOND // front_ends, 1), _log_left_out)
         self._logs_all = log.isEnabledFor(logging.DEBUG)
+        self._tracing = _start_tracing()
 
     def succeeded(self, ticket: Ticket, result: Result) -> None:
         self._counts[ticket.model.id if ticket.model else None].succeeded(ticket.layout.rows, result)
+        if self._tracing:
+            self._tracing.record(ticket, _request_id(ticket), result)
         if self._logs_all:
             fields = {"batch_size": result.batch_rows, "ms": round(result.total_seconds * 1000, 3)}
             log.debug("request done", extra=_identify(ticket) | fields)
@@ -30,11 +38,14 @@ class Outcomes:
     def failed(self, ticket: Ticket, error: ServiceError) -> None:
         now = time.monotonic()
         self._counts[ticket.model.id if ticket.model else None].failed(error.code, now - ticket.arrived)
+        trace_id = self._tracing and self._tracing.record(ticket, _request_id(ticket), Result(0, error))
         if error.code is Code.CANCELLED:
             log.debug("request cancelled", extra=_identify(ticket))
             return
         if self._logs_all or self._throttle.admits():
-            fields = {"status": error.code.name, "error": str(error)}
+            fields = {"status": error.code.name, "error": str(error)} | (
+                {"trace_id": trace_id} if trace_id else {}
+            )
             log.warning("request failed", extra=_identify(ticket) | fields)
 
     def refused(self, code: Code) -> None:
@@ -44,6 +55,19 @@ class Outcomes:
     async def close(self) -> None:
         """As the front end stops."""
         self._throttle.flush()
+        if self._tracing:
+            await self._tracing.close()
+
+
+def _start_tracing() -> "Tracing | None":
+    if endpoint := read_trace_settings().endpoint:
+        try:
+            from vgfserve.frontend.tracing import Tracing
+
+            return Tracing(endpoint)
+        except Exception as error:  # the library refuses a bad setting in many ways
+            log.warning("tracing has a problem", extra={"error": f"traces are off: {error}"})
+    return None
 
 
 def _log_left_out(count: int) -> None:
@@ -51,8 +75,10 @@ def _log_left_out(count: int) -> None:
 
 
 def _identify(ticket: Ticket) -> dict[str, object]:
+    model = str(ticket.model.id) if ticket.model else ""
+    return {"request_id": _request_id(ticket), "model": model} | identify(ticket.caller)
+
+
+def _request_id(ticket: Ticket) -> str:
     # A stream passes a pair, so that no text is built for a request that is never logged.
-    text = "/".join(map(str, ticket.id)) if isinstance(ticket.id, tuple) else str(ticket.id)
-    return {"request_id": text, "model": str(ticket.model.id if ticket.model else "")} | identify(
-        ticket.caller
-    )
+    return "/".join(map(str, ticket.id)) if isinstance(ticket.id, tuple) else str(ticket.id)
