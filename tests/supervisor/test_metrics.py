@@ -1,8 +1,3 @@
-from urllib.error import HTTPError
-from urllib.request import ProxyHandler, build_opener
-
-import pytest
-
 from tests.support.served import add
 from tests.support.stand_in import running_stand_in
 from tests.support.stand_in_models import adder
@@ -31,13 +26,3 @@ def test_a_scrape_reads_nothing_that_the_event_loop_changes(tmp_path):
 def test_a_model_shows_zeros_before_its_first_request(stand_in, stand_in_client):
     stand_in_client.upload(adder(1), "unused")
     assert 'vgf_requests_total{model="unused",status="OK"} 0.0' in stand_in.metrics_text()
-
-
-def test_only_the_root_and_metrics_are_paths(stand_in):
-    def get(path):
-        return build_opener(ProxyHandler({})).open(f"http://{stand_in.metrics_address}{path}").read()
-
-    for path in "/", "/metrics", "/metrics/?unused=1":
-        assert b"vgf_ready" in get(path)
-    with pytest.raises(HTTPError, match="404"):
-        get("/metric")

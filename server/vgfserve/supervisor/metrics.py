@@ -1,19 +1,16 @@
-"""Serves the server's counts to Prometheus. docs/metrics.md lists them.
+"""The server's counts as Prometheus takes them. docs/metrics.md lists them.
 
 A scrape runs in a thread of its own. It has the event loop take a snapshot, and reads nothing else.
 """
 
-import asyncio
 import os
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
-from functools import partial, reduce
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
 from itertools import accumulate
 from operator import add
-from typing import Any, NamedTuple
-from wsgiref.simple_server import WSGIServer
-from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+from typing import NamedTuple
 
-from prometheus_client import CollectorRegistry, ProcessCollector, make_wsgi_app, start_http_server
+from prometheus_client import ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
@@ -28,8 +25,8 @@ _SUMMED = ("cpu_seconds", "resident_memory_bytes", "virtual_memory_bytes", "open
 
 
 class EngineSnapshot(NamedTuple):
-    device: Device
     status: EngineStatus  # its counters include those of the engines before it
+    is_running: bool
     is_lost: bool
     busy_seconds: float
     restarts: int
@@ -37,6 +34,7 @@ class EngineSnapshot(NamedTuple):
 
 class Snapshot(NamedTuple):
     ready: bool
+    devices: frozenset[Device]  # none until all have been opened. Two engines may share one
     engines: Sequence[EngineSnapshot]
     front_ends: int
     front_end_restarts: int
@@ -48,38 +46,19 @@ class Snapshot(NamedTuple):
     broken_models: int
 
 
-def serve_metrics(
-    take_snapshot: Callable[[], Coroutine[Any, Any, Snapshot]], host: str, port: int
-) -> WSGIServer:
-    """Call on the event loop."""
-    registry = CollectorRegistry()
-    registry.register(_SnapshotCollector(take_snapshot))
-    server = start_http_server(port, host, registry)[0]
-    server.set_app(partial(_route, make_wsgi_app(registry)))
-    return server
-
-
-def _route(metrics: WSGIApplication, request: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
-    if request["PATH_INFO"].rstrip("/") in ("", "/metrics"):
-        return metrics(request, respond)
-    respond("404 Not Found", [("Content-Type", "text/plain")])
-    return [b"The metrics are at /metrics.\n"]
-
-
-class _SnapshotCollector(Collector):
-    def __init__(self, take_snapshot: Callable[[], Coroutine[Any, Any, Snapshot]]) -> None:
+class SnapshotCollector(Collector):
+    def __init__(self, take_snapshot: Callable[[], Snapshot]) -> None:
         self._take_snapshot = take_snapshot
-        self._loop = asyncio.get_running_loop()
         self._cpu_seconds = 0.0
 
     def collect(self) -> Iterator[Metric]:
-        now = asyncio.run_coroutine_threadsafe(self._take_snapshot(), self._loop).result()
+        now = self._take_snapshot()
         status = reduce(add, (engine.status for engine in now.engines))
         yield from _requests(now.series)
         yield from _server(now, status)
         yield from _sequences(status)
         yield from _cache(status)
-        yield from _devices(now.engines, status)
+        yield from _devices(now.devices, now.engines, status)
         yield from _engines(now.engines)
         for family in _processes(now.children):
             if family.type == "counter":  # a child that ends during the scrape is counted nowhere
@@ -147,8 +126,9 @@ def _cache(engine: EngineStatus) -> Iterator[Metric]:
     yield compiles
 
 
-def _devices(engines: Sequence[EngineSnapshot], status: EngineStatus) -> Iterator[Metric]:
-    devices = {engine.device for engine in engines}  # two engines may share one
+def _devices(
+    devices: frozenset[Device], engines: Sequence[EngineSnapshot], status: EngineStatus
+) -> Iterator[Metric]:
     labels = [
         {
             "name": device.name,
@@ -172,13 +152,13 @@ def _devices(engines: Sequence[EngineSnapshot], status: EngineStatus) -> Iterato
 
 
 def _engines(engines: Sequence[EngineSnapshot]) -> Iterator[Metric]:
-    up = GaugeMetricFamily("vgf_engine_up", "0 while it is being replaced.", labels=["engine"])
+    up = GaugeMetricFamily("vgf_engine_up", "0 while it starts or is being replaced.", labels=["engine"])
     busy = CounterMetricFamily(
         "vgf_engine_busy_seconds", "Time with a batch on its device.", labels=["engine"]
     )
     restarts = CounterMetricFamily("vgf_engine_restarts", "Times that it was replaced.", labels=["engine"])
     for index, engine in enumerate(engines):
-        up.add_metric([str(index)], int(not engine.is_lost))
+        up.add_metric([str(index)], int(engine.is_running and not engine.is_lost))
         busy.add_metric([str(index)], engine.busy_seconds)
         restarts.add_metric([str(index)], engine.restarts)
     yield from (up, busy, restarts)
@@ -207,7 +187,7 @@ def _add_histogram(family: HistogramMetricFamily, labels: list[str], histogram: 
 
 
 def _info(name: str, text: str, labels: Sequence[Mapping[str, str]]) -> Metric:
-    family = GaugeMetricFamily(name, text, labels=list(labels[0]))
-    for values in {tuple(each.values()) for each in labels}:
-        family.add_metric(values, 1)
+    family = GaugeMetricFamily(name, text)
+    for pairs in {tuple(each.items()) for each in labels}:
+        family.add_sample(name, dict(pairs), 1)
     return family

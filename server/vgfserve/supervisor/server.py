@@ -11,8 +11,10 @@ from dataclasses import dataclass
 from vgfserve.errors import PreconditionError
 from vgfserve.protocol.board import Board
 from vgfserve.protocol.control import Health
+from vgfserve.protocol.engine import Device
 from vgfserve.protocol.listener import Address, Credentials, Listener
 from vgfserve.protocol.settings import Settings
+from vgfserve.protocol.trace_settings import read_trace_settings
 from vgfserve.signals import die_on
 from vgfserve.store.store import Store
 from vgfserve.supervisor.catalog import Catalog
@@ -21,7 +23,8 @@ from vgfserve.supervisor.credentials import CredentialWatch
 from vgfserve.supervisor.engine_keeper import EngineKeeper
 from vgfserve.supervisor.engines import Engines
 from vgfserve.supervisor.front_ends import FrontEnds
-from vgfserve.supervisor.metrics import EngineSnapshot, Snapshot, serve_metrics
+from vgfserve.supervisor.metrics import EngineSnapshot, Snapshot
+from vgfserve.supervisor.metrics_port import open_metrics_port
 from vgfserve.supervisor.regions import RegionTable
 from vgfserve.supervisor.service import ControlService
 from vgfserve.supervisor.statistics import Statistics
@@ -48,7 +51,10 @@ class Supervisor:
         self._settings = settings
         self._endpoints = endpoints
         self._stopping = asyncio.Event()
+        self._stop_reason = ""
         self._status = 0
+        self._devices: list[Device] = []  # once all have been opened
+        self._has_listened = False
         store = Store(settings.store, settings.max_store_bytes)
         sizes = settings.front_ends, len(settings.devices)
         memory = Board.create_memory(*sizes)
@@ -94,9 +100,33 @@ class Supervisor:
         is_serving = has_started and bool(self._engines.running)
         return Health(not self._status, is_serving, is_serving and self._catalog.is_ready)
 
+    def _why_not_live(self) -> str:
+        return "" if self._health().live else self._stop_reason
+
+    def _why_not_ready(self) -> str:
+        """A front end that gives its health is listening. From here, that needs a look of its own."""
+        if self._health().ready:
+            return "" if self._has_listened and self._front_ends.count else "no front end is listening"
+        if self._stopping.is_set():
+            return self._stop_reason
+        if not self._engines.running:
+            return "no engine is running"
+        if not self._catalog.started.is_set():
+            return "the models are loading"
+        return "models cannot be served; `vgf-serve models` and the log say why"
+
     async def _start(self) -> None:
         """Port 0 stands for any free one, so the log names those that were taken."""
+        listener = self._endpoints.listener
+        fields: dict[str, object] = {"address": str(listener.address)}
+        if listener.http_address:
+            fields["http"] = str(listener.http_address)
+        if self._endpoints.metrics:  # first, so that a slow start passes as live
+            fields["metrics"] = str(self._open_metrics_port(self._endpoints.metrics))
+        for problem in read_trace_settings().problems:
+            log.warning("tracing has a problem", extra={"error": problem})
         await self._engines.start()
+        devices = self._devices = [keeper.device for keeper in self._engines.keepers]
         for chore in (
             self._catalog.follow_folder,
             self._catalog.follow_store,
@@ -107,22 +137,20 @@ class Supervisor:
         ready = self._tree.spawn(self._report_started())
         if not self._settings.models:
             await ready
-        fields: dict[str, object] = {"address": str(self._endpoints.listener.address)}
-        if address := self._endpoints.listener.http_address:
-            fields["http"] = str(address)
-        if address := self._endpoints.metrics:
-            try:
-                port = serve_metrics(self._snapshot, *address).server_port
-            except OSError as error:
-                raise PreconditionError(f"cannot serve metrics on {address}: {error.strerror}") from None
-            fields["metrics"] = str(address._replace(port=port))
-        devices = [keeper.device for keeper in self._engines.keepers]
         await self._front_ends.start(devices[0], self._serve_front_end)
+        self._has_listened = True
         fields |= {"device": ", ".join(device.name for device in devices), "backend": devices[0].backend}
         fields |= {"uploads": self._settings.uploads, "front_ends": self._settings.front_ends}
         if devices[0].precision:
             fields["precision"] = devices[0].precision
         log.info("listening", extra=fields)
+
+    def _open_metrics_port(self, address: Address) -> Address:
+        probes = {"live": self._why_not_live, "ready": self._why_not_ready}
+        try:
+            return address._replace(port=open_metrics_port(address, self._snapshot, probes))
+        except OSError as error:
+            raise PreconditionError(f"cannot serve metrics on {address}: {error.strerror}") from None
 
     def _serve_front_end(self, lifetime: ExitStack) -> ControlService:
         statistics = self._tree.statistics
@@ -149,6 +177,7 @@ class Supervisor:
     def _drain(self, reason: str) -> None:
         """Takes no more work; what was taken goes on."""
         self._stopping.set()
+        self._stop_reason = reason
         self._engines.drain()
         self._front_ends.drain(reason)
 
@@ -164,10 +193,11 @@ class Supervisor:
         await asyncio.gather(self._front_ends.refresh(), self._engines.refresh())
         board = self._tree.board
         return Snapshot(
-            ready=self._health().ready,
+            ready=not self._why_not_ready(),
+            devices=frozenset(self._devices),
             engines=[
                 EngineSnapshot(
-                    each.device, each.status + each.past, each.is_lost, each.busy_seconds, each.restarts
+                    each.status + each.past, each.is_running, each.is_lost, each.busy_seconds, each.restarts
                 )
                 for each in self._engines.keepers
             ],
