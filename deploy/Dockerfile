@@ -12,7 +12,7 @@ RUN apt-get update \
 
 COPY . /tmp/source
 RUN python3 -m venv /opt/vgf-serve \
-    && /opt/vgf-serve/bin/pip install --no-cache-dir /tmp/source \
+    && /opt/vgf-serve/bin/pip install --no-cache-dir "/tmp/source[s3,traces]" \
     && rm -rf /tmp/source \
     && useradd --uid 10001 --user-group --home-dir /var/cache/vgf-serve --shell /usr/sbin/nologin vgf \
     && install -d -o vgf -g vgf /var/lib/vgf-serve /var/cache/vgf-serve
@@ -23,6 +23,7 @@ ENV PATH=/opt/vgf-serve/bin:$PATH \
     NVIDIA_DRIVER_CAPABILITIES=graphics,compute,utility \
     VGF_SERVE_DEVICE=gpu \
     VGF_SERVE_LISTEN=0.0.0.0:50051 \
+    VGF_SERVE_HTTP_LISTEN=0.0.0.0:8000 \
     VGF_SERVE_METRICS_LISTEN=0.0.0.0:9464 \
     VGF_SERVE_STORE=/var/lib/vgf-serve \
     VGF_SERVE_CACHE_DIR=/var/cache/vgf-serve/kernels \
@@ -31,10 +32,10 @@ ENV PATH=/opt/vgf-serve/bin:$PATH \
 
 USER 10001:10001
 VOLUME ["/var/lib/vgf-serve", "/var/cache/vgf-serve"]
-EXPOSE 50051 9464
+EXPOSE 50051 8000 9464
 
-# Through the metrics port, which needs no token or certificate.
-HEALTHCHECK --interval=15s --start-period=60s CMD ["python", "-c", \
-    "import urllib.request as web; assert b'vgf_ready 1' in web.urlopen('http://127.0.0.1:9464/metrics').read()"]
+# Through the metrics port, which needs no token or certificate, and past any http_proxy.
+HEALTHCHECK --interval=15s --timeout=5s --start-period=60s CMD ["python", "-c", \
+    "import urllib.request as web; web.build_opener(web.ProxyHandler({})).open('http://127.0.0.1:9464/ready')"]
 ENTRYPOINT ["vgf-serve"]
 CMD ["serve"]

@@ -12,7 +12,8 @@ services:
       VGF_SERVE_MANAGE_TOKEN: ${VGF_SERVE_MANAGE_TOKEN:?choose a token, for example with openssl rand -hex 16}
       VGF_SERVE_DEVICE: ${VGF_SERVE_DEVICE:-gpu}
     ports:
-      - 127.0.0.1:50051:50051
+      - 127.0.0.1:50051:50051 # gRPC
+      - 127.0.0.1:8000:8000 # HTTP
     volumes:
       - store:/var/lib/vgf-serve
       - cache:/var/cache/vgf-serve

@@ -11,3 +11,6 @@ spec:
       runtime: vgf-serve
       protocolVersion: v2
       storageUri: pvc://models/resnet
+      # For gRPC in place of HTTP:
+      # ports:
+      #   - {name: h2c, containerPort: 9000, protocol: TCP}

@@ -17,17 +17,15 @@ spec:
         - serve
         - --device=gpu
         - --front-ends=2 # the port stays open while one is replaced
+        - --http-listen=0.0.0.0:8080 # where KServe sends requests, unless an InferenceService names a port
         - --listen=0.0.0.0:9000
         - --models=/mnt/models
         - --uploads=none
         - --allow-unauthenticated # KServe's gateway or mesh controls access
-      ports:
-        - name: h2c
-          containerPort: 9000
-          protocol: TCP
-      readinessProbe:
-        grpc:
-          port: 9000
+      readinessProbe: # on the metrics port, so that it holds for either protocol
+        httpGet:
+          port: 9464
+          path: /ready
       resources:
         requests:
           cpu: "2"

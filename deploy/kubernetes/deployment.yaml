@@ -52,6 +52,8 @@ spec:
           ports:
             - name: grpc
               containerPort: 50051
+            - name: http
+              containerPort: 8000
             - name: metrics
               containerPort: 9464
           resources:
@@ -61,22 +63,18 @@ spec:
             limits:
               memory: 12Gi # for all the server's processes; under cgroup v2, exceeding it kills them all
               nvidia.com/gpu: 1
-          startupProbe: # the port opens after the engine, which the server gives two minutes
-            grpc:
-              port: 50051
-              service: liveness
-            periodSeconds: 2
-            failureThreshold: 90
+          # The metrics port needs no token or certificate, and opens before the devices and the models do.
           readinessProbe: # an engine that is replaced within a few seconds leaves the pod ready
-            grpc:
-              port: 50051
+            httpGet:
+              port: metrics
+              path: /ready
             periodSeconds: 2
-            timeoutSeconds: 2
+            timeoutSeconds: 3
             failureThreshold: 3
-          livenessProbe: # slower than the supervisor, which replaces a front end after 15 s of silence
-            grpc:
-              port: 50051
-              service: liveness
+          livenessProbe: # the supervisor itself replaces an engine or a front end that hangs
+            httpGet:
+              port: metrics
+              path: /live
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6

@@ -14,5 +14,8 @@ spec:
     - name: grpc
       port: 50051
       appProtocol: kubernetes.io/h2c
+    - name: http
+      port: 8000
+      appProtocol: http
     - name: metrics
       port: 9464

@@ -13,7 +13,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: A replica has been loading models, draining or without an engine for ten minutes.
+          summary: A replica has not been ready for ten minutes. /ready on its metrics port says why.
 
       - alert: VgfServeDeviceLost
         expr: vgf_engine_up == 0

@@ -24,7 +24,7 @@ tests:
         exp_alerts:
           - exp_labels: {instance: a, severity: warning}
             exp_annotations:
-              summary: A replica has been loading models, draining or without an engine for ten minutes.
+              summary: A replica has not been ready for ten minutes. /ready on its metrics port says why.
 
   - interval: 1m
     input_series:

@@ -11,6 +11,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 from shutil import which
+from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
 import pytest
@@ -69,7 +70,8 @@ class Container(Server):
             *(sys.executable, "-c", "from vgfserve.cli import main; main()", "serve"),
             *re.findall(r"^ +- (--\S+)", DEPLOYMENT, re.MULTILINE),
             # Of two equal options the later counts.
-            *("--listen=127.0.0.1:0", "--metrics-listen=127.0.0.1:0", "--device=cpu", "--uploads=all"),
+            *("--listen=127.0.0.1:0", "--http-listen=127.0.0.1:0", "--metrics-listen=127.0.0.1:0"),
+            *("--device=cpu", "--uploads=all"),
         ]
         with self._log_path.open("w") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env=variables)
@@ -136,7 +138,9 @@ def assert_serves_large_tensors(client):
 def test_the_server_works_as_a_confined_first_process(container):
     assert_confined(container)
     assert len(container.children("frontend")) == container.metric("vgf_front_ends") == 2
-    assert container.health() == container.health("liveness") == "SERVING"  # the probes have no token
+    assert container.health() == container.health("liveness") == "SERVING"  # with no token
+    for path in re.findall(r"path: (/\w+)", DEPLOYMENT):
+        assert build_opener(ProxyHandler({})).open(f"http://{container.metrics_address}{path}").status == 200
 
     with container.client(token=TOKEN) as client:
         assert_serves_large_tensors(client)

@@ -1,11 +1,16 @@
 """The files in deploy/ must keep up with the server. `.ci/check-deploy` checks their syntax."""
 
+import json
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
 
 import typer
 
-from tests.support.server import running_server
+from tests.support.served import add
 from vgfserve.cli.serve import serve
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -18,9 +23,9 @@ def mentions(pattern, files=FILES):
     return found
 
 
-def test_every_metric_and_label_exists(tmp_path):
-    with running_server(tmp_path) as server:
-        samples = dict(re.findall(r"^(vgf_\w+)(\S*.*) \S+$", server.metrics_text(), re.MULTILINE))
+def test_every_metric_and_label_exists(stand_in, stand_in_client):
+    add(stand_in_client, "plus1")
+    samples = dict(re.findall(r"^(vgf_\w+)(\S*.*) \S+$", stand_in.metrics_text(), re.MULTILINE))
 
     assert mentions(r"\bvgf_[a-z_]+") <= samples.keys()
     for metric, selector in mentions(r"\b(vgf_[a-z_]+)\{(.*?)\}"):
@@ -40,3 +45,34 @@ def test_every_option_and_variable_exists():
 
     assert mentions(r"--[a-z][a-z-]+", manifests) <= {name for option in options for name in option.opts}
     assert mentions(r"VGF_SERVE_[A-Z_]+") <= {option.envvar for option in options}
+
+
+def test_the_probes_pass_on_a_sound_server(stand_in):
+    paths = mentions(r"httpGet:\s+port: (?:metrics|9464)\s+path: (\S+)")
+    assert paths == {"/live", "/ready"}
+    for path in paths:
+        with build_opener(ProxyHandler({})).open(f"http://{stand_in.metrics_address}{path}") as answer:
+            assert answer.status == 200
+
+
+def test_the_images_health_check_follows_its_path_past_a_proxy(stand_in):
+    def passes(path):
+        code = program.replace("127.0.0.1:9464/ready", stand_in.metrics_address + path)
+        assert code != program
+        proxy = {"http_proxy": f"http://{stand_in.address}", "no_proxy": ""}  # which speaks only gRPC
+        return not subprocess.run([sys.executable, "-c", code], env=os.environ | proxy).returncode
+
+    (command,) = mentions(r"(?s)HEALTHCHECK .*? CMD (\[.*?\])\n")
+    *_, program = json.loads(command.replace("\\\n", ""))
+    assert passes("/ready") and not passes("/absent")
+
+
+def test_the_ports_that_are_offered_are_those_of_the_image():
+    def found(pattern, path):
+        return mentions(pattern, [DEPLOY / path])
+
+    ports = found(r"_LISTEN=0\.0\.0\.0:(\d+)", "Dockerfile")
+    assert ports == set(found(r"EXPOSE (.*)", "Dockerfile").pop().split())
+    assert ports == found(r"containerPort: (\d+)", "kubernetes/deployment.yaml")
+    assert ports == found(r"port: (\d+)", "kubernetes/service.yaml")
+    assert ports - {"9464"} <= found(r"127\.0\.0\.1:\d+:(\d+)", "compose/compose.yaml")
