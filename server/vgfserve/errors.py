@@ -65,6 +65,10 @@ class LimitError(ServiceError):
     code = Code.RESOURCE_EXHAUSTED
 
 
+class TooLargeError(LimitError):
+    """The request is over a limit by itself, so sending it again cannot help."""
+
+
 class UnauthenticatedError(ServiceError):
     """The client has no token that the server knows."""
 

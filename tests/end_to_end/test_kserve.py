@@ -264,13 +264,11 @@ def test_a_whole_programs_metadata_describes_what_run_takes(client):
     assert_results([answer.as_numpy("output_0"), answer.as_numpy("output_1")], call.results)
 
 
-def test_a_request_starts_from_the_initial_state_and_so_may_not_name_a_sequence(client):
+def test_a_request_with_no_sequence_starts_from_the_initial_state(client):
     call = load_program(client, "running_total").calls[0]
     for _ in range(2):
         answer = client.infer("running_total", by_position(call.arguments))
         assert_results([answer.as_numpy("OUTPUT__0")], call.results)
-    with pytest.raises(InferenceServerException, match="sequence_id is not supported"):
-        client.infer("running_total", by_position(call.arguments), sequence_id=7, sequence_start=True)
 
 
 def test_a_vgf_that_has_positional_names_itself_keeps_their_meaning(client):

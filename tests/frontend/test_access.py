@@ -1,12 +1,11 @@
 """Tokens, roles, TLS and the policy on uploads."""
 
-import subprocess
-
 import grpc
 import pytest
 import tritonclient.grpc as triton
 from tritonclient.utils import InferenceServerException
 
+from tests.support.certificates import certify
 from tests.support.served import add
 from tests.support.server import PATIENCE, Server
 from tests.support.stand_in import StandInFaults, running_stand_in
@@ -16,8 +15,10 @@ from tests.support.stand_in_models import (
     shader_adder,
 )
 from tests.support.streams import refused
+from tests.support.triton import fetch
 from vgfclient import InlineModel, Tls
 from vgfclient._generated import workload_service_pb2 as pb
+from vgfserve.frontend.http.routes import ROUTES, find_route
 from vgfserve.frontend.kserve import POOL
 from vgfserve.protocol.listener import Address
 
@@ -35,6 +36,9 @@ MANAGING |= {"LoadModel", "UnloadModel", "PinModel", "RollbackModel", "ProfileMo
 
 # The server is told that its address is not loopback, so that no test opens a port to the network.
 BEYOND_LOOPBACK = "from vgfserve.protocol.listener import Address; Address.is_loopback = False"
+ONLY_HTTP_BEYOND_LOOPBACK = BEYOND_LOOPBACK.replace(
+    "False", "property(lambda self: self.host == '127.0.0.1')"
+)
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +47,7 @@ def guarded(tmp_path_factory):
     (folder / "tokens").write_bytes(b"\xef\xbb\xbfrunner\r\n\r\nother-runner \r\n")
     with running_stand_in(
         folder,
-        *("--run-token-file", folder / "tokens", "--log-level", "DEBUG"),
+        *("--run-token-file", folder / "tokens", "--log-level", "DEBUG", "--http-listen", "127.0.0.1:0"),
         prelude=BEYOND_LOOPBACK,
         environment={"VGF_SERVE_MANAGE_TOKEN": "manager"},
     ) as server:
@@ -76,6 +80,45 @@ def test_each_role_may_call_what_it_should(guarded):
     for header in ("Bearer runner", "bearer other-runner"):
         assert refusals(guarded, header) == dict.fromkeys(MANAGING, "PERMISSION_DENIED")
     assert refusals(guarded, "Bearer manager") == {}
+
+
+HTTP_ROUTES = {
+    "GET /v2/health/live": None,
+    "GET /v2/health/ready": None,
+    "GET /v2": "runner",
+    "GET /v2/models/stats": "runner",
+    "GET /v2/models/m": "runner",
+    "GET /v2/models/m/versions/1/ready": "runner",
+    "GET /v2/models/m/config": "runner",
+    "GET /v2/models/m/stats": "runner",
+    "POST /v2/models/m/infer": "runner",
+    "POST /v2/repository/index": "runner",
+    "POST /v2/repository/models/m/load": "manager",
+    "POST /v2/repository/models/m/unload": "manager",
+    "GET /v2/systemsharedmemory/status": "runner",
+    "POST /v2/systemsharedmemory/region/r/register": "runner",
+    "POST /v2/systemsharedmemory/unregister": "runner",
+    "POST /v2/cudasharedmemory/unregister": "runner",
+}
+
+
+def test_each_http_route_has_its_test_of_access():
+    assert sorted(find_route(*each.split())[0] for each in HTTP_ROUTES) == sorted(
+        each.call for each in ROUTES
+    )
+
+
+@pytest.mark.parametrize(("route", "least"), [*HTTP_ROUTES.items(), ("GET /unknown", "runner")])
+def test_an_http_route_needs_its_role(guarded, route, least):
+    def refusal(token):
+        method, path = route.split()
+        answer = fetch(guarded, path, None, {"Authorization": f"Bearer {token}"} if token else {}, method)
+        assert answer.status < 500
+        assert (answer.headers["WWW-Authenticate"] == "Bearer") is (answer.status == 401)
+        return answer.status if answer.status in (401, 403) else None
+
+    expected = {None: [None] * 4, "runner": [401, 401, None, None], "manager": [401, 401, 403, None]}[least]
+    assert list(map(refusal, [None, "wrong", "runner", "manager"])) == expected
 
 
 def test_an_inline_model_is_an_upload(guarded):
@@ -120,25 +163,6 @@ def test_with_no_uploads_the_operators_own_shaders_still_run(tmp_path):
                 attempt()
 
 
-def certify(folder, name, signer=None):
-    certificate, key = folder / f"{name}.pem", folder / f"{name}.key"
-    command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
-    command += [
-        "-subj",
-        f"/CN={name}",
-        "-addext",
-        "subjectAltName=IP:127.0.0.1",
-        "-out",
-        certificate,
-        "-keyout",
-        key,
-    ]
-    if signer:
-        command += ["-CA", signer["certificate"], "-CAkey", signer["key"]]
-    subprocess.run(command, check=True, capture_output=True)
-    return {"certificate": certificate, "key": key}
-
-
 @pytest.mark.parametrize("mutual", [False, True])
 def test_tls(tmp_path, mutual):
     authority, stranger = certify(tmp_path, "authority"), certify(tmp_path, "stranger")
@@ -164,6 +188,8 @@ def test_unsafe_or_wrong_options_stop_the_server_with_one_line(tmp_path, stand_i
         (("--manage-token-file", empty), "", "holds at least one"),
         (("--tls-cert", empty, "--tls-key", empty), "", "must be PEM"),
         (("--listen", stand_in.address), "", "in use"),
+        (("--http-listen", stand_in.address), "", "in use"),
+        (("--http-listen", "127.0.0.2:0"), ONLY_HTTP_BEYOND_LOOPBACK, "127.0.0.2:0 is beyond loopback"),
         (("--store", stand_in.store, "--models", stand_in.store / "models"), "", "belongs to the store"),
     ):
         server = Server(tmp_path, arguments, f"{StandInFaults(tmp_path).prelude}\n{prelude}")

@@ -80,7 +80,9 @@ def test_grpcurl_lists_and_calls_the_services(stand_in):
 
 def test_health_and_reflection_cover_both_services(stand_in, stand_in_channel):
     database = ProtoReflectionDescriptorDatabase(stand_in_channel)
-    assert "grpc.health.v1.Health" in database.get_services()
+    for service in ("grpc.health.v1.Health", "grpc.reflection.v1.ServerReflection"):
+        assert service in database.get_services()
+        assert database.FindFileContainingSymbol(service).package == service.rpartition(".")[0]
     for service in ("vgfserve.v1.WorkloadService", "inference.GRPCInferenceService"):
         assert service in database.get_services()
         assert database.FindFileContainingSymbol(service).service[0].name == service.rpartition(".")[2]

@@ -50,6 +50,7 @@ class Server:
         assert self.events("listening"), self.log()
         event = self.events("listening")[0]
         self.address, self.metrics_address = event["address"], event.get("metrics")
+        self.http_address = event.get("http")
 
     def log(self):
         return self._log_path.read_text()

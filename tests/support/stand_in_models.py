@@ -52,9 +52,9 @@ def reverse(dtype, length=4):
     return _file("reverse", None, {"input_0": [length]}, {"output_0": [length]}, np.dtype(dtype).name)
 
 
-def sum_and_difference():
-    """output_0 = input_0 + input_1 and output_1 = input_0 - input_1, all int32[4]."""
-    inputs, outputs = {"input_0": [4], "input_1": [4]}, {"output_0": [4], "output_1": [4]}
+def sum_and_difference(first=(4,), second=(4,)):
+    """output_0 = input_0 + input_1 and output_1 = input_0 - input_1, which have the first's shape."""
+    inputs, outputs = {"input_0": first, "input_1": second}, {"output_0": first, "output_1": first}
     return _file("sum_and_difference", None, inputs, outputs)
 
 

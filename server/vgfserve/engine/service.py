@@ -89,7 +89,7 @@ class _FrontEndService:
         self, engine: Engine, named: NamedSequences, link: Link, arena: memoryview, senders: dict[int, Link]
     ) -> None:
         self.cancel, self.output_shapes, self.profile = engine.cancel, engine.output_shapes, engine.profile
-        self.start_named, self.find_named, self.end_named = named.start, named.find, named.end
+        self.start_named, self.find_named = named.start, named.find
         self._engine = engine
         self._link = link
         self._arena = arena

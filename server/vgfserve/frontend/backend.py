@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from vgfserve.frontend.access import Access
 from vgfserve.frontend.control import Models, Regions
 from vgfserve.frontend.intake import Intake
+from vgfserve.frontend.ledger import Ledger
+from vgfserve.frontend.named_sequences import NamedSequences
 from vgfserve.frontend.streams import Streams
 from vgfserve.protocol.control import Health
 from vgfserve.protocol.engine import Device
@@ -14,8 +17,11 @@ from vgfserve.protocol.settings import Settings
 class Backend:
     settings: Settings
     device: Device  # the first engine's
+    access: Access
     models: Models
     regions: Regions
     intake: Intake
+    ledger: Ledger
     streams: Streams
+    sequences: NamedSequences
     health: Health = field(default_factory=Health)  # as the supervisor last reported it

@@ -1,5 +1,6 @@
 """Who sent a request, whichever transport brought it."""
 
+import hashlib
 from collections.abc import Iterable
 from typing import Any, Protocol
 from urllib.parse import unquote
@@ -18,6 +19,20 @@ class Caller(Protocol):
 
 def header(caller: Caller, name: str) -> str:
     return next((value for key, value in caller.invocation_metadata() or () if key == name), "")
+
+
+def token_of(headers: Iterable[Any] | None) -> str:
+    for key, value in headers or ():
+        if key == "authorization":
+            scheme, _, token = value.partition(" ")
+            if scheme.lower() == "bearer":
+                return str(token.strip())
+    return ""
+
+
+def fingerprint(token: str) -> bytes:
+    """Tokens are looked up by their hashes, so the time taken says nothing about them."""
+    return hashlib.sha256(token.encode(errors="replace")).digest()
 
 
 def identify(caller: Caller | None) -> dict[str, object]:

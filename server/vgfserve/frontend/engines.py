@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -59,6 +60,7 @@ class Submission:
     rows: int
     sequence: int
     details: tuple[Any, ...]  # the other arguments of the engine's `submit`
+    home: int | None = None  # the engine of a named sequence
     engine: _Engine | None = None
     is_cancelled: bool = False
     is_resent: bool = False
@@ -90,7 +92,9 @@ class Engines:
     def submit(self, submission: Submission) -> None:
         """One result follows, perhaps before this has returned."""
         engine: _Engine | str | None
-        if submission.sequence:
+        if submission.home is not None:
+            engine = self._engines[submission.home]
+        elif submission.sequence:
             engine = self._homes[submission.sequence]
             if isinstance(engine, str):
                 self.deliver(Result(submission.ticket, UnavailableError(engine)))
@@ -140,6 +144,20 @@ class Engines:
             except LinkClosedError:
                 self.close_sequence(sequence)
         raise DeviceFaultError(f"{MAX_LOSSES} engines in turn ended during this call")
+
+    def home_of(self, name: str) -> int:
+        """The engine of a named sequence. Every front end finds the same, with no word between them."""
+        return zlib.crc32(name.encode()) % len(self._engines)
+
+    async def ask_at(self, home: int, method: str, *arguments: object) -> Any:
+        """Waits for that engine, if it is being replaced."""
+        while not ((link := self._engines[home].link) and link.is_open):
+            await self._change()
+        return await link.ask(method, *arguments)
+
+    def tell_at(self, home: int, method: str, *arguments: object) -> None:
+        if link := self._engines[home].link:
+            link.tell(method, *arguments)
 
     def close_sequence(self, sequence: int) -> None:
         engine = self._homes.pop(sequence, "")
@@ -210,11 +228,14 @@ class Engines:
 
     async def _running(self, digest: str) -> tuple[_Engine, Link]:
         while not ((engine := self._choose(digest)) and engine.link):
-            if self._refusal:
-                raise UnavailableError(self._refusal)
-            self._changed.clear()
-            await self._changed.wait()
+            await self._change()
         return engine, engine.link
+
+    async def _change(self) -> None:
+        if self._refusal:
+            raise UnavailableError(self._refusal)
+        self._changed.clear()
+        await self._changed.wait()
 
     def _choose(self, digest: str) -> _Engine | None:
         """The least busy of those that have the model, or else of all."""

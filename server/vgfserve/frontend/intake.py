@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from vgfserve.errors import CancelledError, UnavailableError, as_service_error
+from vgfserve.frontend.access import Access, Role
 from vgfserve.frontend.arena import Arena
 from vgfserve.frontend.caller import Caller
 from vgfserve.frontend.control import Models
@@ -43,6 +44,7 @@ class Intake:
     def __init__(
         self,
         settings: Settings,
+        access: Access,
         engines: Engines,
         models: Models,
         ledger: Ledger,
@@ -52,6 +54,7 @@ class Intake:
     ) -> None:
         self.layouts = Layouts(engines, settings)
         self.refusal: str | None = None  # why nothing more is taken
+        self._access = access
         self._engines = engines
         self._models = models
         self._ledger = ledger
@@ -83,6 +86,8 @@ class Intake:
         assert model
         if self.refusal and not ticket.sequence:  # a sequence's stream decides how long it outlasts a drain
             raise UnavailableError(self.refusal)
+        if self._access.has_changed and ticket.caller:  # a stream can outlast its token
+            self._access.require(ticket.caller, Role.RUN, "a request")
         self._ledger.admit(ticket, layout.input_bytes + layout.output_bytes + _OVERHEAD_BYTES)
         if layout.is_sized and not callable(data) and layout.input_bytes < _HUGE_BYTES:
             _fill(self._take_memory(ticket), data)
@@ -191,7 +196,9 @@ class Intake:
         ticket.users += 1
         self._in_engine[ticket.number] = ticket
         self._engines.submit(
-            Submission(ticket.number, model.id.digest, ticket.layout.rows, ticket.sequence, details)
+            Submission(
+                ticket.number, model.id.digest, ticket.layout.rows, ticket.sequence, details, ticket.home
+            )
         )
 
     def _receive(self, result: Result) -> None:

@@ -1,6 +1,6 @@
 """The one owner of the bytes that requests and answers hold, whichever protocol brought them."""
 
-from vgfserve.errors import LimitError
+from vgfserve.errors import LimitError, TooLargeError
 from vgfserve.protocol.board import Tally
 
 
@@ -25,11 +25,14 @@ class Ledger:
         held = self._held.get(holder, 0)
         # One that can never fit must not show to the other front ends, even for an instant.
         if size > self._limit or not self._queued.add_within(size - held, self._limit):
-            raise LimitError(
+            raise (TooLargeError if size > self._limit else LimitError)(
                 f"the server is overloaded: the request needs {size} bytes and {self._queued.total - held} "
                 f"are queued; the limit on queued bytes is {self._limit} (--max-queued-bytes)"
             )
         self._held[holder] = size
+
+    def admit_more(self, holder: object, size: int) -> None:
+        self.admit(holder, self._held.get(holder, 0) + size)
 
     def adjust(self, holder: object, size: int) -> None:
         """Corrects a holder's share to what it holds already, which cannot be refused."""

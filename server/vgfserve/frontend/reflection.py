@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import grpc
-from google.protobuf import descriptor_pool
+from google.protobuf import descriptor_pb2, descriptor_pool, text_format
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from vgfserve.frontend.kserve import POOL
@@ -25,9 +25,20 @@ class _BothPools:
         return find
 
 
+def _describe_version_1() -> None:
+    """It has the same messages as v1alpha, which is the only one that gRPC has a descriptor for."""
+    file = descriptor_pb2.FileDescriptorProto.FromString(reflection_pb2.DESCRIPTOR.serialized_pb)
+    text = text_format.MessageToString(file).replace("v1alpha", "v1")
+    file = text_format.Parse(text, descriptor_pb2.FileDescriptorProto())
+    file.ClearField("options")  # which call it deprecated
+    POOL.Add(file)
+
+
 def add_reflection(server: grpc.aio.Server, services: Iterable[str]) -> None:
-    """Version 1 has the same messages as v1alpha. gRPC has no descriptor for it, so it is not listed."""
-    servicer = reflection.aio.ReflectionServicer([*services, reflection.SERVICE_NAME], _BothPools())
+    _describe_version_1()
+    servicer = reflection.aio.ReflectionServicer(
+        [*services, _VERSION_1, reflection.SERVICE_NAME], _BothPools()
+    )
     handler = grpc.stream_stream_rpc_method_handler(
         servicer.ServerReflectionInfo,
         reflection_pb2.ServerReflectionRequest.FromString,

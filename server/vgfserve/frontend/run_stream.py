@@ -15,13 +15,15 @@ from google.protobuf.message import DecodeError
 from vgfclient.shared import DATA_TYPES, DTYPES, parse, pb, serialize
 from vgfserve.errors import InvalidRequestError, PreconditionError, ServiceError, UnavailableError
 from vgfserve.frontend import outbox
-from vgfserve.frontend.access import Access
+from vgfserve.frontend.access import Access, Role
+from vgfserve.frontend.audit import audited
 from vgfserve.frontend.backend import Backend
 from vgfserve.frontend.feedback import FeedbackSequence
 from vgfserve.frontend.inbox import Inbox
 from vgfserve.frontend.layouts import check_push_constants, name_arguments
 from vgfserve.frontend.messages import describe_model, start_upload
 from vgfserve.frontend.status import Call, status_of
+from vgfserve.frontend.streams import DRAIN_PAUSE_SECONDS
 from vgfserve.frontend.ticket import Ticket
 from vgfserve.protocol.models import FORWARD, RUN, Model
 from vgfserve.protocol.requests import Layout, Result
@@ -31,8 +33,6 @@ from vgfserve.protocol.tensors import Header
 _WINDOW_REQUESTS = 128
 _WINDOW_BYTES = 64 << 20
 _MAX_UNCOUNTED_BYTES = 4096
-# In a drain, a sequence goes on until it has paused for this long: its state cannot move to another replica.
-_DRAIN_PAUSE_SECONDS = 1.0
 _EOF = grpc.aio.EOF
 
 # A request's method, layout and push constants.
@@ -93,10 +93,10 @@ class RunStream:
 
     def _drain(self, reader: "asyncio.Task[None]") -> None:
         is_in_use = (
-            self._pending or self._arriving or time.monotonic() < self._last_answered + _DRAIN_PAUSE_SECONDS
+            self._pending or self._arriving or time.monotonic() < self._last_answered + DRAIN_PAUSE_SECONDS
         )
         if self._has_calls and self._sequence and is_in_use and not reader.done():
-            self._loop.call_later(_DRAIN_PAUSE_SECONDS / 10, self._drain, reader)
+            self._loop.call_later(DRAIN_PAUSE_SECONDS / 10, self._drain, reader)
         else:
             reader.cancel()
 
@@ -281,14 +281,16 @@ class RunStream:
             self._resources.enter_context(self._backend.models.holding(self._model))
 
     async def _receive_model(self, files: pb.ModelFiles, data: memoryview) -> Model:
-        self._access.require_manage(self._context, "an inline model")
+        self._access.require(self._context, Role.MANAGE, "an inline model")
         async with start_upload(self._backend.models, files) as upload:
             if missing := await upload.begin():
                 raise PreconditionError(f"the server lacks the file {missing[0]}; attach it")
-            await upload.write(data)
-            while self._has_more:
-                await upload.write(await self._read_chunk())
-            model = await upload.finish()
+            with audited("upload inline", self._context) as fields:
+                await upload.write(data)
+                while self._has_more:
+                    await upload.write(await self._read_chunk())
+                model = await upload.finish()
+                fields["model"] = str(model.id)
         self._resources.enter_context(self._backend.models.pinning(model))
         return model
 

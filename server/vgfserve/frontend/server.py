@@ -1,20 +1,20 @@
-"""Puts the services on a port."""
+"""Puts the gRPC services on a port."""
 
 import asyncio
 import logging
+from typing import Any
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from vgfclient.shared import SERVICE
 from vgfserve.errors import PreconditionError
-from vgfserve.frontend.access import Access
 from vgfserve.frontend.backend import Backend
-from vgfserve.frontend.kserve import add_kserve
+from vgfserve.frontend.kserve import KServe, add_kserve
 from vgfserve.frontend.reflection import add_reflection
 from vgfserve.frontend.workload_service import WorkloadServicer
 from vgfserve.protocol.control import Health
-from vgfserve.protocol.listener import Listener
+from vgfserve.protocol.listener import Certificates, Listener
 from vgfserve.protocol.settings import MIB, Settings
 
 LIVENESS = "liveness"  # a health service that is SERVING from the start, before the models have loaded
@@ -25,26 +25,29 @@ _STOP_SECONDS = 2.0
 class GrpcServer:
     """Make it on the event loop."""
 
-    def __init__(self, listener: Listener, backend: Backend) -> None:
+    def __init__(self, listener: Listener, backend: Backend, kserve: KServe) -> None:
         self._listener = listener
+        self._certificates = backend.access.certificates  # those that gRPC has
         self._backend = backend
         for handler in logging.root.handlers:
             handler.addFilter(_is_news)
-        access = Access(listener.credentials.run_tokens, listener.credentials.manage_tokens)
+        access = backend.access
         options = _options(backend.settings, listener)
         self._server = grpc.aio.server(options=options, interceptors=[access] if access.has_tokens else [])
         WorkloadServicer(self._backend, access).add_to(self._server)
-        self._services = [SERVICE, add_kserve(self._server, self._backend)]
+        self._services = [SERVICE, add_kserve(self._server, kserve)]
         self._health = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         add_reflection(self._server, [*self._services, health.SERVICE_NAME])
 
     async def listen(self) -> None:
-        address, pem = self._listener.address, self._listener.credentials.certificates
+        address, pem = self._listener.address, self._backend.access.certificates
         try:
             if pem:
-                credentials = grpc.ssl_server_credentials(
-                    [(pem.key, pem.certificate)], pem.client_ca, require_client_auth=bool(pem.client_ca)
+                credentials = grpc.dynamic_ssl_server_credentials(
+                    _configuration(pem),
+                    self._new_certificates,
+                    require_client_authentication=bool(pem.client_ca),
                 )
                 self._server.add_secure_port(str(address), credentials)
             else:
@@ -64,6 +67,16 @@ class GrpcServer:
         await asyncio.wait(
             [asyncio.create_task(self._server.stop(_LAST_ANSWERS_SECONDS))], timeout=_STOP_SECONDS
         )
+
+    def _new_certificates(self) -> Any:
+        """gRPC asks at each handshake, in a thread of its own. None keeps those that it has."""
+        before, pem = self._certificates, self._backend.access.certificates
+        self._certificates = pem
+        return _configuration(pem) if pem and pem != before else None
+
+
+def _configuration(pem: Certificates) -> grpc.ServerCertificateConfiguration:
+    return grpc.ssl_server_certificate_configuration([(pem.key, pem.certificate)], pem.client_ca)
 
 
 def _is_news(record: logging.LogRecord) -> bool:

@@ -3,13 +3,17 @@
 import asyncio
 from collections import defaultdict
 from functools import partial
+from typing import Protocol
 
+from vgfserve.frontend.access import Access
 from vgfserve.frontend.arena import Arena
 from vgfserve.frontend.backend import Backend
 from vgfserve.frontend.control import Models, Regions
 from vgfserve.frontend.engines import Engines
 from vgfserve.frontend.intake import Intake
+from vgfserve.frontend.kserve import KServe
 from vgfserve.frontend.ledger import Ledger
+from vgfserve.frontend.named_sequences import NamedSequences
 from vgfserve.frontend.outcomes import Outcomes
 from vgfserve.frontend.server import GrpcServer
 from vgfserve.frontend.streams import Streams
@@ -24,6 +28,11 @@ from vgfserve.protocol.settings import Settings
 from vgfserve.protocol.vigil import Vigil
 
 _TRIM_SECONDS = 5.0
+
+
+class _Server(Protocol):
+    async def listen(self) -> None: ...
+    async def stop(self) -> None: ...
 
 
 class FrontEndService:
@@ -48,17 +57,32 @@ class FrontEndService:
         )
         models = Models(supervisor)
         ledger = Ledger(settings.max_queued_bytes, Tally(board.queued_bytes, index))
-        outcomes = Outcomes(self._counts, settings.front_ends)
-        intake = Intake(settings, engines, models, ledger, self._arena, outcomes, first_number)
+        outcomes = self._outcomes = Outcomes(self._counts, settings.front_ends)
+        access = Access(listener.credentials, outcomes.refused)
+        intake = Intake(settings, access, engines, models, ledger, self._arena, outcomes, first_number)
         streams = Streams(settings.max_streams, Tally(board.streams, index), intake.check_running)
         regions = Regions(supervisor, enabled=listener.shared_memory)
-        self._backend = Backend(settings, device, models, regions, intake, streams)
-        server = GrpcServer(listener, self._backend)
-        self.listen, self.report_health, self.stop = server.listen, server.report_health, server.stop
-        self.set_credentials = lambda _: None
+        sequences = NamedSequences(settings, engines, models, intake)
+        self._backend = Backend(settings, device, access, models, regions, intake, ledger, streams, sequences)
+        kserve = KServe(self._backend)
+        server = GrpcServer(listener, self._backend, kserve)
+        self._servers: list[_Server] = [server]
+        if listener.http_address:
+            from vgfserve.frontend.http import HttpServer  # aiohttp takes 0.1 s and 10 MB to import
+
+            # First, since whoever waits for the server watches gRPC's port.
+            self._servers.insert(0, HttpServer(listener.http_address, listener, self._backend, kserve))
+        self.report_health, self.set_credentials = server.report_health, access.set_credentials
         self.attach, self.place, self.lose = engines.attach, engines.place, engines.lose
         self.give_up, self.set_route = engines.give_up, models.set_route
         self._trim()
+
+    async def listen(self) -> None:
+        for server in self._servers:
+            await server.listen()
+
+    async def stop(self) -> None:
+        await asyncio.gather(self._outcomes.close(), *(server.stop() for server in self._servers))
 
     def report(self) -> tuple[dict[ModelId | None, Usage], int]:
         """Its counts, and the requests that wait for an engine to start."""
@@ -83,7 +107,8 @@ class FrontEndService:
         self._backend.streams.drain()
 
     async def drained(self) -> None:
-        while self._backend.intake.queued_bytes or self._backend.streams.awaited:
+        backend = self._backend
+        while backend.intake.queued_bytes or backend.streams.awaited or backend.sequences.are_busy:
             await asyncio.sleep(0.01)
 
     def _trim(self) -> None:

@@ -11,6 +11,8 @@ from google.protobuf.message import DecodeError
 from grpc import StatusCode
 
 from vgfserve.errors import InvalidRequestError, as_service_error
+from vgfserve.frontend.audit import audited
+from vgfserve.frontend.caller import identify
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +21,21 @@ _Response = TypeVar("_Response")
 
 # Messages quote what clients sent, and gRPC drops a status whose escaped text exceeds 8 KiB.
 MAX_MESSAGE_BYTES = 2000
+
+# The calls that the audit log records: each one's action, what it acts on, and the field that names that.
+# An upload is a stream, and records itself.
+_AUDITED = {
+    "DeleteModel": ("delete", "model", "model"),
+    "LoadModel": ("load", "model", "model"),
+    "UnloadModel": ("unload", "model", "model"),
+    "PinModel": ("pin", "model", "model"),
+    "RollbackModel": ("rollback", "model", "model"),
+    "ProfileModel": ("profile", "model", "model"),
+    "RepositoryModelLoad": ("load", "model", "model_name"),
+    "RepositoryModelUnload": ("unload", "model", "model_name"),
+    "SystemSharedMemoryRegister": ("register shared memory", "region", "name"),
+    "SystemSharedMemoryUnregister": ("unregister shared memory", "region", "name"),
+}
 
 
 def status_of(error: Exception) -> tuple[StatusCode, str]:
@@ -30,12 +47,17 @@ def status_of(error: Exception) -> tuple[StatusCode, str]:
 def reports_errors(
     method: Callable[[Any, Any, Call], Awaitable[_Response]],
 ) -> Callable[[Any, Any, Call], Awaitable[_Response]]:
-    """Ends the call with the status of whatever the servicer's method raises."""
+    """Ends the call with the status of whatever the servicer's method raises, and audits a change."""
+    change = _AUDITED.get(method.__name__)
 
     @functools.wraps(method)
     async def wrapper(self: Any, request: Any, context: Call) -> _Response:
         try:
-            return await method(self, request, context)
+            if not change:
+                return await method(self, request, context)
+            action, subject, field = change
+            with audited(action, context, **{subject: getattr(request, field)}):
+                return await method(self, request, context)
         except grpc.aio.AbortError:
             raise
         except grpc.aio.InternalError:  # a read or write failed: the client has gone
@@ -43,7 +65,7 @@ def reports_errors(
         except Exception as error:
             code, message = status_of(error)
             is_ours = code is StatusCode.INTERNAL or isinstance(error, OSError)
-            fields = {"method": method.__name__, "code": code.name, "error": message}
+            fields = {"method": method.__name__, "status": code.name, "error": message} | identify(context)
             log.log(logging.WARNING if is_ours else logging.DEBUG, "call failed", extra=fields)
             error.__traceback__ = None  # if a task raised it, these frames and that task are a cycle
         # The abort leaves this frame in a cycle too, so it must hold neither the error nor the request.

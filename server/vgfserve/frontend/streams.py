@@ -6,6 +6,9 @@ from contextlib import contextmanager
 from vgfserve.errors import LimitError
 from vgfserve.protocol.board import Tally
 
+# In a drain, a sequence goes on until it has paused for this long: its state cannot move to another replica.
+DRAIN_PAUSE_SECONDS = 1.0
+
 
 class Streams:
     def __init__(self, limit: int, count: Tally, check_running: Callable[[], None]) -> None:

@@ -18,6 +18,7 @@ class Ticket:
         "arrived",
         "caller",
         "done",
+        "home",
         "id",
         "is_closed",
         "layout",
@@ -49,6 +50,7 @@ class Ticket:
         self.push_constants: Mapping[int, bytes] | None = None
         self.priority = 0  # 1 is the most urgent, and 0 is the model's default
         self.sequence = 0
+        self.home: int | None = None  # the engine, if the sequence is a named one
         self.result: Result | None = None
         self.memory: memoryview | None = None  # its inputs, and then its outputs
         self.users = 0  # an engine, or threads, that may touch that memory even after its client has left

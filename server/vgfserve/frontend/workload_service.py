@@ -8,6 +8,7 @@ from vgfclient.shared import SERVICE, parse, pb
 from vgfserve import __version__
 from vgfserve.errors import InvalidRequestError
 from vgfserve.frontend.access import Access
+from vgfserve.frontend.audit import audited
 from vgfserve.frontend.backend import Backend
 from vgfserve.frontend.messages import describe_model, describe_profile, read_shapes, start_upload
 from vgfserve.frontend.run_stream import RunStream
@@ -42,21 +43,24 @@ class WorkloadServicer:
         await RunStream(self._backend, self._access, context).serve()
 
     @reports_errors
-    async def UploadModel(self, requests: Any, _context: Call) -> pb.UploadModelResponse:
-        with self._backend.streams.upload():
-            return await self._upload(requests)
+    async def UploadModel(self, requests: Any, context: Call) -> pb.UploadModelResponse:
+        with self._backend.streams.upload(), audited("upload", context) as audit:
+            return await self._upload(requests, audit)
 
-    async def _upload(self, requests: Any) -> pb.UploadModelResponse:
+    async def _upload(self, requests: Any, audit: dict[str, object]) -> pb.UploadModelResponse:
         header, data = parse(pb.UploadModelRequest, await anext(requests, b""))
+        audit["model"] = header.name
         if not header.files.HasField("model"):
             raise InvalidRequestError("the first message of an upload must describe its files")
         async with start_upload(self._backend.models, header.files, header.name) as upload:
             if missing := await upload.begin():
+                audit.clear()
                 return pb.UploadModelResponse(missing=missing)
             await upload.write(data)
             async for raw in requests:
                 await upload.write(parse(pb.UploadModelRequest, raw)[1])
             model = await upload.finish()
+        audit |= {"model": str(model.id), "digest": model.id.digest}
         return pb.UploadModelResponse(model=describe_model(model))
 
     @reports_errors

@@ -217,7 +217,7 @@ class Link:
     def _refuse(self, number: int, error: BaseException) -> None:
         known: ServiceError = as_service_error(error)
         if isinstance(error, OSError):  # the operator's to mend, and the client hears only its kind
-            log.warning("call failed", extra={"code": known.code.name, "error": str(error)})
+            log.warning("call failed", extra={"status": known.code.name, "error": str(error)})
         error.__traceback__ = None
         # Of a third process's link. The asker must not take it for its own.
         self._post(number, _ERROR, UnavailableError(str(known)) if type(known) is LinkClosedError else known)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from enum import StrEnum
 from pathlib import Path
 
-from vgfserve.errors import LimitError
+from vgfserve.errors import TooLargeError
 
 MIB, GIB = 1 << 20, 1 << 30
 
@@ -56,14 +56,14 @@ class Settings:
 
     def check_tensor(self, name: str, size: int) -> None:
         if size > self.max_tensor_bytes:
-            raise LimitError(
+            raise TooLargeError(
                 f"tensor {name!r} takes {size} bytes; "
                 f"the limit on tensor size is {self.max_tensor_bytes} (--max-tensor-bytes)"
             )
 
     def check_model(self, size: int) -> None:
         if size > self.max_model_bytes:
-            raise LimitError(
+            raise TooLargeError(
                 f"the model takes {size} bytes; "
                 f"the limit on model size is {self.max_model_bytes} (--max-model-bytes)"
             )

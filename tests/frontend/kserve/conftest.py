@@ -6,16 +6,26 @@ from tests.support.stand_in_models import (
     absolute,
     sum_and_difference,
 )
+from tests.support.triton import TRANSPORTS, Triton
 from vgfclient import Client
 
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
-    with running_stand_in(tmp_path_factory.mktemp("kserve"), "--shared-memory") as server:
+    options = "--shared-memory", "--http-listen", "127.0.0.1:0", "--max-json-bytes", "8MiB"
+    with running_stand_in(tmp_path_factory.mktemp("kserve"), *options) as server:
         with Client(server.address) as client:
             client.upload(absolute(), name="abs")
             client.upload(sum_and_difference(), name="pair")
         yield server
+        assert "Traceback" not in server.log()
+
+
+@pytest.fixture(params=TRANSPORTS)
+def either(request, server):
+    """Triton's own client for each transport in turn."""
+    with Triton(server, request.param) as client:
+        yield client
 
 
 @pytest.fixture

@@ -204,12 +204,6 @@ def test_positional_names_need_a_forward(client):
     client.unload_model("counter")
 
 
-@pytest.mark.parametrize("sequence_id", [7, "chat"])
-def test_a_sequence_id_is_refused_and_not_ignored(client, sequence_id):
-    with pytest.raises(InferenceServerException, match="sequence_id is not supported"):
-        client.infer("abs", inputs(input_0=X), sequence_id=sequence_id)
-
-
 def test_an_input_too_large_to_copy_on_the_event_loop(server, client):
     x = -np.arange(2 << 20, dtype=np.int32)
     with Client(server.address) as ours:

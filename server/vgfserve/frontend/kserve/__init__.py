@@ -1,4 +1,4 @@
-"""Internal: the KServe v2 gRPC protocol, with Triton's extensions."""
+"""Internal: the KServe v2 protocol, with Triton's extensions."""
 
 from typing import Any
 
@@ -7,22 +7,51 @@ import grpc
 from vgfserve.frontend.backend import Backend
 
 from ._generated import inference_pb2 as pb
-from .inference import Inference
+from .inference import Inference, Source
+from .lookup import raw_input
 from .metadata import Metadata
+from .parameters import flag, integer
 from .repository import Repository
 from .shared_memory import SharedMemory
+from .tensors import DTYPES
+
+__all__ = [
+    "DTYPES",
+    "POOL",
+    "Inference",
+    "KServe",
+    "Source",
+    "add_kserve",
+    "flag",
+    "integer",
+    "pb",
+    "raw_input",
+]
 
 # Our descriptors are not in protobuf's default pool, where tritonclient puts its own of the same names.
 POOL = pb.DESCRIPTOR.pool
+_SERVICE = pb.DESCRIPTOR.services_by_name["GRPCInferenceService"]
 
 
-def add_kserve(server: grpc.aio.Server, backend: Backend) -> str:
+class KServe:
+    """Its calls, which both transports share."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.inference = Inference(backend)
+        parts = Metadata(backend), self.inference, Repository(backend), SharedMemory(backend.regions)
+        self.calls: dict[str, Any] = {
+            name: getattr(part, name)
+            for name in _SERVICE.methods_by_name
+            for part in parts
+            if hasattr(part, name)
+        }
+
+
+def add_kserve(server: grpc.aio.Server, kserve: KServe) -> str:
     """Returns the full name of the gRPC service."""
-    parts = (Metadata(backend), Inference(backend), Repository(backend), SharedMemory(backend.regions))
-    description = pb.DESCRIPTOR.services_by_name["GRPCInferenceService"]
     handlers: dict[str, Any] = {}
-    for method in description.methods:
-        (behaviour,) = (getattr(part, method.name) for part in parts if hasattr(part, method.name))
+    for method in _SERVICE.methods:
+        behaviour = kserve.calls[method.name]
         request, response = getattr(pb, method.input_type.name), getattr(pb, method.output_type.name)
         if method.server_streaming:
             handlers[method.name] = grpc.stream_stream_rpc_method_handler(behaviour, request.FromString)
@@ -32,5 +61,5 @@ def add_kserve(server: grpc.aio.Server, backend: Backend) -> str:
             handlers[method.name] = grpc.unary_unary_rpc_method_handler(
                 behaviour, request.FromString, serialize
             )
-    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(description.full_name, handlers)])
-    return str(description.full_name)
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(_SERVICE.full_name, handlers)])
+    return str(_SERVICE.full_name)

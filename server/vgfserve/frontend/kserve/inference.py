@@ -1,7 +1,8 @@
-"""ModelInfer and ModelStreamInfer."""
+"""Inference, for gRPC's two calls and for HTTP."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -9,26 +10,28 @@ from vgfserve.errors import InvalidRequestError
 from vgfserve.frontend.backend import Backend
 from vgfserve.frontend.intake import Data
 from vgfserve.frontend.layouts import check_push_constants
+from vgfserve.frontend.named_sequences import Step
 from vgfserve.frontend.status import reports_errors
 from vgfserve.frontend.ticket import Ticket
-from vgfserve.protocol.models import FORWARD, RUN, Method, Model
 from vgfserve.protocol.tensors import Header
 from vgfserve.signatures import describe
 
 from ._generated import inference_pb2 as pb
 from .lookup import find_model, name_of
-from .positions import Positions, positions_in
-from .shared_memory import Span, integer, placement, span_of
+from .parameters import integer, push_constants, step_of, text
+from .plans import Plan, Plans
+from .shared_memory import Span, placement, span_of
 from .stream import InferStream
-from .tensors import DATATYPES, InputTensor, classify, input_dtype, read_typed, typed_size
-
-_PUSH_CONSTANTS = "push_constants:"
+from .tensors import DATATYPES, InputTensor, classify, ranked_rows, read_typed, typed_size
 
 # An input's size, and its bytes or what reads them. A small message can stand for many bytes, so they are
 # read only once they are admitted.
-_Source: TypeAlias = tuple[int, bytes | Callable[[memoryview], None]]
+Source: TypeAlias = tuple[int, bytes | Callable[[memoryview], Awaitable[None]]]
 # How the client wants an output: where in shared memory, and as how many classes.
 _Delivery: TypeAlias = tuple[Span | None, int]
+
+_MAX_TENSORS = 4096  # looking at each of a message's millions would hold up the event loop
+_BYTES_A_CLASS = 128  # about what ranking one takes, with its text
 
 
 def _wake(waiter: "asyncio.Future[None]") -> None:
@@ -36,30 +39,11 @@ def _wake(waiter: "asyncio.Future[None]") -> None:
         waiter.set_result(None)
 
 
-def _push_constants(request: pb.ModelInferRequest) -> dict[str, bytes]:
-    payloads = {}
-    for key in request.parameters:
-        if key.startswith(_PUSH_CONSTANTS):
-            try:
-                payload = bytes.fromhex(request.parameters[key].string_param)
-            except ValueError:
-                raise InvalidRequestError(
-                    f"parameter {key!r} must be a string of hexadecimal bytes"
-                ) from None
-            payloads[key.removeprefix(_PUSH_CONSTANTS)] = payload
-    return payloads
-
-
-def _has_sequence_id(request: pb.ModelInferRequest) -> bool:
-    """To Triton, 0 and the empty string mean none."""
-    parameter = request.parameters.get("sequence_id")
-    return parameter is not None and bool(integer(parameter) or parameter.string_param)
-
-
 class Inference:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._intake = backend.intake
+        self._plans = Plans(backend.intake.layouts)
         self._loop = asyncio.get_running_loop()
 
     @reports_errors
@@ -67,125 +51,170 @@ class Inference:
         """The response stays admitted until the call ends, since its client may never read it."""
         ticket = self._intake.open(context)
         context.add_done_callback(lambda _: self._intake.close(ticket))
-        message = (await self._infer(request, ticket)).SerializeToString()
+        message = (await self.infer(request, ticket)).SerializeToString()
         self._intake.answered(ticket, len(message))
         return message
 
     @reports_errors
     async def ModelStreamInfer(self, requests: Any, context: Any) -> None:
-        await InferStream(self._backend, self._infer, context).serve()
+        await InferStream(self._backend, self.infer, context).serve()
 
-    async def _infer(self, request: pb.ModelInferRequest, ticket: Ticket) -> pb.ModelInferResponse:
-        finished: asyncio.Future[None] = self._loop.create_future()
-        ticket.id, ticket.done = request.id, partial(_wake, finished)
+    async def infer(
+        self, request: pb.ModelInferRequest, ticket: Ticket, carried: Sequence[Source] | None = None
+    ) -> pb.ModelInferResponse:
+        """`carried` has each input that is not in shared memory, if the message does not."""
+        ticket.id = request.id
         try:
-            model = await find_model(self._backend.models, request.model_name, request.model_version)
-            ticket.model = model
-            ticket.timeout = integer(request.parameters.get("timeout")) / 1e6 or None
-            deliveries = {
-                output.name: (
-                    span_of(self._backend.regions, output.parameters),
-                    integer(output.parameters.get("classification")),
-                )
-                for output in request.outputs[:]
-            }
-            positions = positions_in(request, model)
-            method = positions.method if positions else model.description.method(RUN)
-            await self._intake.submit(
-                ticket, self._check(request, ticket, model, method, positions, tuple(deliveries))
-            )
+            if request.parameters and (step := step_of(request)):
+                async with self._backend.sequences.turn(request.model_name, step):
+                    plan, deliveries = await self._run(request, ticket, carried, step)
+            else:
+                plan, deliveries = await self._run(request, ticket, carried, None)
         except Exception as error:
             self._intake.refuse(ticket, error)
-        await finished
         if failure := ticket.result and ticket.result.error:
             # A copy, or the ticket would lead to this frame, and so to the request's bytes.
             raise type(failure)(str(failure))
         response = pb.ModelInferResponse(
-            model_name=name_of(model), model_version=str(model.id.version), id=request.id
+            model_name=name_of(plan.model), model_version=str(plan.model.id.version), id=request.id
         )
-        results, rest = ticket.layout.results, ticket.outputs
-        for output in map(positions.numbered, results) if positions else results:
-            data, rest = rest[: output.size], rest[output.size :]
-            await self._deliver(ticket, output, data, deliveries.get(output.name, (None, 0)), response)
+        rest = ticket.outputs
+        for name, result in zip(plan.outputs, ticket.layout.results, strict=True):
+            size = result.size
+            data, rest = rest[:size], rest[size:]
+            await self._deliver(ticket, plan, name, result, data, deliveries.get(name, (None, 0)), response)
         return response
 
-    def _check(
+    async def _run(
         self,
         request: pb.ModelInferRequest,
         ticket: Ticket,
-        model: Model,
-        method: Method,
-        positions: Positions | None,
-        outputs: tuple[str, ...],
-    ) -> Data:
-        """`method` has the names that the client uses."""
-        if _has_sequence_id(request):
-            raise InvalidRequestError(
-                "a sequence_id is not supported: every KServe request starts from the model's initial state. "
-                "To keep state, use vgfclient's `sequence`"
+        carried: Sequence[Source] | None,
+        step: Step | None,
+    ) -> tuple[Plan, dict[str, _Delivery]]:
+        """Returns once the ticket has the engine's result. What it raises never reached the engine."""
+        sequences = self._backend.sequences
+        model = ticket.model = await find_model(
+            self._backend.models, request.model_name, request.model_version
+        )
+        if not model.description.state:
+            step = None  # with nothing to keep, a request is the same in a sequence and outside one
+        if step and not step.starts:
+            model = ticket.model = await sequences.join(ticket, model, step)
+        if max(len(request.inputs), len(request.outputs)) > _MAX_TENSORS:
+            raise InvalidRequestError(f"got {len(request.inputs)} inputs and {len(request.outputs)} outputs")
+        inputs, parameters = request.inputs[:], request.parameters  # each access to a field is a call
+        deliveries = {
+            each.name: (
+                span_of(self._backend.regions, each.parameters),
+                integer(each.parameters, "classification"),
             )
-        inputs = request.inputs[: len(method.inputs) + 1]  # a list, since each access to the field is a call
-        if len(inputs) > len(method.inputs):
-            expected = [spec.name for spec in method.inputs]
-            raise InvalidRequestError(f"got {len(request.inputs)} inputs; expected {expected}")
-        headers = tuple([Header(x.name, input_dtype(method, x), tuple(x.shape[:])) for x in inputs])
-        sources = self._locate_inputs(inputs, request.raw_input_contents)
-        own_headers = headers
-        if positions:
-            ticket.method = FORWARD
-            own_headers, outputs = positions.own_inputs(headers), positions.own_outputs(outputs)
-        ticket.layout = layout = self._intake.layouts.check(model, own_headers, outputs, method=ticket.method)
-        for header, (size, _), (_, row_bytes) in zip(headers, sources, layout.inputs, strict=True):
-            if size != row_bytes * layout.rows:
-                raise InvalidRequestError(
-                    f"input {header.name!r} is {describe(header.dtype, header.shape)}: "
-                    f"expected {row_bytes * layout.rows} bytes, got {size}"
-                )
-        ticket.push_constants = check_push_constants(method, _push_constants(request))
-        at_hand = [data for _, data in sources if not callable(data)]
-        return at_hand if len(at_hand) == len(sources) else partial(self._read_inputs, ticket, sources)
+            for each in request.outputs[:]
+        }
+        method = ""
+        if parameters:
+            ticket.timeout = integer(parameters, "timeout") / 1e6 or None
+            ticket.priority, method = integer(parameters, "priority"), text(parameters, "method")
+        announced = tuple([(each.name, each.datatype, tuple(each.shape[:])) for each in inputs])
+        plan = self._plans.find(model, method, announced, tuple(deliveries))
+        ticket.method, ticket.layout = plan.interface.method_name, plan.layout
+        ticket.push_constants = check_push_constants(plan.interface.method, push_constants(parameters))
+        data = self._data(plan, self._locate_inputs(ticket, inputs, request.raw_input_contents, carried))
+        finished: asyncio.Future[None] = self._loop.create_future()
+        ticket.done = partial(_wake, finished)
+        if step:
+            await self._run_step(ticket, plan, data, finished, step)
+        else:
+            await self._intake.submit(ticket, data)
+            await finished
+        return plan, deliveries
 
-    def _locate_inputs(self, inputs: Sequence[InputTensor], raw: Sequence[bytes]) -> list[_Source]:
+    async def _run_step(
+        self, ticket: Ticket, plan: Plan, data: Data, finished: "asyncio.Future[None]", step: Step
+    ) -> None:
+        """A step that is refused leaves its sequence as it was, so it can be sent again."""
+        if plan.layout.rows > 1:
+            raise InvalidRequestError(
+                f"a sequence takes one row at a time, not a batch of {plan.layout.rows}"
+            )
+        sequences, ends = self._backend.sequences, step.starts
+        try:
+            if step.starts:
+                await sequences.start(ticket, plan.model, step)
+            await self._intake.submit(ticket, data)
+            ends = step.ends
+            await finished
+        finally:
+            await sequences.leave(ticket, ends=ends)
+
+    def _locate_inputs(
+        self,
+        ticket: Ticket,
+        inputs: Sequence[InputTensor],
+        raw: Sequence[bytes],
+        carried: Sequence[Source] | None,
+    ) -> list[Source]:
         spans = [span_of(self._backend.regions, tensor.parameters) for tensor in inputs]
-        if raw and len(raw) != spans.count(None):
-            raise InvalidRequestError(f"got {len(raw)} raw_input_contents; expected {spans.count(None)}")
-        contents = iter(raw[:])
-        sources: list[_Source] = []
+        if raw:
+            if len(raw) != spans.count(None):
+                raise InvalidRequestError(f"got {len(raw)} raw_input_contents; expected {spans.count(None)}")
+            carried = [(len(data), data) for data in raw[:]]
+        contents, work_on = iter(carried or ()), self._intake.work_on
+        sources: list[Source] = []
         for tensor, span in zip(inputs, spans, strict=True):
             if span:
-                sources.append((span.size, span.read))
-            elif not raw:
-                sources.append((typed_size(tensor), partial(read_typed, tensor)))
+                sources.append((span.size, partial(work_on, ticket, span.size, span.read)))
+            elif carried is None:
+                size = typed_size(tensor)
+                sources.append((size, partial(work_on, ticket, size, read_typed, tensor)))
             elif tensor.contents.ListFields():
                 raise InvalidRequestError(f"input {tensor.name!r} has contents, beside raw_input_contents")
             else:
-                sources.append((len(data := next(contents)), data))
+                sources.append(next(contents))
         return sources
 
-    async def _read_inputs(self, ticket: Ticket, sources: Sequence[_Source], rest: memoryview) -> None:
-        for size, source in sources:
-            target, rest = rest[:size], rest[size:]
-            if callable(source):
-                await self._intake.work_on(ticket, size, source, target)
-            else:
-                target[:] = source
+    def _data(self, plan: Plan, sources: Sequence[Source]) -> Data:
+        rows = plan.layout.rows
+        for header, (size, _), (_, row_bytes) in zip(plan.headers, sources, plan.layout.inputs, strict=True):
+            if size != row_bytes * rows:
+                raise InvalidRequestError(
+                    f"input {header.name!r} is {describe(header.dtype, header.shape)}: "
+                    f"expected {row_bytes * rows} bytes, got {size}"
+                )
+        at_hand = [data for _, data in sources if not callable(data)]
+        return at_hand if len(at_hand) == len(sources) else partial(_read_inputs, sources)
 
     async def _deliver(
         self,
         ticket: Ticket,
-        output: Header,
+        plan: Plan,
+        name: str,
+        result: Header,
         data: bytes | memoryview,
         delivery: _Delivery,
         response: pb.ModelInferResponse,
     ) -> None:
-        datatype, shape, work_on = DATATYPES[output.dtype], output.shape, self._intake.work_on
+        datatype, shape, work_on = DATATYPES[result.dtype], plan.shape_of(result), self._intake.work_on
         span, classes = delivery
-        if classes > 0:
-            datatype, batched = "BYTES", ticket.layout.has_batch_axis
-            shape, data = await work_on(ticket, len(data), classify, output, data, classes, batched)
-        tensor = response.outputs.add(name=output.name, datatype=datatype, shape=shape)
+        if classes:
+            rows = ranked_rows(result.shape, has_batch_axis=plan.layout.has_batch_axis)
+            count = min(classes, math.prod(result.shape[len(rows) :]))
+            datatype, shape = "BYTES", (*rows, count)
+            self._backend.ledger.admit_more(ticket, text_bytes := _BYTES_A_CLASS * math.prod(shape))
+            arguments = result, data, rows, count, plan.labels_of(result)
+            data = await work_on(ticket, len(data) + text_bytes, classify, *arguments)
+        tensor = response.outputs.add(name=name, datatype=datatype, shape=shape)
         if span:
             await work_on(ticket, len(data), span.write, memoryview(data))
             tensor.MergeFromString(placement(span.region.name, span.start - span.region.offset, len(data)))
             data = b""
         response.raw_output_contents.append(bytes(data))
+
+
+async def _read_inputs(sources: Sequence[Source], rest: memoryview) -> None:
+    for size, source in sources:
+        target, rest = rest[:size], rest[size:]
+        if callable(source):
+            await source(target)
+        else:
+            target[:] = source

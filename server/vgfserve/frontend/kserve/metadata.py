@@ -7,23 +7,46 @@ from vgfserve.errors import ServiceError
 from vgfserve.frontend.backend import Backend
 from vgfserve.frontend.status import reports_errors
 from vgfserve.protocol.counts import Usage
-from vgfserve.protocol.models import Model
+from vgfserve.protocol.models import Config, Method, Model
 from vgfserve.protocol.tensors import TensorSpec
+from vgfserve.signatures import Shape
 
 from ._generated import inference_pb2 as pb
+from .interfaces import advertised
 from .lookup import find_model, name_of
 from .tensors import DATATYPES
 
 _PLATFORM = "vgf"
-_EXTENSIONS = ("classification", "model_configuration", "model_repository", "parameters", "statistics")
+_EXTENSIONS = (
+    "binary_tensor_data",
+    "classification",
+    "model_configuration",
+    "model_repository",
+    "parameters",
+    "schedule_policy",
+    "sequence",
+    "sequence(string_id)",
+    "statistics",
+)
 
 
-def _metadata(spec: TensorSpec) -> dict[str, Any]:
-    return {"name": spec.name, "datatype": DATATYPES[spec.dtype], "shape": (-1, *spec.shape)}
+def _method_of(model: Model) -> Method:
+    return interface.method if (interface := advertised(model)) else model.run_method
 
 
-def _configuration(spec: TensorSpec) -> dict[str, Any]:
-    return {"name": spec.name, "data_type": f"TYPE_{DATATYPES[spec.dtype]}", "dims": spec.shape}
+def _shape(config: Config, spec: TensorSpec) -> Shape:
+    if config.unit_axis_is_batch and spec.shape[:1] == (1,):
+        return -1, *spec.shape[1:]
+    return spec.shape if config.max_batch_size == 0 and not config.unit_axis_is_batch else (-1, *spec.shape)
+
+
+def _metadata(config: Config, spec: TensorSpec) -> dict[str, Any]:
+    return {"name": spec.name, "datatype": DATATYPES[spec.dtype], "shape": _shape(config, spec)}
+
+
+def _configuration(config: Config, spec: TensorSpec) -> dict[str, Any]:
+    dims = _shape(config, spec)[0 if config.max_batch_size == 0 else 1 :]
+    return {"name": spec.name, "data_type": f"TYPE_{DATATYPES[spec.dtype]}", "dims": dims}
 
 
 def _duration(count: int, seconds: float) -> pb.StatisticDuration:
@@ -45,6 +68,8 @@ def _statistics(model: Model, usage: Usage) -> pb.ModelStatistics:
             compute_input=_duration(usage.successes, 0),
             compute_infer=_duration(usage.successes, usage.request_gpu_seconds),
             compute_output=_duration(usage.successes, 0),
+            cache_hit=_duration(0, 0),
+            cache_miss=_duration(0, 0),
         ),
         batch_stats=[
             pb.InferBatchStatistics(
@@ -86,31 +111,36 @@ class Metadata:
     @reports_errors
     async def ModelMetadata(self, request: pb.ModelMetadataRequest, context: Any) -> pb.ModelMetadataResponse:
         model = await find_model(self._models, request.name, request.version)
-        every = model.id.name and not request.version
+        every, method = model.id.name and not request.version, _method_of(model)
         return pb.ModelMetadataResponse(
             name=name_of(model),
             versions=map(str, await self._models.versions(model.id.name) if every else [model.id.version]),
             platform=_PLATFORM,
-            inputs=map(_metadata, model.run_method.inputs),
-            outputs=map(_metadata, model.run_method.outputs),
+            inputs=[_metadata(model.config, spec) for spec in method.inputs],
+            outputs=[_metadata(model.config, spec) for spec in method.outputs],
         )
 
     @reports_errors
     async def ModelConfig(self, request: pb.ModelConfigRequest, context: Any) -> pb.ModelConfigResponse:
         model = await find_model(self._models, request.name, request.version)
+        method, settings, limit = _method_of(model), self._backend.settings, model.config.max_batch_size
         config = pb.ModelConfig(
             name=name_of(model),
             platform=_PLATFORM,
             backend=_PLATFORM,
-            max_batch_size=self._backend.settings.max_batch_size,
-            input=map(_configuration, model.run_method.inputs),
-            output=map(_configuration, model.run_method.outputs),
-            dynamic_batching=pb.ModelDynamicBatching() if model.run_method.batchable else None,
+            max_batch_size=settings.max_batch_size if limit is None else limit,
+            input=[_configuration(model.config, spec) for spec in method.inputs],
+            output=[_configuration(model.config, spec) for spec in method.outputs],
         )
+        if model.description.state:
+            idle = int(settings.max_sequence_idle_seconds * 1e6)
+            config.sequence_batching.max_sequence_idle_microseconds = idle
+        elif method.batchable:
+            config.dynamic_batching.SetInParent()
         config.parameters["digest"].string_value = model.id.digest
         if precision := model.description.precision:
             config.parameters["precision"].string_value = precision
-        for spec in (*model.run_method.inputs, *model.run_method.outputs):
+        for spec in (*method.inputs, *method.outputs):
             if spec.scale is not None:
                 config.parameters[f"scale:{spec.name}"].string_value = str(spec.scale)
                 config.parameters[f"zero_point:{spec.name}"].string_value = str(spec.zero_point)

@@ -5,7 +5,6 @@ moment, and touching a mapping past the new end would kill the server with SIGBU
 """
 
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -16,6 +15,7 @@ from vgfserve.frontend.status import reports_errors
 from vgfserve.protocol.control import Region
 
 from ._generated import inference_pb2 as pb
+from .parameters import Parameters, integer
 
 
 @dataclass(slots=True)
@@ -45,18 +45,13 @@ class Span:
             done += os.pwrite(self.region.descriptor, data[done:], self.start + done)
 
 
-def integer(parameter: pb.InferParameter | None) -> int:
-    """Clients differ in which of the two integer fields they use."""
-    return 0 if parameter is None else parameter.int64_param or parameter.uint64_param
-
-
-def span_of(regions: Regions, parameters: Mapping[str, pb.InferParameter]) -> Span | None:
+def span_of(regions: Regions, parameters: Parameters) -> Span | None:
     """Where a tensor's parameters place it, if in shared memory."""
     if "shared_memory_region" not in parameters:
         return None
     region = regions.find(parameters["shared_memory_region"].string_param)
-    offset = integer(parameters.get("shared_memory_offset"))
-    size = integer(parameters.get("shared_memory_byte_size"))
+    offset = integer(parameters, "shared_memory_offset", signed=True)
+    size = integer(parameters, "shared_memory_byte_size", signed=True)
     if offset < 0 or size <= 0 or offset + size > region.size:
         raise InvalidRequestError(
             f"{size} bytes at offset {offset} are not within the {region.size} of region {region.name!r}"
@@ -97,6 +92,7 @@ class SharedMemory:
             }
         )
 
+    @reports_errors
     async def SystemSharedMemoryUnregister(
         self, request: pb.SystemSharedMemoryUnregisterRequest, context: Any
     ) -> pb.SystemSharedMemoryUnregisterResponse:

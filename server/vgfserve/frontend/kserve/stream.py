@@ -10,6 +10,7 @@ from vgfserve.frontend import outbox
 from vgfserve.frontend.backend import Backend
 from vgfserve.frontend.inbox import Inbox, abandon
 from vgfserve.frontend.status import status_of
+from vgfserve.frontend.streams import DRAIN_PAUSE_SECONDS
 from vgfserve.frontend.ticket import Ticket
 
 from ._generated import inference_pb2 as pb
@@ -28,6 +29,8 @@ class InferStream:
     ) -> None:
         self._streams = backend.streams
         self._intake = backend.intake
+        self._sequences = backend.sequences
+        self._has_sequences = False
         self._infer = infer
         self._context = context
         self._inbox = Inbox(context)
@@ -37,7 +40,7 @@ class InferStream:
         self._window = asyncio.Semaphore(_WINDOW)
 
     async def serve(self) -> None:
-        with self._streams.stream(on_drain=lambda: self._order.put_nowait(None)):
+        with self._streams.stream(on_drain=self._drain):
             reader = asyncio.create_task(self._read_requests())
             try:
                 while ticket := await self._order.get():
@@ -54,10 +57,17 @@ class InferStream:
                     self._intake.close(ticket)
                 self._answers.clear()
 
+    def _drain(self) -> None:
+        if self._has_sequences and self._sequences.are_busy:
+            asyncio.get_running_loop().call_later(DRAIN_PAUSE_SECONDS / 10, self._drain)
+        else:
+            self._order.put_nowait(None)
+
     async def _read_requests(self) -> None:
         try:
             while await self._window.acquire() and (request := await self._inbox.read()) is not grpc.aio.EOF:
                 ticket = self._intake.open(self._context)
+                self._has_sequences = self._has_sequences or "sequence_id" in request.parameters
                 self._answers[ticket] = asyncio.create_task(self._answer(request, ticket))
                 self._order.put_nowait(ticket)
                 del request  # an idle stream must not hold its last request

@@ -1,6 +1,8 @@
 """KServe's data types and tensor encodings."""
 
+import math
 import struct
+from collections.abc import Sequence
 from typing import Any
 
 import ml_dtypes
@@ -9,6 +11,7 @@ import numpy as np
 from vgfserve.errors import InvalidRequestError
 from vgfserve.protocol.models import Method
 from vgfserve.protocol.tensors import Header
+from vgfserve.signatures import Shape
 
 from ._generated import inference_pb2 as pb
 
@@ -31,20 +34,20 @@ _TYPES: dict[str, tuple[np.dtype[Any], str | None]] = {
 # KServe has no fp8, which travels as its bit patterns.
 _FP8 = (np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2))
 DATATYPES = {dtype: name for name, (dtype, _) in _TYPES.items()} | dict.fromkeys(_FP8, "UINT8")
+DTYPES = {name: dtype for name, (dtype, _) in _TYPES.items()}
 
 _NUMBERS_AT_ONCE = 1 << 15
 
 InputTensor = pb.ModelInferRequest.InferInputTensor
 
 
-def input_dtype(method: Method, tensor: InputTensor) -> np.dtype[Any]:
-    datatype = tensor.datatype
+def input_dtype(method: Method, name: str, datatype: str) -> np.dtype[Any]:
     if datatype not in _TYPES:
         expected = ", ".join(f"{spec.name!r} as {DATATYPES[spec.dtype]}" for spec in method.inputs)
-        raise InvalidRequestError(f"input {tensor.name!r} has the datatype {datatype!r}; expected {expected}")
+        raise InvalidRequestError(f"input {name!r} has the datatype {datatype!r}; expected {expected}")
     if datatype == "UINT8":
         for spec in method.inputs:
-            if spec.dtype in _FP8 and spec.name == tensor.name:
+            if spec.dtype in _FP8 and spec.name == name:
                 return spec.dtype
     return _TYPES[datatype][0]
 
@@ -70,10 +73,25 @@ def read_typed(tensor: InputTensor, data: memoryview) -> None:
         raise InvalidRequestError(f"input {tensor.name!r} has a value that {dtype} cannot hold") from None
 
 
-def classify(output: Header, data: memoryview, count: int, batched: bool) -> tuple[tuple[int, ...], bytes]:
-    """The shape and bytes of a BYTES tensor that holds "score:index" for each row's `count` best classes."""
-    rows = np.frombuffer(data, output.dtype).reshape(output.shape[0] if batched else 1, -1)
-    best = np.argsort(-rows.astype(np.float64), kind="stable")[:, :count]
-    labels = [f"{row[i]!s}:{i}".encode() for row, indexes in zip(rows, best, strict=True) for i in indexes]
-    text = b"".join(struct.pack("<I", len(label)) + label for label in labels)
-    return best.shape if batched else best.shape[1:], text
+def ranked_rows(shape: Shape, *, has_batch_axis: bool) -> Shape:
+    """The leading axes of an output along which `classification` ranks each row by itself.
+
+    They are the batch axis, and the first of the model's own unless that is the axis of the classes.
+    """
+    batch, own = (shape[:1], shape[1:]) if has_batch_axis else ((), shape)
+    if len(own) < 2 or (own[0] > 1 and math.prod(own[1:]) == 1):
+        return batch
+    return batch if batch and own[0] == 1 else batch + own[:1]
+
+
+def classify(output: Header, data: memoryview, rows: Shape, count: int, labels: Sequence[str]) -> bytes:
+    """A BYTES tensor with "score:index", or "score:index:label", for each row's `count` best classes."""
+    scores = np.frombuffer(data, output.dtype).reshape(math.prod(rows), -1)
+    best = np.argsort(-scores.astype(np.float64), kind="stable")[:, :count]
+    text = bytearray()
+    for row, indexes in zip(scores, best, strict=True):
+        for index in indexes:
+            label = f":{labels[index]}" if index < len(labels) and labels[index] else ""
+            entry = f"{row[index]!s}:{index}{label}".encode()
+            text += struct.pack("<I", len(entry)) + entry
+    return bytes(text)
