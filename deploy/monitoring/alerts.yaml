@@ -99,3 +99,33 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A file in the model folder cannot be served. The log says which and why.
+
+      - alert: VgfServeModelSource
+        expr: vgf_model_source_problem > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The model folder or bucket cannot be followed, so its changes do not arrive. The log says why.
+
+      - alert: VgfServeStaleCredentials
+        expr: vgf_credentials_problem > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A certificate or token file cannot be reloaded, so the old credentials still hold. The log says why.
+
+      - alert: VgfServeTokensRefused
+        expr: sum by (instance) (rate(vgf_refused_calls_total[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Calls keep being refused for their token. The audit log names their peers.
+
+      - alert: VgfServeVersionRejects
+        expr: >-
+          sum by (model, version) (rate(vgf_version_requests_total{status="INVALID_ARGUMENT"}[5m]))
+          / sum by (model, version) (rate(vgf_version_requests_total[5m])) > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Most requests do not fit this version. If it is new, its signature may have changed; roll it back.

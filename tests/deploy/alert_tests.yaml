@@ -179,3 +179,54 @@ tests:
           - exp_labels: {instance: a, severity: warning}
             exp_annotations:
               summary: A file in the model folder cannot be served. The log says which and why.
+
+  - interval: 1m
+    input_series:
+      - {series: 'vgf_model_source_problem{instance="a"}', values: 0x10 1x10}
+      - {series: 'vgf_model_source_problem{instance="b"}', values: 1x10 0x7 1x2}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: VgfServeModelSource
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: The model folder or bucket cannot be followed, so its changes do not arrive. The log says why.
+
+  - interval: 1m
+    input_series:
+      - {series: 'vgf_credentials_problem{instance="a"}', values: 0x10 1x10}
+      - {series: 'vgf_credentials_problem{instance="b"}', values: 0x19 1x1}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: VgfServeStaleCredentials
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: A certificate or token file cannot be reloaded, so the old credentials still hold. The log says why.
+
+  - interval: 1m
+    input_series:
+      - {series: 'vgf_refused_calls_total{instance="a", status="UNAUTHENTICATED"}', values: 0+60x21}
+      - {series: 'vgf_refused_calls_total{instance="b", status="UNAUTHENTICATED"}', values: 0x17 500x3}
+      - {series: 'vgf_refused_calls_total{instance="b", status="PERMISSION_DENIED"}', values: 0+1x21}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: VgfServeTokensRefused
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: Calls keep being refused for their token. The audit log names their peers.
+
+  - interval: 1m
+    input_series:
+      - {series: 'vgf_version_requests_total{model="a", version="1", status="OK"}', values: 0+600x21}
+      - {series: 'vgf_version_requests_total{model="a", version="2", status="INVALID_ARGUMENT"}', values: 0+60x21}
+      - {series: 'vgf_version_requests_total{model="b", version="1", status="OK"}', values: 0+600x21}
+      - {series: 'vgf_version_requests_total{model="b", version="1", status="INVALID_ARGUMENT"}', values: 0+60x21}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: VgfServeVersionRejects
+        exp_alerts:
+          - exp_labels: {model: a, version: "2", severity: warning}
+            exp_annotations:
+              summary: Most requests do not fit this version. If it is new, its signature may have changed; roll it back.

@@ -68,3 +68,21 @@ def test_the_server_names_its_device(live, live_client):
     device = live_client.server_info().device
     assert device.name == live.events("listening")[0]["device"]
     assert live.metric("vgf_device_info", type=device.type) == 1
+
+
+def test_each_version_has_its_own_queue_and_device_memory(live, live_client, live_channel):
+    def by_version(metric):
+        return [live.metric(metric, model="weighed", version=version) for version in "12"]
+
+    live_client.upload(adder(81, (256, 256)), name="weighed")
+    add(live_client, "weighed", shape=(256, 256))
+    live_client.upload(adder(82), name="weighed")
+    large, small = by_version("vgf_version_device_bytes")
+    assert 0 < small < large <= live.metric("vgf_cache_bytes")
+    assert large >= 4 * 256 * 256
+    with live.faults.during("slow-device"), RawStream(live_channel, "weighed") as stream:
+        for _ in range(200):  # more than the device takes at once
+            stream.run([0] * 4)
+        wait_until(lambda: by_version("vgf_version_queue_depth")[1] > 0)
+        assert by_version("vgf_version_queue_depth")[0] == 0
+    wait_until(lambda: by_version("vgf_version_queue_depth") == [0, 0])

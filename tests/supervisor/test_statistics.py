@@ -6,7 +6,16 @@ from vgfserve.errors import Code
 from vgfserve.protocol.counts import Histogram, Usage
 from vgfserve.protocol.models import ModelId
 from vgfserve.protocol.requests import Result
-from vgfserve.supervisor.statistics import _MAX_USAGES, MAX_LABELS, OTHER, UNKNOWN, UNNAMED, Statistics
+from vgfserve.supervisor.statistics import (
+    _MAX_USAGES,
+    MAX_LABELS,
+    MAX_VERSIONS,
+    OTHER,
+    OTHER_VERSIONS,
+    UNKNOWN,
+    UNNAMED,
+    Statistics,
+)
 
 RESULT = Result(1, queue_seconds=0.25, gpu_seconds=0.5, total_seconds=1.0)
 NAMES = MAX_LABELS - len([UNNAMED, UNKNOWN, OTHER])
@@ -68,6 +77,23 @@ def test_labels_are_bounded_and_no_request_goes_uncounted(statistics):
     statistics.announce("late")
     series = statistics.series()
     assert (len(series), series[OTHER].successes, series["0"].successes) == (MAX_LABELS, 10, 2)
+
+
+def test_version_series_are_bounded_and_a_deleted_one_makes_room(statistics):
+    for version in range(1, MAX_VERSIONS + 10):
+        count(statistics, model("a", version), Usage.succeeded, 1, RESULT)
+    count(statistics, model("", 0), Usage.succeeded, 1, RESULT)
+    statistics.drop_version_series([("a", 1)])
+    count(statistics, model("b"), Usage.succeeded, 1, RESULT)
+    series = statistics.version_series()
+    assert (len(series), series[OTHER_VERSIONS].successes, series["b", 1].successes) == (MAX_VERSIONS, 10, 1)
+    assert statistics.series()["a"].successes == MAX_VERSIONS + 9
+
+
+def test_a_version_counts_on_when_its_file_is_overwritten(statistics):
+    for digest in "old", "new":
+        count(statistics, ModelId("a", 1, digest), Usage.succeeded, 1, RESULT)
+    assert statistics.version_series()["a", 1].successes == 2
 
 
 def test_announced_names_show_zeros_and_yield_to_names_in_use(statistics):

@@ -1,6 +1,7 @@
 """The `Engine` of the protocol, on one Vulkan context."""
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
@@ -165,6 +166,10 @@ class VulkanEngine:
 
     async def status(self) -> EngineStatus:
         cache, builder = self._cache, self._builder
+        depths, sizes = Counter[str](), Counter[str]()
+        for model in cache.resident:
+            depths[model.digest] += sum(len(queue.jobs) for queue in model.queues)
+            sizes[model.digest] += model.device_bytes
         return EngineStatus(
             open_models=frozenset(cache.models),
             resident_models=frozenset(model.digest for model in cache.resident),
@@ -180,6 +185,8 @@ class VulkanEngine:
             sequences_open=self._sequences.open_count,
             sequences_started=self._sequences.started,
             sequences_ended=self._sequences.ended.copy(),
+            model_queue_depths=depths,
+            model_bytes=sizes,
         )
 
     def drain(self) -> None:

@@ -87,6 +87,9 @@ class EngineStatus:
     sequences_open: int = 0
     sequences_started: int = 0
     sequences_ended: Counter[SequenceEnd] = field(default_factory=Counter)
+    # By digest. A request that waits for the one before it in its sequence is in no model's queue yet.
+    model_queue_depths: Counter[str] = field(default_factory=Counter)
+    model_bytes: Counter[str] = field(default_factory=Counter)
 
     def __add__(self, other: "EngineStatus") -> "EngineStatus":
         """Of two engines together."""

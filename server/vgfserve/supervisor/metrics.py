@@ -20,6 +20,7 @@ from vgfserve.errors import Code
 from vgfserve.protocol.counts import Histogram, Usage
 from vgfserve.protocol.engine import Device, EngineStatus, SequenceEnd
 from vgfserve.supervisor.statistics import UNKNOWN
+from vgfserve.supervisor.version_series import VersionSeries
 
 _SUMMED = ("cpu_seconds", "resident_memory_bytes", "virtual_memory_bytes", "open_fds")
 
@@ -40,10 +41,13 @@ class Snapshot(NamedTuple):
     front_end_restarts: int
     children: Sequence[int]  # process ids
     series: Mapping[str, Usage]
+    versions: Sequence[VersionSeries]
     waiting_for_engines: int
     queued_bytes: int
     streams: int
     broken_models: int
+    has_source_problem: bool
+    has_credentials_problem: bool
 
 
 class SnapshotCollector(Collector):
@@ -55,6 +59,7 @@ class SnapshotCollector(Collector):
         now = self._take_snapshot()
         status = reduce(add, (engine.status for engine in now.engines))
         yield from _requests(now.series)
+        yield from _versions(now.versions, status)
         yield from _server(now, status)
         yield from _sequences(status)
         yield from _cache(status)
@@ -70,9 +75,7 @@ class SnapshotCollector(Collector):
 def _requests(series: Mapping[str, Usage]) -> Iterator[Metric]:
     requests = CounterMetricFamily("vgf_requests", "Requests, by outcome.", labels=["model", "status"])
     for label, counts in series.items():
-        requests.add_metric([label, "OK"], counts.successes)
-        for code, count in counts.failures.items():
-            requests.add_metric([label, code.name], count)
+        _add_outcomes(requests, [label], counts)
     yield requests
     refused = CounterMetricFamily("vgf_refused_calls", "Calls refused for their token.", labels=["status"])
     for code in (Code.UNAUTHENTICATED, Code.PERMISSION_DENIED):
@@ -90,6 +93,36 @@ def _requests(series: Mapping[str, Usage]) -> Iterator[Metric]:
         yield family
 
 
+def _versions(versions: Sequence[VersionSeries], status: EngineStatus) -> Iterator[Metric]:
+    by = ["model", "version"]
+    states = GaugeMetricFamily("vgf_version_state", "1 for each state of a version.", labels=[*by, "state"])
+    requests = CounterMetricFamily("vgf_version_requests", "Requests, by outcome.", labels=[*by, "status"])
+    seconds = HistogramMetricFamily(
+        "vgf_version_request_seconds", "From arrival until the answer.", labels=by
+    )
+    queued = CounterMetricFamily("vgf_version_queue_seconds", "The part of that spent waiting.", labels=by)
+    gpu = CounterMetricFamily("vgf_version_gpu_seconds", "Time that its batches had the device.", labels=by)
+    rows = CounterMetricFamily("vgf_version_rows", "Rows of successful requests.", labels=by)
+    batches = CounterMetricFamily("vgf_version_batches", "Batches that ran.", labels=by)
+    depth = GaugeMetricFamily("vgf_version_queue_depth", "Requests waiting for the device.", labels=by)
+    memory = GaugeMetricFamily("vgf_version_device_bytes", "Its memory on the devices.", labels=by)
+    for each in versions:
+        labels = [each.name, str(each.number or "")]
+        for state in each.states:
+            states.add_metric([*labels, state], 1)
+        if usage := each.usage:
+            _add_outcomes(requests, labels, usage)
+            _add_histogram(seconds, labels, usage.total_seconds)
+            queued.add_metric(labels, usage.queue_seconds.total)
+            gpu.add_metric(labels, usage.gpu_seconds.total)
+            rows.add_metric(labels, usage.rows)
+            batches.add_metric(labels, usage.batches.total())
+        if each.digest:
+            depth.add_metric(labels, status.model_queue_depths[each.digest])
+            memory.add_metric(labels, status.model_bytes[each.digest])
+    yield from (states, requests, seconds, queued, gpu, rows, batches, depth, memory)
+
+
 def _server(now: Snapshot, status: EngineStatus) -> Iterator[Metric]:
     yield _info("vgf_build_info", "The server's version.", [{"version": __version__}])
     yield GaugeMetricFamily("vgf_ready", "1 while the server takes requests.", int(now.ready))
@@ -99,6 +132,12 @@ def _server(now: Snapshot, status: EngineStatus) -> Iterator[Metric]:
     yield GaugeMetricFamily("vgf_queued_bytes", "Held for requests and answers.", now.queued_bytes)
     yield GaugeMetricFamily("vgf_streams", "Open streaming calls.", now.streams)
     yield GaugeMetricFamily("vgf_broken_models", "Names in the model folder that fail.", now.broken_models)
+    yield GaugeMetricFamily(
+        "vgf_model_source_problem", "1 while --models cannot be followed.", int(now.has_source_problem)
+    )
+    yield GaugeMetricFamily(
+        "vgf_credentials_problem", "1 while their files cannot be reloaded.", int(now.has_credentials_problem)
+    )
     yield GaugeMetricFamily("vgf_front_ends", "Front ends that are running.", now.front_ends)
     yield CounterMetricFamily("vgf_front_end_restarts", "Front ends replaced.", now.front_end_restarts)
 
@@ -179,6 +218,12 @@ def _processes(children: Sequence[int]) -> Iterator[Metric]:
             more = ended.get(name, 0) + sum(other[name].samples[0].value for other in others if name in other)
             family.samples[0] = family.samples[0]._replace(value=family.samples[0].value + more)
         yield family
+
+
+def _add_outcomes(family: CounterMetricFamily, labels: list[str], usage: Usage) -> None:
+    family.add_metric([*labels, "OK"], usage.successes)
+    for code, count in usage.failures.items():
+        family.add_metric([*labels, code.name], count)
 
 
 def _add_histogram(family: HistogramMetricFamily, labels: list[str], histogram: Histogram) -> None:

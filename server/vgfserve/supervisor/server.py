@@ -29,6 +29,7 @@ from vgfserve.supervisor.regions import RegionTable
 from vgfserve.supervisor.service import ControlService
 from vgfserve.supervisor.statistics import Statistics
 from vgfserve.supervisor.tree import Tree
+from vgfserve.supervisor.version_series import VersionSurvey
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +56,7 @@ class Supervisor:
         self._status = 0
         self._devices: list[Device] = []  # once all have been opened
         self._has_listened = False
+        self._has_credentials_problem = False
         store = Store(settings.store, settings.max_store_bytes)
         sizes = settings.front_ends, len(settings.devices)
         memory = Board.create_memory(*sizes)
@@ -66,9 +68,10 @@ class Supervisor:
         ]
         self._engines = Engines(tree, keepers)
         self._catalog = Catalog(store, tree, self._engines, front_ends)
+        self._versions = VersionSurvey(self._catalog, tree.statistics)
         self._regions = RegionTable(front_ends)
         self._credentials = CredentialWatch(
-            endpoints.read_credentials, endpoints.listener.credentials, front_ends.set_credentials
+            self._read_credentials, endpoints.listener.credentials, front_ends.set_credentials
         )
         soon = asyncio.get_running_loop().call_soon_threadsafe
         store.blobs.on_hashed = lambda status, digest: soon(self._engines.remember_digest, status, digest)
@@ -152,6 +155,16 @@ class Supervisor:
         except OSError as error:
             raise PreconditionError(f"cannot serve metrics on {address}: {error.strerror}") from None
 
+    def _read_credentials(self) -> Credentials:
+        """Blocks."""
+        try:
+            credentials = self._endpoints.read_credentials()
+        except Exception:
+            self._has_credentials_problem = True
+            raise
+        self._has_credentials_problem = False
+        return credentials
+
     def _serve_front_end(self, lifetime: ExitStack) -> ControlService:
         statistics = self._tree.statistics
         return ControlService(
@@ -190,7 +203,7 @@ class Supervisor:
         await self._front_ends.stop()
 
     async def _snapshot(self) -> Snapshot:
-        await asyncio.gather(self._front_ends.refresh(), self._engines.refresh())
+        await asyncio.gather(self._front_ends.refresh(), self._engines.refresh(), self._versions.refresh())
         board = self._tree.board
         return Snapshot(
             ready=not self._why_not_ready(),
@@ -205,10 +218,13 @@ class Supervisor:
             front_end_restarts=self._front_ends.restarts,
             children=[child.pid for child in self._children],
             series=self._tree.statistics.series(),
+            versions=self._versions.series(),
             waiting_for_engines=self._front_ends.waiting,
             queued_bytes=sum(board.queued_bytes),
             streams=sum(board.streams),
             broken_models=len({name for name, _ in self._catalog.folder_problems}),
+            has_source_problem=bool(self._catalog.source_problem),
+            has_credentials_problem=self._has_credentials_problem,
         )
 
     async def _tidy(self) -> None:
