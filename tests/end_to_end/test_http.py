@@ -1,0 +1,100 @@
+"""KServe over HTTP, and sequences by id on both transports, against the real engine."""
+
+import asyncio
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from shutil import which
+
+import numpy as np
+import pytest
+import tritonclient.http as triton
+import tritonclient.http.aio as triton_aio
+
+from tests.support.children import one_to_each_front_end
+from tests.support.programs import assert_results, load_case
+from tests.support.server import running_server
+from tests.support.triton import TRANSPORTS, Triton, tensors
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    options = "--http-listen", "127.0.0.1:0", "--front-ends", 2
+    with running_server(tmp_path_factory.mktemp("http"), *options) as server:
+        yield server
+
+
+@pytest.mark.skipif(not which("curl"), reason="curl is not installed")
+def test_the_readmes_curl_line(server):
+    (block,) = re.findall(r"```sh\n([^`]*curl [^`]*)```", (ROOT / "README.md").read_text())
+    variables = {"VGF_SERVER": server.address, "no_proxy": "127.0.0.1"}
+    variables["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    script = block.replace("127.0.0.1:8000", server.http_address)
+    output = subprocess.check_output(["sh", "-ec", script], cwd=ROOT, env=os.environ | variables, text=True)
+    (scores,) = json.loads(output.splitlines()[-1])["outputs"]
+    assert scores["shape"] == [1, 3]
+    assert scores["data"][0].endswith(":7")
+
+
+def test_resnet_is_bit_exact_as_json_and_as_bytes(server, shared):
+    case = shared / "cases" / "models" / "resnet18_int8"
+    with server.client() as own:
+        model = own.upload(case / "model.vgf").digest
+    x, expected = (np.concatenate([np.load(case / name)] * 2) for name in ("input_0.npy", "expected_0.npy"))
+
+    async def with_asyncio():
+        async with triton_aio.InferenceServerClient(server.http_address) as client:
+            return await client.infer(model, tensors(triton, {"input_0": x}))
+
+    np.testing.assert_array_equal(asyncio.run(with_asyncio()).as_numpy("output_0"), expected, strict=True)
+    with Triton(server, "http") as client:
+        for is_binary in (True, False):
+            inputs = tensors(triton, {"input_0": x[:1]}, binary_data=is_binary)
+            result = client.infer(model, inputs, outputs=[triton.InferRequestedOutput("output_0", is_binary)])
+            np.testing.assert_array_equal(result.as_numpy("output_0"), expected[:1], strict=True)
+
+
+def interleave(server, transport, program, calls, tolerance):
+    """Two sequences make the same calls, one a step behind. Each goes through the front ends in turn."""
+
+    def connect():
+        client = Triton(server, transport)
+        assert client.is_server_live()
+        return client
+
+    with server.client() as own:
+        model = own.upload(program).digest
+    steps = sorted((step + lag, lag, step) for lag in (0, 1) for step in range(len(calls)))
+    with one_to_each_front_end(server, connect) as found:
+        clients = list(found.values())
+        for _, lag, step in steps:
+            arguments, expected = calls[step]
+            flags = {"sequence_start": step == 0, "sequence_end": step == len(calls) - 1}
+            arrays = {f"INPUT__{position}": x for position, x in enumerate(arguments)}
+            logits = clients[step % 2].run(model, arrays, "OUTPUT__0", sequence_id=(7, "chat")[lag], **flags)
+            assert_results([logits], expected, tolerance)
+    assert server.metric("vgf_sequences") == 0
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_two_sequences_of_a_decoder_through_two_front_ends(server, transport):
+    case = load_case("programs", "decoder")
+    interleave(
+        server, transport, case.program, [(x.arguments, x.results) for x in case.calls], case.tolerance
+    )
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_two_sequences_of_llama_through_two_front_ends(server, transport, shared):
+    folder = shared / "programs" / "models" / "llama_static_cache"
+    case, arrays = json.loads((folder / "case.json").read_text()), np.load(folder / "calls.npz")
+    calls = [
+        ([arrays[f"{step}_argument_{i}"] for i in range(2)], [arrays[f"{step}_result_0"]])
+        for step in range(len(case["calls"]))
+    ]
+    interleave(server, transport, folder / "model.pte", calls, min(case["rtol"], case["atol"]))
