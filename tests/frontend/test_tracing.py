@@ -9,7 +9,6 @@ import time
 
 import numpy as np
 import pytest
-import tritonclient.grpc as triton
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 from tritonclient.utils import InferenceServerException
 
@@ -19,8 +18,10 @@ from tests.support.served import add
 from tests.support.server import PATIENCE, wait_until
 from tests.support.stand_in import running_stand_in
 from tests.support.stand_in_models import adder
+from tests.support.triton import Triton, fetch
 
 PARENT = "00f067aa0ba902b7"
+PATIENT = "from vgfserve.supervisor import front_ends; front_ends._STOP_SECONDS = 600\n"
 # The stand-in engine loads nothing, so this says that each request for two rows waited for a load.
 LOADS = """
 from vgfserve.frontend.outcomes import Outcomes
@@ -47,7 +48,9 @@ def server(collector, tmp_path_factory):
             "OTEL_EXPORTER_OTLP_COMPRESSION": "none",
         }
         folder, prelude = tmp_path_factory.mktemp("traced"), in_children("frontend", LOADS)
-        with running_stand_in(folder, prelude=prelude, environment=environment) as server:
+        with running_stand_in(
+            folder, "--http-listen", "127.0.0.1:0", prelude=prelude, environment=environment
+        ) as server:
             with server.client() as client:
                 client.upload(adder(1), "plus1")
             yield server
@@ -55,20 +58,21 @@ def server(collector, tmp_path_factory):
             assert not server.events("tracing has a problem")
 
 
-def infer(server, model="plus1", flags="01", rows=1, request_id="", **headers):
+def infer(server, model="plus1", flags="01", rows=1, request_id="", transport="grpc", **headers):
     """Returns the id of the trace that it began."""
     trace_id = secrets.token_hex(16)
-    x = triton.InferInput("input_0", [rows, 4], "INT32")
-    x.set_data_from_numpy(np.zeros((rows, 4), np.int32))
     headers = {"traceparent": f"00-{trace_id}-{PARENT}-{flags}"} | headers
-    with triton.InferenceServerClient(server.address) as client:
-        client.infer(model, [x], request_id=request_id, headers=headers)
+    with Triton(server, transport) as client:
+        client.run(model, {"input_0": np.zeros((rows, 4), np.int32)}, request_id=request_id, headers=headers)
     return trace_id
 
 
-def test_a_request_gets_spans_under_its_callers(server, collector):
+@pytest.mark.parametrize("transport", ["grpc", "http"])
+def test_a_request_gets_spans_under_its_callers(server, collector, transport):
     before = time.time_ns()
-    trace_id = infer(server, request_id="r1", tracestate="a=1,b=2", **{"x-request-id": "x1"})
+    trace_id = infer(
+        server, request_id="r1", transport=transport, tracestate="a=1,b=2", **{"x-request-id": "x1"}
+    )
     after, spans = time.time_ns(), collector.trace(trace_id)
     assert spans.keys() == {"infer", "queue", "device"}
     whole, queue, device = spans["infer"], spans["queue"], spans["device"]
@@ -106,6 +110,18 @@ def test_a_logged_failure_names_its_trace_even_if_that_is_not_sampled(server, co
         assert "absent" in span.status.message
 
 
+def test_a_header_that_is_not_unicode_spoils_no_export(server, collector):
+    trace_id = secrets.token_hex(16)
+    headers = {
+        "TraceParent": f"00-{trace_id}-{PARENT}-01",
+        "X-Request-Id": b'a"\xff',
+        "tracestate": b"a=\xff",
+    }
+    assert fetch(server, "/v2/models/plus1/infer", {}, headers).status == 400
+    assert attributes(collector.trace(trace_id)["infer"])["vgf.x_request_id"] == r'a"\udcff'
+    assert server.events("request failed")[-1]["x_request_id"] == r'a"\udcff'
+
+
 def test_a_request_with_no_sound_parent_starts_a_trace(server, collector):
     def roots():
         return [span for span in collector.spans if not span.parent_span_id]
@@ -118,6 +134,29 @@ def test_a_request_with_no_sound_parent_starts_a_trace(server, collector):
     assert collector.trace(infer(server, tracestate="=,,=="))["infer"].trace_state == ""
 
 
+def test_the_sampler_and_the_name_are_honoured_and_the_last_spans_are_sent_on_stopping(tmp_path):
+    variables = {
+        "OTEL_TRACES_SAMPLER": "parentbased_always_off",
+        "OTEL_SERVICE_NAME": "ranker",
+        "OTEL_BSP_SCHEDULE_DELAY": "600000",
+    }
+    prelude = PATIENT + in_children(
+        "frontend", "import vgfserve.frontend.tracing as t; t._FLUSH_SECONDS = 60"
+    )
+    with (
+        running_collector() as collector,
+        running_stand_in(tmp_path, prelude=prelude, environment=collector.environment | variables) as server,
+    ):
+        with server.client() as client:
+            add(client, client.upload(adder(1), "plus1"))
+        trace_id = infer(server)
+        assert not collector.spans
+        server.process.terminate()
+        assert server.process.wait(PATIENCE) == 0
+        assert [span.trace_id.hex() for span in collector.spans] == [trace_id] * 3
+        assert collector.resource["service.name"] == "ranker"
+
+
 def test_a_failing_collector_holds_up_nothing_and_is_reported_once(tmp_path):
     variables = {
         "OTEL_BSP_MAX_QUEUE_SIZE": "16",
@@ -125,10 +164,9 @@ def test_a_failing_collector_holds_up_nothing_and_is_reported_once(tmp_path):
         "OTEL_EXPORTER_OTLP_TIMEOUT": "600",
     }
     # Neither an export nor the supervisor gives up in this test, so the front end must stop by itself.
-    prelude = "from vgfserve.supervisor import front_ends; front_ends._STOP_SECONDS = 600"
     with (
         running_collector() as collector,
-        running_stand_in(tmp_path, prelude=prelude, environment=collector.environment | variables) as server,
+        running_stand_in(tmp_path, prelude=PATIENT, environment=collector.environment | variables) as server,
     ):
         with server.client() as client:
             model = client.upload(adder(1))
