@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.minio import aws_variables, minio  # noqa: F401
 from vgfserve.store.store import Store
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import tritonclient.grpc as triton
 
+from tests.support.model_folder import broken
 from tests.support.served import add, answer_or_code
 from tests.support.server import wait_until
 from tests.support.stand_in import running_stand_in
@@ -19,10 +20,6 @@ def put(path, data):
     hidden = path.with_name(f".{path.name}")
     hidden.write_bytes(data)
     hidden.replace(path)
-
-
-def broken(client):
-    return {model.name: model.reason for model in client.list_broken_models()}
 
 
 def test_a_file_is_served_once_the_disk_has_room(stand_in, stand_in_client):

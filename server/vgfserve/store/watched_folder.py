@@ -1,80 +1,106 @@
-"""Finds the files in `--models`: `name.vgf`, `name/model.vgf`, and Triton's `name/1/model.vgf`."""
+"""The layout of `--models`, be it a folder or a bucket: `name.vgf`, `name/model.vgf`, `name/1/model.vgf`."""
 
 import logging
-import os
-from collections.abc import Iterator
-from pathlib import Path
-from stat import S_ISREG
-from typing import NamedTuple, TypeAlias
+from collections.abc import AsyncGenerator, Hashable, Sequence
+from typing import NamedTuple, Protocol, TypeAlias
 
-from vgfserve.store.files import Stamp
 from vgfserve.store.references import VERSION
 
 log = logging.getLogger(__name__)
 
-_SUFFIXES = (".vgf", ".pte")
-_MAX_DEPTH = 3
-_UNREACHABLE = Stamp(0, 0, 0)
+CONFIG, LABELS = "config.pbtxt", "labels.txt"
+EMPTY_MARK = "EMPTY"  # a file that says that there are meant to be no models
+MAX_DEPTH = 3
+CHUNK_BYTES = 8 << 20
+CHANGED = "it changed while it was being read"
+
+_MODEL_SUFFIXES = (".vgf", ".pte")
 
 Version: TypeAlias = tuple[str, int]
-_Parts: TypeAlias = tuple[str, ...]
 
 
 class FoundFile(NamedTuple):
-    path: str
-    stamp: Stamp
+    """Differs once the file has changed."""
+
+    path: str  # within the source
+    size: int
+    changed_ns: int
+    tag: str  # an inode, or an ETag
 
 
-class WatchedFolder:
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self._misplaced: set[str] = set()
-        self._found: dict[Version, list[FoundFile]] = {}
-
-    def scan(self) -> dict[Version, list[FoundFile]]:
-        """The files that claim each name and version. Each misplaced one is logged once."""
-        found: dict[Version, list[FoundFile]] = {}
-        misplaced = set()
-        unread: list[str] = []
-        for parts, entry in _model_files(str(self.root), (), unread):
-            if not (version := _version_of(parts)):
-                misplaced.add(entry.path)
-            elif file := _examine(entry):
-                found.setdefault(version, []).append(file)
-        if unread:  # a fault of the disk or the network must not unload what was there
-            prefixes = tuple(folder + os.sep for folder in unread)
-            found |= {key: files for key, files in self._found.items() if files[0].path.startswith(prefixes)}
-        for path in sorted(misplaced - self._misplaced):
-            log.warning(
-                "skipping a file in the model folder",
-                extra={"file": path, "expected": "NAME/model.vgf or NAME/VERSION/model.vgf, from 1 up"},
-            )
-        self._misplaced, self._found = misplaced, found
-        return found
+class Survey(NamedTuple):
+    files: list[FoundFile]  # those that `is_watched`
+    # Differs once another folder has come to be at the same path. None if the source cannot tell, in which
+    # case a wrong path looks like an empty folder too.
+    identity: Hashable | None
 
 
-def _model_files(folder: str, above: _Parts, unread: list[str]) -> Iterator[tuple[_Parts, os.DirEntry[str]]]:
-    """By their names alone. Subfolders that fail to be listed are added to `unread`.
+class Source(Protocol):
+    """Its methods raise OSError, in one line."""
 
-    It uses scandir, since making Paths would take most of a large folder's scan.
-    """
-    with os.scandir(folder) as listing:
-        # Hidden entries are editors' and copy tools' unfinished files, and Kubernetes' own.
-        entries = sorted((each for each in listing if not each.name.startswith(".")), key=lambda e: e.name)
-    for entry in entries:
-        parts = (*above, entry.name)
-        if entry.name.lower().endswith(_SUFFIXES):
-            yield parts, entry
-        try:
-            if len(parts) < _MAX_DEPTH and entry.is_dir():
-                yield from _model_files(entry.path, parts, unread)
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
-            pass  # it went away, or is not ours to read, like lost+found
-        except OSError:
-            unread.append(entry.path)
+    location: str  # for the operator
+
+    async def survey(self) -> Survey: ...
+
+    def read(self, file: FoundFile) -> AsyncGenerator[bytes, None]:
+        """Ends without an error only if it gave `file.size` bytes, all of one state of the file."""
 
 
-def _version_of(parts: _Parts) -> Version | None:
+class ModelFiles(NamedTuple):
+    versions: dict[int, list[FoundFile]]  # the files that claim each
+    others: dict[str, FoundFile]  # by their paths within the model's folder
+
+
+class Layout:
+    """Sorts a source's files by model. Each misplaced one is logged once."""
+
+    def __init__(self, location: str) -> None:
+        self._location = location
+        self._misplaced: dict[str, str] = {}
+
+    def arrange(self, files: Sequence[FoundFile]) -> dict[str, ModelFiles]:
+        models: dict[str, ModelFiles] = {}
+        others, misplaced = [], {}
+        for file in files:
+            parts = file.path.split("/")
+            if not file.path.lower().endswith(_MODEL_SUFFIXES):
+                others.append(file)
+            elif version := _version_of(parts):
+                name, number = version
+                models.setdefault(name, ModelFiles({}, {})).versions.setdefault(number, []).append(file)
+            else:
+                misplaced[file.path] = "NAME/model.vgf or NAME/VERSION/model.vgf, from 1 up"
+            if (parts[-1].lower(), len(parts)) in ((CONFIG, 1), (CONFIG, 3), (LABELS, 1)):
+                misplaced[file.path] = f"NAME/{parts[-1].lower()}"
+        for file in others:
+            name, _, within = file.path.partition("/")
+            if within and name in models:
+                models[name].others[within] = file
+        for path in sorted(misplaced.keys() - self._misplaced):
+            fields = {"file": f"{self._location}/{path}", "expected": misplaced[path]}
+            log.warning("skipping a file in the model folder", extra=fields)
+        self._misplaced = misplaced
+        return models
+
+
+def is_watched(path: str) -> bool:
+    """Whether it may be a model, a configuration, a label file or the mark of an empty folder."""
+    # Hidden entries are editors' and copy tools' unfinished files, and Kubernetes' own.
+    if "/." in f"/{path}" or (depth := path.count("/") + 1) > MAX_DEPTH:
+        return False
+    return depth == 2 or path.lower().endswith((*_MODEL_SUFFIXES, ".txt", ".pbtxt")) or is_empty_mark(path)
+
+
+def is_empty_mark(path: str) -> bool:
+    return path.upper() == EMPTY_MARK
+
+
+def is_numbered(file: FoundFile) -> bool:
+    """Whether a model's file is in the folder of a version."""
+    return file.path.count("/") == 2
+
+
+def _version_of(parts: list[str]) -> Version | None:
     match (*parts[:-1], parts[-1].rpartition(".")[0]):
         case [name]:
             return name, 1
@@ -83,13 +109,3 @@ def _version_of(parts: _Parts) -> Version | None:
         case [name, number, stem] if stem.lower() == "model" and VERSION.fullmatch(number):
             return name, int(number)
     return None
-
-
-def _examine(entry: os.DirEntry[str]) -> FoundFile | None:
-    """A file that cannot be reached, such as a link to nothing, is listed too, to be reported as broken."""
-    try:
-        status = entry.stat()
-    except OSError as error:
-        is_gone = isinstance(error, FileNotFoundError) and not os.path.lexists(entry.path)
-        return None if is_gone else FoundFile(entry.path, _UNREACHABLE)
-    return FoundFile(entry.path, Stamp.of(status)) if S_ISREG(status.st_mode) else None

@@ -1,36 +1,29 @@
-"""Serves the files in `--models`.
-
-Each is copied into the store, so that editing it cannot disturb a model that is running.
-"""
+"""Serves the files in `--models`, which is a folder or a bucket."""
 
 import asyncio
 import logging
-import time
-from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable
 from pathlib import Path
 
-from vgfserve.errors import DamagedError, InvalidRequestError, PreconditionError, as_service_error
+from vgfserve.errors import DamagedError
 from vgfserve.protocol.control import File
-from vgfserve.protocol.settings import MIB
-from vgfserve.store.names import Record
-from vgfserve.store.references import check_name
+from vgfserve.store.local_folder import LocalFolder
 from vgfserve.store.store import Store
-from vgfserve.store.watched_folder import FoundFile, Version, WatchedFolder
-from vgfserve.supervisor.backoff import Failure
+from vgfserve.store.watched_folder import (
+    EMPTY_MARK,
+    Layout,
+    ModelFiles,
+    Source,
+    Survey,
+    Version,
+    is_empty_mark,
+)
+from vgfserve.supervisor.folder_loads import Loads
+from vgfserve.supervisor.folder_model import FolderModel, Surroundings
 from vgfserve.supervisor.registry import Registry
 from vgfserve.supervisor.upload import Upload
 
 log = logging.getLogger(__name__)
-
-
-@dataclass
-class _Tracked:
-    files: list[FoundFile] = field(default_factory=list)
-    record: Record | None = None  # the last that loaded; it goes on serving if a later file is broken
-    failure: Failure | None = None
-    pin: ExitStack = field(default_factory=ExitStack)
 
 
 class Folder:
@@ -41,99 +34,125 @@ class Folder:
         store: Store,
         registry: Registry,
         upload: Callable[[File, str], Upload],
+        strict_versions: bool = False,
     ) -> None:
-        self._watched = WatchedFolder(Path(root))
         self.source_problem = ""  # why the folder or bucket as a whole cannot be followed
-        self._poll_seconds = poll_seconds
+        source = self._source = _open(root)
+        self._layout = Layout(source.location)
         self._store = store
-        self._registry = registry
-        self._upload = upload
-        self._tracked: dict[str, dict[int, _Tracked]] = {}  # by name and version
+        self._surroundings = Surroundings(
+            source, Loads(source, upload), store, registry, poll_seconds, strict_versions
+        )
+        self._models: dict[str, FolderModel] = {}
+        self._identity: Hashable | None = None  # of the folder that the models came from
+        self._has_started = False
+        self._was_empty = False
         self._scanning = asyncio.Lock()
 
     @property
     def problems(self) -> dict[Version, str]:
         return {
-            (_text(name), number): _text(tracked.failure.reason)
-            for name, versions in self._tracked.items()
-            for number, tracked in versions.items()
-            if tracked.failure
+            (_text(name), number): _text(reason)
+            for name, model in self._models.items()
+            for number, reason in model.failures
         }
 
+    @property
+    def config_problems(self) -> dict[str, str]:
+        """By name, what is wrong with a configuration or its label files. The model is served nonetheless."""
+        faults = ((name, model.config_faults) for name, model in self._models.items())
+        return {_text(name): _text("; ".join(each)) for name, each in faults if each}
+
     async def scan(self, retry: str = "") -> None:
-        """Loads what has changed, broken files whose time has come, and those of the name `retry`."""
+        """Starts to load what has changed, broken files whose time has come, and those of the name `retry`.
+
+        It waits for that name, and the first time for all. Otherwise a slow load would hide later changes.
+        """
         async with self._scanning:
-            for name, (stale, gone) in (await asyncio.to_thread(self._find_changes, retry)).items():
-                versions = self._tracked.setdefault(name, {})
-                for number, files in stale.items():
-                    await self._update(name, number, versions.setdefault(number, _Tracked()), files)
-                for number in gone:
-                    versions.pop(number).pin.close()
-                records = sorted(tracked.record for tracked in versions.values() if tracked.record)
-                self._registry.set_folder_versions(name, records, {})
-                if not versions:
-                    del self._tracked[name]
+            await self._look(retry)
+        if retry in self._models:
+            await self._models[retry].settled()
+        elif not retry and not self._has_started:
+            self._has_started = True
+            for model in list(self._models.values()):
+                await model.settled()
 
-    def _find_changes(self, retry: str) -> dict[str, tuple[dict[int, list[FoundFile]], list[int]]]:
-        """By name, the versions to load and those that are gone. In a thread, since folders can be large."""
-        found, stored = self._watched.scan(), self._store.manifests.digests()
-        changes: dict[str, tuple[dict[int, list[FoundFile]], list[int]]] = {}
-        for (name, number), files in sorted(found.items()):
-            tracked = self._tracked.get(name, {}).get(number)
-            if tracked is None or tracked.files != files:
-                is_stale = True
-            elif tracked.failure:
-                is_stale = name == retry or tracked.failure.is_due
-            else:
-                is_stale = tracked.record is None or not self._has_copy(tracked.record.digest, stored)
-            if is_stale:
-                changes.setdefault(name, ({}, []))[0][number] = files
-        for name, versions in self._tracked.items():
-            for number in versions:
-                if (name, number) not in found:
-                    changes.setdefault(name, ({}, []))[1].append(number)
-        return changes
-
-    def _has_copy(self, digest: str, stored: set[str]) -> bool:
-        """Another replica may have evicted it, or it may be damaged."""
+    async def _look(self, retry: str) -> None:
         try:
-            self._store.blobs.check(digest)
-        except DamagedError:
-            return False
-        except OSError:
-            pass  # that says nothing of the copy, and listings show the fault
-        return digest in stored
-
-    async def _update(self, name: str, number: int, tracked: _Tracked, files: list[FoundFile]) -> None:
-        path, started = Path(files[0].path), time.monotonic()
-        before = tracked.failure if files == tracked.files else None
-        tracked.files = files
-        try:
-            check_name(name)
-            if len(files) > 1:
-                raise InvalidRequestError(f"{files[1].path} claims the same name and version")
-            digest = await self._copy(path, name)
-        except Exception as error:
-            # The operator reads this, and is best served by the system's own words.
-            known = PreconditionError(error) if isinstance(error, OSError) else as_service_error(error)
-            failure = Failure.of(known, started, self._poll_seconds, before)
-            tracked.failure = failure._replace(reason=f"{path.relative_to(self._watched.root)}: {known}")
-            if not before or before.reason != tracked.failure.reason:
-                log.error(
-                    "cannot serve a file in the model folder", extra={"file": str(path), "error": str(known)}
-                )
+            survey, found = await self._survey()
+            if not self.source_problem and self._models.keys() - found.keys():
+                survey, found = await self._survey()  # a mount that went just then would look half full
+        except OSError as error:
+            self._identity = None  # what appears there next may be another folder with the same numbers
+            self._set_problem(f"cannot list {self._source.location}: {error.strerror or error}")
             return
-        tracked.pin.close()
-        tracked.pin.enter_context(self._store.pinning(digest))
-        tracked.record, tracked.failure = Record(name, number, digest, files[0].stamp.changed_ns / 1e9), None
-        log.info("serving a file in the model folder", extra={"file": str(path), "model": f"{name}:{number}"})
+        digests = {each.record.digest for model in self._models.values() for each in model.served.values()}
+        lost = await asyncio.to_thread(self._lost, digests)
+        had_problem = bool(self.source_problem)
+        self._set_problem("" if found else self._doubt_emptiness(survey))
 
-    async def _copy(self, path: Path, name: str) -> str:
-        with path.open("rb") as file, self._upload(File(path.stat().st_size), name) as upload:
-            await upload.begin()
-            while data := await asyncio.to_thread(file.read, 8 * MIB):
-                await upload.write(data)
-            return (await upload.finish_unnamed()).id.digest
+        for name, model in list(self._models.items()):
+            if name not in found and not (self.source_problem and model.served):
+                self._models.pop(name).follow(ModelFiles({}, {}))
+        for name in sorted(found):
+            if name not in self._models:
+                self._models[name] = FolderModel(name, self._surroundings)
+            self._models[name].follow(found[name], lost, retry=had_problem or name == retry)
+        if not self.source_problem:
+            if not found and not self._was_empty:
+                log.warning("the model folder has no models", extra={"source": self._source.location})
+            self._identity, self._was_empty = survey.identity, not found
+
+    async def _survey(self) -> tuple[Survey, dict[str, ModelFiles]]:
+        survey = await self._source.survey()
+        return survey, await asyncio.to_thread(self._layout.arrange, survey.files)
+
+    def _doubt_emptiness(self, survey: Survey) -> str:
+        """A removal takes one model from a folder that stays. Anything else may be a lost mount."""
+        serving = sum(bool(model.served) for model in self._models.values())
+        if any(is_empty_mark(file.path) for file in survey.files):
+            return ""
+        if survey.identity is None:
+            doubt = "is the prefix right?"
+        elif serving > 1 or (serving and survey.identity != self._identity):
+            doubt = "is it still mounted?"
+        else:
+            return ""
+        return (
+            f"{self._source.location} has no models: {doubt} If that is meant, add a file named {EMPTY_MARK}"
+        )
+
+    def _set_problem(self, problem: str) -> None:
+        before, self.source_problem = self.source_problem, _text(problem)
+        if not problem and before:
+            log.warning("following the model folder again", extra={"source": self._source.location})
+        elif problem and _cause(self.source_problem) != _cause(before):
+            log.error("cannot follow the model folder; what is served stays", extra={"error": problem})
+
+    def _lost(self, digests: set[str]) -> set[str]:
+        """Another replica may have evicted a copy, or it may be damaged. Blocks."""
+        lost = digests - self._store.manifests.digests()
+        for digest in digests - lost:
+            try:
+                self._store.blobs.check(digest)
+            except DamagedError:
+                lost.add(digest)
+            except OSError:
+                pass  # that says nothing of the copy, and listings show the fault
+        return lost
+
+
+def _open(root: Path | str) -> Source:
+    if isinstance(root, Path):
+        return LocalFolder(root)
+    from vgfserve.store.bucket import Bucket  # obstore is an extra
+
+    return Bucket(root)
+
+
+def _cause(problem: str) -> list[str]:
+    """Without the details that vary within one outage, as from a connection reset to one refused."""
+    return problem.split(": ")[:2]
 
 
 def _text(text: str) -> str:

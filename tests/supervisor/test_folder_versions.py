@@ -1,0 +1,287 @@
+"""Which versions of the model folder are served, with which configuration, as its files change."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.support.model_folder import CANNOT_FOLLOW, RECOVERED, broken, traffic
+from tests.support.served import add, answer_or_code
+from tests.support.server import wait_until
+from tests.support.stand_in import running_stand_in
+from tests.support.stand_in_models import adder, sum_and_difference, unbuildable
+
+BAD_CONFIG = "cannot follow a model's configuration"
+UNLOADING = "unloading a version of the model folder"
+OVERWRITTEN = "a version in the model folder was overwritten"
+# Logs what the folder hands on at each scan.
+SPY = """
+import json, logging
+from vgfserve.supervisor.folder import Folder
+from vgfserve.supervisor.registry import Registry
+
+configs, log = {}, logging.getLogger("vgfserve.spy")
+async def scan(self, *arguments, real=Folder.scan, **options):
+    await real(self, *arguments, **options)
+    state = {"configs": configs, "problems": self.config_problems, "source": self.source_problem}
+    log.info("scanned", extra={key: json.dumps(value) for key, value in state.items()})
+def set_folder_versions(self, name, records, by_version, real=Registry.set_folder_versions):
+    if name in ("edited", "labelled"):  # a field of the log is short
+        configs[name] = {number: config._asdict() for number, config in by_version.items()}
+    real(self, name, records, by_version)
+Folder.scan, Registry.set_folder_versions = scan, set_folder_versions
+"""
+
+
+class Watched:
+    def __init__(self, server, client, folder):
+        self.server, self.client, self.folder = server, client, folder
+
+    def put(self, path, data):
+        (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / ".partial").write_bytes(data)
+        (self.folder / ".partial").replace(self.folder / path)
+
+    def state(self):
+        event = wait_until(lambda: self.server.events("scanned"))[-1]
+        return {key: json.loads(event[key]) for key in ("configs", "problems", "source")}
+
+    def config(self, name, version=1):
+        return self.state()["configs"].get(name, {}).get(str(version), {})
+
+    def problem(self, name):
+        return self.state()["problems"].get(name, "")
+
+    def pass_polls(self):
+        before = len(self.server.events("scanned"))
+        wait_until(lambda: len(self.server.events("scanned")) > before + 2)
+
+    def serves(self, name, *versions):
+        def served():
+            return tuple(model.version for model in self.client.list_models() if model.name == name)
+
+        wait_until(lambda: served() == versions, f"{name} to have the versions {versions}")
+
+    def gives(self, model, expected):
+        wait_until(lambda: answer_or_code(self.client, model) == expected, f"{model} to give {expected}")
+
+    def events(self, message, name):
+        return [event for event in self.server.events(message) if event["model"].split(":")[0] == name]
+
+
+def watching(root, *options, prelude=SPY):
+    (folder := root / "models").mkdir()
+    options = "--models", folder, "--poll-seconds", 0.03, *options
+    with running_stand_in(root, *options, prelude=prelude) as server, server.client() as client:
+        yield Watched(server, client, folder)
+        assert "Traceback" not in server.log()
+
+
+@pytest.fixture(scope="module")
+def watched(tmp_path_factory):
+    yield from watching(tmp_path_factory.mktemp("watched"))
+
+
+@pytest.fixture
+def strict(tmp_path):
+    prelude = f"{SPY}from functools import partialmethod\n"
+    prelude += "Folder.__init__ = partialmethod(Folder.__init__, strict_versions=True)"
+    yield from watching(tmp_path, "--strict-versions", prelude=prelude)
+
+
+def test_latest_skips_a_broken_version_and_goes_back_with_no_failed_request(watched):
+    watched.put("latest/config.pbtxt", b"version_policy { latest { num_versions: 1 } }")
+    watched.put("latest/3/model.vgf", unbuildable())
+    watched.put("latest/2/model.vgf", adder(2))
+    watched.put("latest/1/model.vgf", adder(1))
+    watched.serves("latest", 2)
+    assert "latest/3/model.vgf" in broken(watched.client)["latest"]
+    with traffic(watched.server, "latest") as answers:
+        watched.put("latest/3/model.vgf", adder(3))
+        watched.serves("latest", 3)
+        with watched.server.faults.during("slow-build"):
+            shutil.rmtree(watched.folder / "latest/3")
+            watched.pass_polls()
+            wait_until(lambda: answers[-1:] == [3])
+        wait_until(lambda: answers[-1] == 2)
+    reasons = [(event["model"], event["reason"]) for event in watched.events(UNLOADING, "latest")]
+    assert reasons == [("latest:2", "version_policy leaves it out"), ("latest:3", "its file is gone")]
+    (watched.folder / "latest/config.pbtxt").unlink()
+    watched.serves("latest", 1, 2)
+
+
+def test_specific_never_takes_the_model_away(watched):
+    def choose(*versions):
+        policy = f"version_policy {{ specific {{ versions: {list(versions)} }} }}"
+        watched.put("specific/config.pbtxt", policy.encode())
+
+    choose(1, 2)
+    for number, file in enumerate([adder(1), adder(2), adder(3), unbuildable()], 1):
+        watched.put(f"specific/{number}/model.vgf", file)
+    watched.serves("specific", 1, 2)
+    choose(9)
+    wait_until(lambda: "names [9]" in watched.problem("specific"))
+    choose(4)
+    wait_until(lambda: "specific" in broken(watched.client))
+    assert add(watched.client, "specific") == 2
+    choose(3)
+    watched.serves("specific", 3)
+    wait_until(lambda: not watched.problem("specific"))
+    assert "specific" not in broken(watched.client)
+
+
+def test_other_settings_are_reported_once_for_each_content(watched):
+    def reports():
+        found = watched.events("ignoring settings of a model's configuration", "noisy")
+        return [event["settings"] for event in found]
+
+    text = b'name: "other" instance_group [{ count: 2 }] dynamic_batching { preserve_ordering: true }'
+    watched.put("noisy/config.pbtxt", text)
+    watched.put("noisy/1/model.vgf", adder(1))
+    watched.serves("noisy", 1)
+    watched.put("noisy/config.pbtxt", text)
+    watched.put("noisy/2/model.vgf", adder(2))
+    watched.serves("noisy", 1, 2)
+    assert reports() == ["name, instance_group, dynamic_batching.preserve_ordering"]
+    watched.put("noisy/config.pbtxt", text.replace(b"2", b"3"))
+    wait_until(lambda: len(reports()) == 2)
+
+
+def test_a_bad_configuration_is_reported_once_and_the_last_good_one_stays(watched):
+    def edit(text, problem):
+        watched.put("edited/config.pbtxt", text)
+        wait_until(lambda: problem in watched.problem("edited"))
+        watched.pass_polls()
+        assert sum(problem in event["error"] for event in watched.events(BAD_CONFIG, "edited")) == 1
+        assert add(watched.client, "edited") == 1
+        return watched.config("edited")
+
+    watched.put("edited/model.vgf", adder(1))
+    config = edit(b'max_batch_size: 4 input { name: "x" dims: 5 }', "does not fit version 1: input 'x'")
+    assert (config["max_batch_size"], config["inputs"]) == (4, [])
+    watched.put("edited/config.pbtxt", b'max_batch_size: 4 input { name: "x" dims: 4 }')
+    wait_until(lambda: not watched.problem("edited"))
+    good = watched.config("edited")
+    assert good["inputs"] == ["x"]
+    assert edit(b"\nmax_batch_size: four", "edited/config.pbtxt: line 2: ") == good
+    assert edit(b'input { name: "y" data_type: TYPE_BOOL }', "is TYPE_BOOL") == good
+    assert edit(b" " * (5 << 20), "the limit is") == good
+    shutil.rmtree(watched.folder / "edited")
+    wait_until(lambda: not watched.problem("edited"))
+
+
+def test_label_files(watched):
+    def labels_are(expected, version=1):
+        wait_until(lambda: watched.config("labelled", version).get("labels") == expected, expected)
+
+    def configure(path):
+        watched.put("labelled/config.pbtxt", b'output { name: "y__1" label_filename: "%s" }' % path)
+
+    watched.put("labelled/Labels.txt", b"a\r\nb\r\n")
+    watched.put("labelled/2/labels.txt", b"two")
+    for number in (1, 2):
+        watched.put(f"labelled/{number}/model.vgf", sum_and_difference())
+    labels_are({"": ["a", "b"]})
+    labels_are({"": ["two"]}, version=2)
+    configure(b"./labels.txt")
+    labels_are({"output_1": ["a", "b"]})
+    configure(b"classes")
+    wait_until(lambda: "'classes' is not in the model's folder" in watched.problem("labelled"))
+    watched.put("labelled/classes", b"c")
+    labels_are({"": ["a", "b"], "output_1": ["c"]})
+    watched.put("other/classes", b"elsewhere")
+    configure(b"../other/classes")
+    labels_are({"": ["a", "b"]})
+    assert "is not in the model's folder" in watched.problem("labelled")
+
+
+def test_an_overwritten_version_gets_a_warning_and_every_change_is_audited(watched):
+    for value in (1, 1, 2):
+        for path in ("over/1/model.vgf", "flat.vgf", "plain/model.vgf"):
+            watched.put(path, adder(value))
+            watched.gives(path.split("/")[0].removesuffix(".vgf"), value)
+        watched.pass_polls()
+    assert [len(watched.events(OVERWRITTEN, name)) for name in ("over", "flat", "plain")] == [1, 0, 0]
+    shutil.rmtree(watched.folder / "over")
+    watched.gives("over", "NOT_FOUND")
+    audits = [each for each in watched.server.events("audit") if each.get("model") == "over:1"]
+    assert [each["action"] for each in audits] == ["load", "replace", "unload"]
+    assert {each["source"] for each in audits} == {str(watched.folder / "over/1/model.vgf")}
+
+
+def test_a_slow_load_holds_up_no_other_change(watched):
+    watched.put("leaving.vgf", adder(1))
+    watched.gives("leaving", 1)
+    with watched.server.faults.during("slow-build"):
+        held = watched.server.faults.count("held-builds")
+        watched.put("slow.vgf", adder(71))
+        wait_until(lambda: watched.server.faults.count("held-builds") > held)
+        watched.put("quick.vgf", b"not a model")
+        (watched.folder / "leaving.vgf").unlink()
+        watched.gives("leaving", "NOT_FOUND")
+        wait_until(lambda: "quick" in broken(watched.client))
+        watched.put("slow.vgf", adder(72))
+        watched.pass_polls()
+    watched.gives("slow", 72)
+
+
+def test_an_emptied_or_vanished_folder_unloads_nothing_but_a_removal_does(tmp_path):
+    def holds(problem, count):
+        wait_until(lambda: problem in watched.state()["source"])
+        watched.pass_polls()
+        assert len(server.events(CANNOT_FOLLOW)) == count
+        assert add(watched.client, "a") == 1
+
+    def recovers(count):
+        wait_until(lambda: not watched.state()["source"])
+        assert len(server.events(RECOVERED)) == count
+
+    for watched in watching(tmp_path):
+        server, folder, away = watched.server, watched.folder, tmp_path / "away"
+        watched.pass_polls()
+        assert len(server.events("the model folder has no models")) == 1
+        assert (watched.state()["source"], server.health()) == ("", "SERVING")
+
+        watched.put("a.vgf", adder(1))
+        watched.gives("a", 1)
+        folder.rename(away)
+        holds("No such file", 1)
+        folder.mkdir()
+        holds("is it still mounted?", 2)
+        away.replace(folder)
+        recovers(1)
+
+        # Both go at one instant, from a folder that stays.
+        for name in "ab":
+            watched.put(f".data/{name}/model.vgf", adder(1))
+        (folder / "b").symlink_to(".data/b")
+        (folder / "a").symlink_to(".data/a")
+        (folder / "a.vgf").unlink()
+        watched.gives("b", 1)
+        watched.pass_polls()
+        (folder / ".data").rename(away)
+        holds("is it still mounted?", 3)
+        assert not server.events(UNLOADING)
+        watched.put("EMPTY", b"")
+        recovers(2)
+        watched.gives("a", "NOT_FOUND")
+
+        (folder / "EMPTY").unlink()
+        watched.put("last.vgf", adder(2))
+        watched.gives("last", 2)
+        (folder / "last.vgf").unlink()
+        watched.gives("last", "NOT_FOUND")
+        assert [event["model"] for event in server.events(UNLOADING)] == ["a:1", "b:1", "last:1"]
+        assert {event["level"] for event in server.events(UNLOADING)} == {"warning"}
+
+
+def test_strict_versions_refuses_an_overwritten_version(strict):
+    for value in (1, 2):
+        strict.put("m/1/model.vgf", adder(value))
+        strict.gives("m", 1)
+        strict.put("flat.vgf", adder(value))
+        strict.gives("flat", value)
+    assert "--strict-versions" in wait_until(lambda: broken(strict.client).get("m"))
+    assert add(strict.client, "m") == 1
+    strict.put("m/1/model.vgf", adder(1))
+    wait_until(lambda: not broken(strict.client))
