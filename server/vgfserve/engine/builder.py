@@ -3,9 +3,9 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -70,6 +70,7 @@ class Builder:
         self._readers = ThreadPoolExecutor(thread_name_prefix="vgf-read")  # for what must not wait for builds
         self._turns = BuildTurns()
         self._checks: dict[LoadedModel, _Check] = {}
+        self._lent_to_profile = asyncio.Lock()  # held while a timed slot has memory
 
     def queue_for(
         self,
@@ -104,30 +105,8 @@ class Builder:
         interruption: Interruption | None = None,
     ) -> None:
         """The caller holds the queue. With a worker, the compiling is done there."""
-        model, method, shapes = queue.model, queue.method, queue.shapes
-        files, compiled = model.files, model.compiled
-        is_new = not model.was_built(queue, size)
-        interruption = interruption or Interruption()
-        slot_plan = partial(compiled.compile, size, dict(shapes) or None, method=method)
-
-        def build() -> Slot:
-            start = time.monotonic()
-            if is_new and worker:
-                worker.build(files, method, size, shapes, interruption)
-            with interruption.compiling_here():
-                slot = Slot(compiled, method, size, shapes)
-            try:
-                # Only now is the code's size known. A run in a worker fills the driver's disk cache.
-                if is_new and not worker and self._context.info.is_cpu and would_stall_device(slot_plan()):
-                    with self._workers.borrow() as borrowed:
-                        borrowed.build(files, method, size, shapes, interruption)
-            except BaseException:
-                slot.close()
-                raise
-            slot.build_seconds = time.monotonic() - start
-            return slot
-
-        slot = await self._read_files(model, partial(interruption.run, build), self._threads)
+        model, files = queue.model, queue.model.files
+        slot = await self._build_slot(queue, size, worker, interruption or Interruption())
         # With no scratch slot, a rehearsal takes a whole slab, which a size that has run before is not worth.
         if slot.traits.uses_state and slot.traits.largest_batch == 1 and queue.has_size(size):
             rehearse = False
@@ -139,6 +118,36 @@ class Builder:
         model.note_build(queue, size)
         self._built(queue, None)
         self._cache.trim()
+
+    @asynccontextmanager
+    async def timed_slot(
+        self, queue: BatchQueue, size: int, is_awaited: Callable[[], bool]
+    ) -> AsyncIterator[Slot]:
+        """A slot that times its steps, and serves no request. The caller holds the queue.
+
+        Nothing is evicted for it, and a build that finds no memory meanwhile waits for it to go.
+        """
+        model, slots = queue.model, list[Slot]()
+
+        async def free() -> None:
+            while slots:
+                await asyncio.to_thread(slots.pop().close)
+            if not queue.has_size(size):
+                shapes = dict(queue.shapes) or None
+                await asyncio.to_thread(hosting.forget_variant, model.compiled, queue.method, size, shapes)
+
+        async def attempt(interruption: Interruption) -> None:
+            # Only once it has a turn, or the builds that wait for its memory could hold all the turns.
+            async with AsyncExitStack() as building:
+                await building.enter_async_context(self._lent_to_profile)
+                building.push_async_callback(free)  # a build that fails may leave its plan too
+                with self._worker_for(model) as worker:
+                    slots.append(await self._build_slot(queue, size, worker, interruption, profile=True))
+                stack.push_async_exit(building.pop_all())
+
+        async with AsyncExitStack() as stack:
+            await self._turns.run(model, is_awaited, attempt)
+            yield slots[0]
 
     async def check_without_shapes(self, model: LoadedModel) -> None:
         """For a dynamic model, which cannot be built yet. The caller holds it."""
@@ -166,6 +175,9 @@ class Builder:
         while True:
             try:
                 state = await self._read_files(model, open_slot, self._readers)
+            except LimitExceededError:
+                if not await self._wait_for_profile():
+                    raise
             except OutOfDeviceMemoryError:
                 if not await self.make_room(model, waits):
                     raise
@@ -184,6 +196,8 @@ class Builder:
 
     async def make_room(self, model: LoadedModel, waits: Iterator[int]) -> bool:
         """After the device has run out of memory. False once it is not worth trying again."""
+        if await self._wait_for_profile():
+            return True
         cache = self._cache
         log.warning("out of device memory; evicting", extra={"model": model.digest})
         if not (cache.evict_oldest(spare=model) or cache.evict_shapes(model, keep=0)):
@@ -192,6 +206,13 @@ class Builder:
             await asyncio.sleep(_MEMORY_WAIT_SECONDS)  # for a busy model to become idle
         await cache.freed()
         return True
+
+    async def _wait_for_profile(self) -> bool:
+        """Whether one had memory, which is now free."""
+        if not self._lent_to_profile.locked():
+            return False
+        async with self._lent_to_profile:
+            return True
 
     async def _check(self, model: LoadedModel, check: Callable[[Interruption], None]) -> None:
         """A model has only one kind of check. Like a build, it may go on after its callers have left."""
@@ -230,8 +251,7 @@ class Builder:
 
         async def attempt(interruption: Interruption) -> None:
             await asyncio.to_thread(self._admit, model.digest, model.files.has_shaders)
-            needs_worker = self._reaches_driver(model) or self._would_disturb(model)
-            with self._workers.borrow() if needs_worker else nullcontext() as worker:
+            with self._worker_for(model) as worker:
                 await self._add_first_slot(queue, worker, rehearse, interruption)
 
         try:
@@ -251,6 +271,10 @@ class Builder:
     def _admit(self, digest: str, has_shaders: bool) -> None:
         self._store.quarantine.check(digest, has_shaders)
         self._store.manifests.touch(digest)
+
+    def _worker_for(self, model: LoadedModel) -> AbstractContextManager[CompileWorker | None]:
+        needs_worker = self._reaches_driver(model) or self._would_disturb(model)
+        return self._workers.borrow() if needs_worker else nullcontext()
 
     def _reaches_driver(self, model: LoadedModel) -> bool:
         """Whether a client's own code goes to a compiler that could crash, or the model is a suspect."""
@@ -272,12 +296,45 @@ class Builder:
                 return await self.add_slot(queue, 1, worker, rehearse=rehearse, interruption=interruption)
             except LimitExceededError:
                 # The model's other shapes and methods count against its limit too.
-                if not cache.evict_shapes(model, keep=0):
+                if not (await self._wait_for_profile() or cache.evict_shapes(model, keep=0)):
                     raise
                 await cache.freed()
             except OutOfDeviceMemoryError:
                 if not await self.make_room(model, waits):
                     raise
+
+    async def _build_slot(
+        self,
+        queue: BatchQueue,
+        size: int,
+        worker: CompileWorker | None,
+        interruption: Interruption,
+        *,
+        profile: bool = False,
+    ) -> Slot:
+        model, method, shapes = queue.model, queue.method, queue.shapes
+        files, compiled = model.files, model.compiled
+        is_new = not model.was_built(queue, size)
+        slot_plan = partial(compiled.compile, size, dict(shapes) or None, method=method)
+
+        def build() -> Slot:
+            start = time.monotonic()
+            if is_new and worker:
+                worker.build(files, method, size, shapes, interruption)
+            with interruption.compiling_here():
+                slot = Slot(compiled, method, size, shapes, profile=profile)
+            try:
+                # Only now is the code's size known. A run in a worker fills the driver's disk cache.
+                if is_new and not worker and self._context.info.is_cpu and would_stall_device(slot_plan()):
+                    with self._workers.borrow() as borrowed:
+                        borrowed.build(files, method, size, shapes, interruption)
+            except BaseException:
+                slot.close()
+                raise
+            slot.build_seconds = time.monotonic() - start
+            return slot
+
+        return await self._read_files(model, partial(interruption.run, build), self._threads)
 
     async def _rehearse(self, queue: BatchQueue, slot: Slot) -> None:
         rehearsal = Rehearsal(queue, slot)

@@ -15,15 +15,21 @@ LARGE_COPY_BYTES = 1 << 20
 
 
 class Slot:
-    def __init__(self, compiled: CompiledExecution, method: str, size: int, shapes: Shapes) -> None:
-        """Blocks, and compiles if need be."""
+    def __init__(
+        self, compiled: CompiledExecution, method: str, size: int, shapes: Shapes, *, profile: bool = False
+    ) -> None:
+        """Blocks, and compiles if need be. With `profile`, it times each step."""
         self.size = size
         self.build_seconds = 0.0
         self._steps = hosting.outline(compiled.workload, method)
         self._session = Session(compiled.context, compiled)
         try:
             self.execution = self._session.stage(
-                batch=size, input_shapes=dict(shapes) or None, method=method, timestamps=False
+                batch=size,
+                input_shapes=dict(shapes) or None,
+                method=method,
+                profile=profile,
+                timestamps=profile,
             )
             self.traits = hosting.traits(compiled, method)
         except BaseException:

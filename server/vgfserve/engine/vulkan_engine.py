@@ -15,6 +15,7 @@ from vgfserve.engine.device_queue import DeviceQueue
 from vgfserve.engine.errors import translating
 from vgfserve.engine.loaded_model import LoadedModel
 from vgfserve.engine.model_files import ModelFiles
+from vgfserve.engine.profile import Profiler
 from vgfserve.engine.scheduler import Scheduler
 from vgfserve.engine.sequences import Sequences
 from vgfserve.engine.warmup import Warmer
@@ -78,6 +79,7 @@ class VulkanEngine:
         self._builder = Builder(context, store, settings, self._cache, device, self._scheduler.built)
         self._batch_sizes = BatchSizeBuilder(context, settings, self._cache, self._builder)
         self._warmer = Warmer(self._cache, self._builder, self._batch_sizes)
+        self._profiler = Profiler(settings, self._cache, self._builder, device)
         self._sequences = Sequences(settings, sequences, self._cache, self._builder, self._scheduler)
 
     def deliver_to(self, receive: Callable[[Result], None]) -> None:
@@ -123,7 +125,8 @@ class VulkanEngine:
             return await self._builder.output_shapes(model, method, shapes)
 
     async def profile(self, digest: str, method: str, batch_size: int, shapes: Shapes) -> Profile:
-        raise NotImplementedError
+        async with self._using(digest) as model:
+            return await self._profiler.profile(model, method, batch_size, shapes)
 
     def submit(self, request: Request) -> None:
         try:

@@ -66,7 +66,13 @@ def _describe_tensor(spec: TensorSpec) -> pb.TensorSpec:
 
 def describe_profile(profile: Profile) -> pb.ProfileModelResponse:
     kernels = [
-        pb.KernelTime(name=kernel.name, path=kernel.path, gpu_us=kernel.gpu_seconds * 1e6)
+        pb.KernelTime(
+            name=kernel.name,
+            path=kernel.path,
+            gpu_us=kernel.gpu_seconds * 1e6,
+            detail=kernel.detail,
+            grid=kernel.grid,
+        )
         for kernel in profile.kernels
     ]
     return pb.ProfileModelResponse(

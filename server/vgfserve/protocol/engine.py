@@ -49,6 +49,8 @@ class KernelTime(NamedTuple):
     name: str
     path: str
     gpu_seconds: float
+    detail: str
+    grid: tuple[int, ...]
 
 
 class Profile(NamedTuple):

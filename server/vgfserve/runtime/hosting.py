@@ -14,6 +14,7 @@ from vgfserve.gpu.fence import POLL_SECONDS
 from vgfserve.runtime._build.compiled import CompiledExecution, precision_on, variants_of
 from vgfserve.runtime._build.options import Limits
 from vgfserve.runtime._build.plan import programs_of
+from vgfserve.runtime._build.shapes import InputShapes
 from vgfserve.runtime._build.variants import INTERRUPTED, NEEDS_COMPUTE, budget_of
 from vgfserve.runtime._context.closable import check_open, keep_alive
 from vgfserve.runtime._context.context import device_of
@@ -34,6 +35,7 @@ __all__ = [
     "Traits",
     "check_methods",
     "check_without_shapes",
+    "forget_variant",
     "free_variants",
     "hash_graphs",
     "interruptible",
@@ -188,6 +190,11 @@ def hash_graphs(compiled: CompiledExecution, method: str | None = None) -> list[
     variants = variants_of(compiled)
     lowered = variants.builder.lower(definition_of(compiled.workload, method))
     return variants.builder.graph_digests(lowered, variants.choices())
+
+
+def forget_variant(compiled: CompiledExecution, method: str | None, batch: int, shapes: InputShapes) -> None:
+    """Drop one plan. What only it needs is freed with the last execution that uses it."""
+    variants_of(compiled).forget(definition_of(compiled.workload, method), batch, shapes)
 
 
 def free_variants(compiled: CompiledExecution) -> None:

@@ -83,6 +83,12 @@ class VariantCache:
         pool = None if isinstance(method, Method) else self.builder.state_pool()
         return pool.layout.capacity if pool and self.builder.lower(method).uses_state else None
 
+    def forget(self, method: Definition, batch: int, input_shapes: InputShapes) -> None:
+        with self._lock:
+            variant = self._variants.get((method, input_shapes_of(method, input_shapes)), {}).pop(batch, None)
+        if variant:
+            variant.scope.release()
+
     def clear(self) -> None:
         with self._lock:
             dropped, self._variants = list(self._variants.values()), OrderedDict()
