@@ -98,7 +98,7 @@ def test_a_list_of_servers_and_an_endless_timeout_as_people_type_them(cli, serve
         ("models --tls-cert a.npy", "go together"),
         ("models --tls-ca a.npy", "a.npy must be PEM"),
         ("models --server 127.0.0.1:1,127.0.0.1", "expected HOST:PORT"),
-        ("bench pair.vgf --profile", "not for a server"),
+        ("bench pair.vgf --device cpu", "not for a server"),
     ],
 )
 def test_a_mistake_is_one_line(cli, line, message):

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -27,9 +27,16 @@ from vgfserve.signatures import check_inputs
 
 from .arrays import Array
 from .bench_inputs import accepted, read_inputs
-from .display import UNWRAPPED, console, describe_precision, print_facts, print_table
+from .display import describe_precision, print_facts
 from .errors import CommandError
-from .latency import describe_percentiles, describe_subject, describe_token_time, percentiles_ms
+from .latency import (
+    describe_percentiles,
+    describe_subject,
+    describe_token_time,
+    kernel_as_json,
+    percentiles_ms,
+    print_kernels,
+)
 from .local_model import find_method
 from .options import by_executable
 
@@ -69,13 +76,7 @@ class _Timer:
     def kernels(self, execution: StagedExecution, inputs: Mapping[str, Array]) -> list[dict[str, Any]]:
         medians = np.median([execution.step_seconds for _ in self.runs(execution, inputs)], axis=0)
         return [
-            {
-                "name": step.name,
-                "path": step.path,
-                "detail": step.detail,
-                "grid": step.grid,
-                "gpu_us": round(float(seconds) * 1e6, 2),
-            }
+            kernel_as_json(step.name, step.path, step.detail, step.grid, float(seconds))
             for step, seconds in zip(execution.plan.steps, medians, strict=True)
         ]
 
@@ -106,6 +107,7 @@ def measure_engine(
     push_constants: Mapping[str, bytes],
     *,
     method: str | None = None,
+    shape_options: Sequence[str] = (),
     batch: int,
     duration: float,
     profile: bool,
@@ -122,7 +124,7 @@ def measure_engine(
     ):
         if batch > 1 and not hosting.is_batchable(workload, context.backend, method):
             raise CommandError("this model runs the rows of a batch in turn here, so time it at --batch 1")
-        inputs = read_inputs(input_files, specs)
+        inputs = read_inputs(input_files, specs, shape_options)
         _, shapes = check_inputs(inputs, specs, CommandError)
         start = time.perf_counter()
         execution = session.stage(batch, shapes, method=method, timestamps=False)  # as a server does
@@ -173,12 +175,4 @@ def print_engine_report(report: dict[str, Any]) -> None:
             "Throughput": f"{report['rows_per_second']:,.1f} rows/s, from {report['runs']:,} runs",
         }
     )
-    if kernels := report.get("kernels"):
-        total = sum(kernel["gpu_us"] for kernel in kernels) or 1
-        rows = [
-            (index, k["name"], k["path"], k["detail"], f"{k['gpu_us']:.1f}", f"{k['gpu_us'] / total:.1%}")
-            for index, k in enumerate(kernels)
-        ]
-        console.width = UNWRAPPED
-        console.print()
-        print_table((">#", "Kernel", "Path", "Detail", ">GPU µs", ">Share"), rows)
+    print_kernels(report.get("kernels", []))
