@@ -58,7 +58,7 @@ async def test_live_sequences_keep_their_state(harness, engine, slab_of, capacit
     await asyncio.gather(engine.profile(model, "load", rows, ()), *(tally.add(1, 0) for tally in tallies))
     await engine.profile(model, "load", rows, ())
     await asyncio.gather(*(tally.read() for tally in tallies))
-    with pytest.raises(InvalidRequestError, match=f"at most {capacity} rows"):
+    with pytest.raises(InvalidRequestError, match=f"largest batch here is {capacity}"):
         await engine.profile(model, "load", rows + 1, ())
 
 

@@ -98,7 +98,7 @@ class Profiler:
     def _check_rows(self, queue: BatchQueue, size: int) -> None:
         single = queue.slots[0]
         if size > (largest := single.traits.largest_batch or size):
-            raise InvalidRequestError(f"this model's batches hold at most {largest} rows here, not {size}")
+            raise InvalidRequestError(f"this model's largest batch here is {largest}, not {size}")
         if self._cache.bytes + size * single.execution.device_bytes > self._cache.limit:
             raise LimitError(
                 f"a profile of {size} rows does not fit in what is free of the model cache (--cache-bytes), "
