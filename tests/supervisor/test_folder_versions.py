@@ -3,7 +3,9 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
+import tritonclient.grpc as triton
 
 from tests.support.model_folder import CANNOT_FOLLOW, RECOVERED, broken, traffic
 from tests.support.served import add, answer_or_code
@@ -14,22 +16,16 @@ from tests.support.stand_in_models import adder, sum_and_difference, unbuildable
 BAD_CONFIG = "cannot follow a model's configuration"
 UNLOADING = "unloading a version of the model folder"
 OVERWRITTEN = "a version in the model folder was overwritten"
-# Logs what the folder hands on at each scan.
+# Logs each scan, with what the folder then tells readiness.
 SPY = """
 import json, logging
 from vgfserve.supervisor.folder import Folder
-from vgfserve.supervisor.registry import Registry
 
-configs, log = {}, logging.getLogger("vgfserve.spy")
 async def scan(self, *arguments, real=Folder.scan, **options):
     await real(self, *arguments, **options)
-    state = {"configs": configs, "problems": self.config_problems, "source": self.source_problem}
-    log.info("scanned", extra={key: json.dumps(value) for key, value in state.items()})
-def set_folder_versions(self, name, records, by_version, real=Registry.set_folder_versions):
-    if name in ("edited", "labelled"):  # a field of the log is short
-        configs[name] = {number: config._asdict() for number, config in by_version.items()}
-    real(self, name, records, by_version)
-Folder.scan, Registry.set_folder_versions = scan, set_folder_versions
+    state = {"problems": json.dumps(self.config_problems), "source": self.source_problem}
+    logging.getLogger("vgfserve.spy").info("scanned", extra=state)
+Folder.scan = scan
 """
 
 
@@ -43,14 +39,10 @@ class Watched:
         (self.folder / ".partial").replace(self.folder / path)
 
     def state(self):
-        event = wait_until(lambda: self.server.events("scanned"))[-1]
-        return {key: json.loads(event[key]) for key in ("configs", "problems", "source")}
-
-    def config(self, name, version=1):
-        return self.state()["configs"].get(name, {}).get(str(version), {})
+        return wait_until(lambda: self.server.events("scanned"))[-1]
 
     def problem(self, name):
-        return self.state()["problems"].get(name, "")
+        return json.loads(self.state()["problems"]).get(name, "")
 
     def pass_polls(self):
         before = len(self.server.events("scanned"))
@@ -80,6 +72,12 @@ def watching(root, *options, prelude=SPY):
 @pytest.fixture(scope="module")
 def watched(tmp_path_factory):
     yield from watching(tmp_path_factory.mktemp("watched"))
+
+
+@pytest.fixture
+def kserve(watched):
+    with triton.InferenceServerClient(watched.server.address) as client:
+        yield client
 
 
 @pytest.fixture
@@ -147,22 +145,25 @@ def test_other_settings_are_reported_once_for_each_content(watched):
     wait_until(lambda: len(reports()) == 2)
 
 
-def test_a_bad_configuration_is_reported_once_and_the_last_good_one_stays(watched):
+def test_a_bad_configuration_is_reported_once_and_the_last_good_one_stays(watched, kserve):
+    def in_effect():
+        config = kserve.get_model_config("edited").config
+        return config.max_batch_size, config.input[0].name
+
     def edit(text, problem):
         watched.put("edited/config.pbtxt", text)
         wait_until(lambda: problem in watched.problem("edited"))
         watched.pass_polls()
         assert sum(problem in event["error"] for event in watched.events(BAD_CONFIG, "edited")) == 1
         assert add(watched.client, "edited") == 1
-        return watched.config("edited")
+        return in_effect()
 
     watched.put("edited/model.vgf", adder(1))
     config = edit(b'max_batch_size: 4 input { name: "x" dims: 5 }', "does not fit version 1: input 'x'")
-    assert (config["max_batch_size"], config["inputs"]) == (4, [])
+    assert config == (4, "input_0")
     watched.put("edited/config.pbtxt", b'max_batch_size: 4 input { name: "x" dims: 4 }')
     wait_until(lambda: not watched.problem("edited"))
-    good = watched.config("edited")
-    assert good["inputs"] == ["x"]
+    assert (good := in_effect()) == (4, "x")
     assert edit(b"\nmax_batch_size: four", "edited/config.pbtxt: line 2: ") == good
     assert edit(b'input { name: "y" data_type: TYPE_BOOL }', "is TYPE_BOOL") == good
     assert edit(b" " * (5 << 20), "the limit is") == good
@@ -170,29 +171,39 @@ def test_a_bad_configuration_is_reported_once_and_the_last_good_one_stays(watche
     wait_until(lambda: not watched.problem("edited"))
 
 
-def test_label_files(watched):
-    def labels_are(expected, version=1):
-        wait_until(lambda: watched.config("labelled", version).get("labels") == expected, expected)
+def test_label_files(watched, kserve):
+    def labels(version):
+        x = np.array([9, 0, 0, 0], np.int32)
+        inputs = [
+            triton.InferInput(f"input_{i}", [4], "INT32").set_data_from_numpy(x >> 4 * i) for i in (0, 1)
+        ]
+        outputs = [triton.InferRequestedOutput(f"output_{i}", class_count=1) for i in (0, 1)]
+        result = kserve.infer("labelled", inputs, version, outputs)
+        return [b"".join(result.as_numpy(each.name()).item().split(b":")[2:]).decode() for each in outputs]
+
+    def labels_are(*expected, version="1"):
+        wait_until(lambda: labels(version) == list(expected), expected)
 
     def configure(path):
-        watched.put("labelled/config.pbtxt", b'output { name: "y__1" label_filename: "%s" }' % path)
+        watched.put("labelled/config.pbtxt", b'output { name: "output_1" label_filename: "%s" }' % path)
 
     watched.put("labelled/Labels.txt", b"a\r\nb\r\n")
     watched.put("labelled/2/labels.txt", b"two")
     for number in (1, 2):
         watched.put(f"labelled/{number}/model.vgf", sum_and_difference())
-    labels_are({"": ["a", "b"]})
-    labels_are({"": ["two"]}, version=2)
+    watched.serves("labelled", 1, 2)
+    labels_are("a", "a")
+    labels_are("two", "two", version="2")
     configure(b"./labels.txt")
-    labels_are({"output_1": ["a", "b"]})
+    labels_are("", "a")
     configure(b"classes")
     wait_until(lambda: "'classes' is not in the model's folder" in watched.problem("labelled"))
     watched.put("labelled/classes", b"c")
-    labels_are({"": ["a", "b"], "output_1": ["c"]})
+    labels_are("a", "c")
     watched.put("other/classes", b"elsewhere")
     configure(b"../other/classes")
-    labels_are({"": ["a", "b"]})
-    assert "is not in the model's folder" in watched.problem("labelled")
+    labels_are("a", "a")
+    wait_until(lambda: "is not in the model's folder" in watched.problem("labelled"))
 
 
 def test_an_overwritten_version_gets_a_warning_and_every_change_is_audited(watched):
