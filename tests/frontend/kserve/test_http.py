@@ -229,7 +229,7 @@ def test_shared_memory(client):
         x = triton.InferInput("input_0", X.shape, "INT32").set_shared_memory("over http", X.nbytes)
         (y := triton.InferRequestedOutput("output_0")).set_shared_memory("over http", X.nbytes, X.nbytes)
         (output,) = client.infer("abs", [x], outputs=[y]).get_response()["outputs"]
-        assert output["parameters"]["shared_memory_byte_size"] == X.nbytes
+        assert output == {"name": "output_0", "datatype": "INT32", "shape": [2, 4]}
         assert path.read_bytes()[X.nbytes :] == np.abs(X).tobytes()
     finally:
         client.unregister_system_shared_memory()

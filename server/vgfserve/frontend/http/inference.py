@@ -132,11 +132,8 @@ class HttpInference:
                 "shape": tensor.shape[:],
             }
             array = b""
-            if tensor.parameters:  # its place in shared memory
-                values = {
-                    key: each.string_param or each.int64_param for key, each in tensor.parameters.items()
-                }
-                entry["parameters"] = values
+            if tensor.parameters:
+                pass  # it is in shared memory, and perf_analyzer would take any parameters for a binary size
             elif binary.get(tensor.name, binary[None]):
                 entry["parameters"] = {"binary_data_size": len(data)}
                 tails.append(data)
