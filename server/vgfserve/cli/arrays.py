@@ -102,8 +102,6 @@ def random_arrays(specs: Iterable[Declared]) -> dict[str, Array]:
     random = np.random.default_rng(0)
     arrays = {}
     for spec in specs:
-        if any(size < 0 for size in spec.shape):
-            raise CommandError(f"input {spec.name!r} is {describe(spec)}: give a .npy file to set its shape")
         scale = {"b": 2, "i": 100, "u": 100}.get(spec.dtype.kind)
         values = random.integers(0, scale, spec.shape) if scale else random.random(spec.shape, np.float32)
         arrays[spec.name] = values.astype(spec.dtype)
