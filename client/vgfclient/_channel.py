@@ -15,6 +15,7 @@ import grpc
 from . import _fork
 from ._errors import VgfError, client_closed, invalid
 from ._generated import workload_service_pb2 as pb
+from ._proxies import proxy_options
 from ._wire import SERVICE
 
 Pem: TypeAlias = str | os.PathLike[str] | bytes
@@ -86,15 +87,17 @@ class Connection:
         self._is_closed = False
         self.channel: Any = None
         self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
+        target = _target(address)
+        options = [*_OPTIONS, *proxy_options(target)]
         if tls is None:
-            self._open = partial(api.insecure_channel, _target(address), _OPTIONS)
+            self._open = partial(api.insecure_channel, target, options)
         else:
             files = ((tls.ca, "CERTIFICATE"), (tls.key, "PRIVATE KEY"), (tls.certificate, "CERTIFICATE"))
             credentials = grpc.ssl_channel_credentials(
                 *(None if pem is None else read_pem(pem, kind) for pem, kind in files)
             )
             name = [("grpc.ssl_target_name_override", tls.server_name)] if tls.server_name else []
-            self._open = partial(api.secure_channel, _target(address), credentials, [*_OPTIONS, *name])
+            self._open = partial(api.secure_channel, target, credentials, [*options, *name])
 
     def open(self) -> Any:
         """The channel. It is made at first use, since it belongs to one process, or even one event loop."""
