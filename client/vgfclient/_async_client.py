@@ -29,7 +29,7 @@ class AsyncClient:
         reconnect_timeout: float = 5.0,
     ) -> None:
         self._transport = AsyncioTransport(Connection(grpc.aio, address, tls, token))
-        self._core = Core(self._transport, timeout, reconnect_timeout)
+        self._core = Core(self._transport, timeout, reconnect_timeout, uses_tls=tls is not None)
 
     async def __aenter__(self) -> Self:
         return self
@@ -110,6 +110,21 @@ class AsyncClient:
 
     async def delete_model(self, model: Model | str, *, timeout: float | None = None) -> None:
         await self._core.delete_model(model, timeout)
+
+    async def load_model(self, name: str, *, timeout: float | None = None) -> Model:
+        return warn_of(await self._core.load_model(name, timeout))
+
+    async def unload_model(self, name: str, *, timeout: float | None = None) -> None:
+        await self._core.unload_model(name, timeout)
+
+    async def pin_model(self, model: Model | str, *, timeout: float | None = None) -> Model:
+        return warn_of(await self._core.pin_model(model, timeout))
+
+    async def unpin_model(self, name: str, *, timeout: float | None = None) -> Model:
+        return warn_of(await self._core.pin_model(name, timeout, clear=True))
+
+    async def rollback_model(self, model: Model | str, *, timeout: float | None = None) -> Model:
+        return warn_of(await self._core.rollback_model(model, timeout))
 
     async def profile(
         self,

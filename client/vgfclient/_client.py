@@ -36,7 +36,7 @@ class Client:
         reconnect_timeout: float = 5.0,
     ) -> None:
         self._transport = BlockingTransport(Connection(grpc, address, tls, token))
-        self._core = Core(self._transport, timeout, reconnect_timeout)
+        self._core = Core(self._transport, timeout, reconnect_timeout, uses_tls=tls is not None)
         # Each idle stream has a thread, which would outlive a client that is dropped without `close`.
         weakref.finalize(self, self._core.pool.clear)
 
@@ -135,12 +135,32 @@ class Client:
         return complete(self._core.list_models(timeout))
 
     def list_broken_models(self, *, timeout: float | None = None) -> list[BrokenModel]:
-        """The files in the server's model folder that it cannot serve."""
+        """The versions that the server cannot serve, in its model folder and in its store."""
         return complete(self._core.list_broken_models(timeout))
 
     def delete_model(self, model: Model | str, *, timeout: float | None = None) -> None:
         """Delete one version or, given a bare name, all of them."""
         complete(self._core.delete_model(model, timeout))
+
+    def load_model(self, name: str, *, timeout: float | None = None) -> Model:
+        """Warm the version that `name` means on one replica, and return it. This undoes `unload_model`."""
+        return warn_of(complete(self._core.load_model(name, timeout)))
+
+    def unload_model(self, name: str, *, timeout: float | None = None) -> None:
+        """Stop serving `name` on one replica, until it is loaded or uploaded to, or the replica restarts."""
+        complete(self._core.unload_model(name, timeout))
+
+    def pin_model(self, model: Model | str, *, timeout: float | None = None) -> Model:
+        """Make the bare name mean this version on every replica. It returns once the version is warm."""
+        return warn_of(complete(self._core.pin_model(model, timeout)))
+
+    def unpin_model(self, name: str, *, timeout: float | None = None) -> Model:
+        """Let `name` mean its newest sound version again, and return that."""
+        return warn_of(complete(self._core.pin_model(name, timeout, clear=True)))
+
+    def rollback_model(self, model: Model | str, *, timeout: float | None = None) -> Model:
+        """Pin the newest sound version before this one, or before the one that a bare name means."""
+        return warn_of(complete(self._core.rollback_model(model, timeout)))
 
     def profile(
         self,

@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import grpc
@@ -15,6 +16,7 @@ from ._errors import VgfError, client_closed, invalid
 from ._files import InlineModel, ModelFiles, Progress, Source
 from ._generated import workload_service_pb2 as pb
 from ._stream import Purpose, Reference, Stream, StreamPool, as_results
+from ._tls_mismatch import explain
 from ._transport import Transport
 from ._types import (
     BrokenModel,
@@ -62,11 +64,14 @@ def _has_untyped(purpose: Purpose, inputs: Any) -> bool:
 
 
 class Core:
-    def __init__(self, transport: Transport, timeout: float | None, reconnect_timeout: float) -> None:
+    def __init__(
+        self, transport: Transport, timeout: float | None, reconnect_timeout: float, *, uses_tls: bool
+    ) -> None:
         self.transport = transport
         self.request_ids = itertools.count(1)
         self._timeout = timeout
         self._reconnect_timeout = reconnect_timeout
+        self._uses_tls = uses_tls
         self.pool = StreamPool()
         self.is_closed = False
         _fork.register(self)
@@ -104,7 +109,10 @@ class Core:
                     give_up = now + self._reconnect_timeout
                     self.pool.clear()  # its streams may have broken too
                 elif now + pause > (give_up if deadline is None else min(give_up, deadline)):
-                    raise
+                    explained = await self.transport.offload(partial(explain, error, uses_tls=self._uses_tls))
+                    if explained is error:
+                        raise
+                    raise explained from None
             await self.transport.sleep(pause)
             pause = min(2 * pause + 0.01, 0.25)
         raise client_closed()
@@ -145,7 +153,7 @@ class Core:
             stream = self.pool.take(reference, purpose) or await self.open(reference, purpose, deadline)
             try:
                 if needs_fresh_types:
-                    stream.model = await self.get_model(str(reference), _time_left(deadline))
+                    stream.model = await self.get_model(str(reference), _time_left(deadline), brief=True)
                 if purpose is Purpose.RUNS:
                     stream.send(stream.encoder.run(request_id, inputs, stream.model, options))
                 else:
@@ -199,8 +207,8 @@ class Core:
             response = await offer(files.digests)
         return read_model(response.model)
 
-    async def get_model(self, model: Model | str, timeout: float | None) -> Model:
-        request = pb.GetModelRequest(model=str(model))
+    async def get_model(self, model: Model | str, timeout: float | None, *, brief: bool = False) -> Model:
+        request = pb.GetModelRequest(model=str(model), brief=brief)
         return read_model((await self._unary("GetModel", lambda: request, self._deadline(timeout))).model)
 
     async def list_models(self, timeout: float | None) -> list[Model]:
@@ -215,6 +223,31 @@ class Core:
         request = pb.DeleteModelRequest(model=str(model))
         await self._unary("DeleteModel", lambda: request, self._deadline(timeout))
 
+    async def load_model(self, name: str, timeout: float | None) -> Model:
+        return read_model((await self._manage("LoadModel", timeout, model=name)).model)
+
+    async def unload_model(self, name: str, timeout: float | None) -> None:
+        await self._manage("UnloadModel", timeout, model=name)
+
+    async def pin_model(self, model: Model | str, timeout: float | None, *, clear: bool = False) -> Model:
+        return read_model((await self._manage("PinModel", timeout, model=str(model), clear=clear)).model)
+
+    async def rollback_model(self, model: Model | str, timeout: float | None) -> Model:
+        deadline = self._deadline(timeout)
+        if ":" not in str(model):  # with a version, a request that is sent again goes back only once
+            model = await self.get_model(model, timeout, brief=True)
+        return read_model((await self._manage("RollbackModel", _time_left(deadline), model=str(model))).model)
+
+    async def _manage(self, call: str, timeout: float | None, **fields: Any) -> Any:
+        """For the calls that an older server lacks."""
+        request = getattr(pb, f"{call}Request")(**fields)
+        try:
+            return await self._unary(call, lambda: request, self._deadline(timeout))
+        except VgfError as error:
+            if error.code is grpc.StatusCode.UNIMPLEMENTED:
+                raise VgfError(error.code, f"the server is too old for {call}; upgrade it") from None
+            raise
+
     async def profile(
         self,
         model: Model | str,
@@ -226,10 +259,8 @@ class Core:
         if not 0 < batch_size < 1 << 32:
             raise invalid(f"a batch cannot have {batch_size} rows")
         inputs = [pb.Tensor(name=name, shape=shape) for name, shape in (shapes or {}).items()]
-        request = pb.ProfileModelRequest(
-            model=str(model), method=method, batch_size=batch_size, inputs=inputs
-        )
-        return read_profile(await self._unary("ProfileModel", lambda: request, self._deadline(timeout)))
+        fields = {"model": str(model), "method": method, "batch_size": batch_size, "inputs": inputs}
+        return read_profile(await self._manage("ProfileModel", timeout, **fields))
 
     async def server_info(self, timeout: float | None) -> ServerInfo:
         response = await self._unary("GetServerInfo", pb.GetServerInfoRequest, self._deadline(timeout))

@@ -55,6 +55,9 @@ class Model:
     `inputs` and `outputs` are for `run` and `stream`, and `methods` for `call`. `state` is what a sequence
     keeps. `metadata` holds the results of a program's methods that only return constants. `precision` is
     "strict", "default" or "fast", or "" if the server's driver decides or the server is too old to say.
+
+    `serving` says that the bare name meant this version when the server answered, `pinned` that the name was
+    pinned to it, and `unloaded` that the replica did not serve the name. Equality ignores them.
     """
 
     digest: str
@@ -69,8 +72,11 @@ class Model:
     methods: dict[str, Method] = field(default_factory=dict, hash=False)
     state: tuple[TensorSpec, ...] = ()
     metadata: dict[str, tuple[Any, ...]] = field(default_factory=dict, hash=False)
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = field(default=(), compare=False)
     precision: str = ""
+    serving: bool = field(default=False, compare=False)
+    pinned: bool = field(default=False, compare=False)
+    unloaded: bool = field(default=False, compare=False)
 
     def __str__(self) -> str:
         """The reference to exactly this version."""
@@ -79,7 +85,7 @@ class Model:
 
 @dataclass(frozen=True)
 class BrokenModel:
-    """A file in the server's model folder that it cannot serve."""
+    """A version that the server cannot serve. Version 0 stands for the name as a whole."""
 
     name: str
     version: int
@@ -193,6 +199,9 @@ def read_model(model: pb.Model) -> Model:
         metadata={entry.name: tuple(map(_read_value, entry.values)) for entry in model.metadata},
         warnings=tuple(model.warnings),
         precision=model.precision,
+        serving=model.serving,
+        pinned=model.pinned,
+        unloaded=model.unloaded,
     )
 
 

@@ -4,12 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import tritonclient.grpc as triton
 
 from tests.released.installation import wait_until
 from tests.released.models import offset, offset_of, reversing_program, values
 from tests.released.remote_client import Refusal
 from tests.support.programs import assert_results, load_case
 from tests.support.toys import SCALE_SHADER, scale_placeholder
+from vgfclient import Client
 
 POLL_OFTEN = "--poll-seconds", 0.05
 
@@ -156,3 +158,23 @@ def test_whole_programs_in_the_store_do_not_harm_the_release_nor_it_them(
     assert_results(list(new.run("whole", inputs).values()), case.calls[0].results)
     new.delete_model("whole")
     new.delete_model(unnamed.digest)
+
+
+def test_the_release_overlooks_pins_and_follows_a_replaced_version(old, today, folder):
+    with (
+        today.serving(folder, *POLL_OFTEN) as server,
+        Client(server.address) as client,
+        triton.InferenceServerClient(server.address) as kserve,
+    ):
+        for amount in 30, 31:
+            client.upload(offset(amount), "rolled")
+        client.rollback_model("rolled")
+        assert [offset_of(old, model) for model in ("rolled", "rolled:1")] == [31, 30]
+        assert "rolled" not in [each.name for each in old.list_broken_models()]
+        kserve.load_model("rolled", config="{}", files={"file:1/model.vgf": offset(32)})
+        wait_for_offset(old, "rolled:1", 32)
+        assert old.upload(offset(33), "rolled").version == 3
+        assert offset_of(client, "rolled") == 32
+        old.delete_model("rolled:1")
+        wait_until(lambda: offset_of(client, "rolled") == 33, "the newest to stand in for the pinned version")
+        client.delete_model("rolled")

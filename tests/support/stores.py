@@ -34,3 +34,15 @@ def contents_of(store, digest):
 
 def files_of(root):
     return {str(path.relative_to(root)): path.read_bytes() for path in root.rglob("*") if path.is_file()}
+
+
+def damage(server, model):
+    (server.store / "blobs" / model.digest.removeprefix("sha256:")).write_bytes(b"damaged")
+
+
+def place(path, data):
+    """Writes a file of a model folder, so that no poll sees a part of it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    hidden = path.with_name(f".{path.name}")
+    hidden.write_bytes(data)
+    hidden.replace(path)

@@ -13,7 +13,10 @@ from vgfserve.signals import die_on
 
 from .errors import user_message
 
-_COMMANDS = ("demo", "serve", "upload", "models", "delete", "run", "bench", "verify", "inspect", "doctor")
+_COMMANDS = (
+    *("demo", "serve", "upload", "models", "delete", "load", "unload", "pin", "rollback"),
+    *("run", "bench", "verify", "inspect", "doctor"),
+)
 
 
 def _print_version(wanted: bool) -> None:

@@ -73,6 +73,20 @@ def model_as_json(model: Model) -> dict[str, Any]:
     return asdict(model) | {"created": model.created.isoformat()}
 
 
+def print_change(model: Model, text: str, *, as_json: bool) -> None:
+    """What a command that changes which version serves has done."""
+    print_warnings(model.warnings)
+    if as_json:
+        print_json(model_as_json(model))
+    else:
+        print(_plain(text))
+
+
+def describe_standing(model: Model) -> str:
+    flags = {"serving": model.serving, "pinned": model.pinned, "unloaded": model.unloaded}
+    return ", ".join(word for word, is_set in flags.items() if is_set)
+
+
 def _describe_spec(spec: TensorSpec) -> str:
     scaling = spec.quantization
     return describe(spec) + (
@@ -98,6 +112,7 @@ def print_model(model: Model) -> None:
     print_facts(
         {
             **({"Model": model} if model.name else {}),
+            **({"Status": standing} if (standing := describe_standing(model)) else {}),
             "Digest": model.digest,
             "Size": decimal(model.size_bytes),
             **{f"Input {spec.name}": _describe_spec(spec) for spec in model.inputs},

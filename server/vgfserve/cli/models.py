@@ -1,6 +1,5 @@
 """`vgf-serve models`"""
 
-import sys
 from collections.abc import Iterable
 from typing import Annotated
 
@@ -10,7 +9,7 @@ from rich.filesize import decimal
 from vgfclient import Client, Model, TensorSpec
 
 from .arrays import describe
-from .display import model_as_json, print_json, print_model, print_table
+from .display import describe_standing, model_as_json, print_json, print_model, print_table, print_warnings
 from .options import JsonOption
 from .remote import Remote, takes_remote
 
@@ -23,7 +22,7 @@ def _row(model: Model) -> tuple[str, ...]:
     label = str(model) if model.name else f"{model.digest[:15]}…"
     stored = f"{model.created.astimezone():%Y-%m-%d %H:%M}"
     inputs = _lines(model.inputs) if model.executables else "\n".join(f"{name}(…)" for name in model.methods)
-    return label, inputs, _lines(model.outputs), decimal(model.size_bytes), stored
+    return label, describe_standing(model), inputs, _lines(model.outputs), decimal(model.size_bytes), stored
 
 
 @takes_remote
@@ -43,10 +42,10 @@ def models(
     if as_json:
         print_json([model_as_json(each) for each in listed])
     elif listed:
-        print_table(("Model", "Inputs", "Outputs", ">Size", "Stored"), map(_row, listed))
+        print_table(("Model", "Status", "Inputs", "Outputs", ">Size", "Stored"), map(_row, listed))
     else:
         print("The server has no models. Add one with `vgf-serve upload FILE`.")
     for each in broken:
         label = f"{each.name}:{each.version}" if each.version else each.name
-        print(f"warning: cannot load {label}: {each.reason}", file=sys.stderr)
+        print_warnings([f"cannot load {label}: {each.reason}"])
     return None

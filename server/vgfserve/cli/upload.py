@@ -14,13 +14,24 @@ from .options import JsonOption, ModulesOption, parse_modules
 from .remote import Remote, takes_remote
 
 
+def _default_name(file: Path) -> str:
+    """As in a model folder. Only the path as it was typed counts, so a bare model.vgf is "model" anywhere."""
+    folders = list(file.parent.relative_to(file.anchor).parts)
+    if folders and folders[-1].isdecimal():
+        folders.pop()
+    return folders[-1] if file.stem.lower() == "model" and folders and folders[-1] != ".." else file.stem
+
+
 @takes_remote
 def upload(
     remote: Remote,
     file: Annotated[Path, typer.Argument(help="A .vgf or .pte file.")],
     name: Annotated[
         str | None,
-        typer.Option(help="The name to serve it under; '' for none.", show_default="the file's name"),
+        typer.Option(
+            help="The name to serve it under; '' for none.",
+            show_default="the file's name, or for model.vgf its folder's",
+        ),
     ] = None,
     modules: ModulesOption = None,
     as_json: JsonOption = False,
@@ -35,7 +46,7 @@ def upload(
         bar.update(task, completed=sent, total=total, description="Sending" if sent < total else "Compiling")
 
     with remote.connect(Client) as client, bar:
-        name = file.stem if name is None else name
+        name = _default_name(file) if name is None else name
         model = client.upload(file, name, modules=parse_modules(modules), progress=advance)
     print_warnings(model.warnings)
     sent_bytes = int(bar.tasks[0].completed)

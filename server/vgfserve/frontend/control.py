@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, contextmanager
 from itertools import count
 
 from vgfserve.errors import NotFoundError, PreconditionError
-from vgfserve.protocol.control import File, Listing, Region
+from vgfserve.protocol.control import File, Listing, Load, Region, Standing
 from vgfserve.protocol.counts import Usage
 from vgfserve.protocol.link import Link
 from vgfserve.protocol.models import Model, ModelId
@@ -31,10 +31,14 @@ class Upload:
                 "write_upload", self._number, bytes(data[start : start + _PIECE_BYTES])
             )
 
-    async def finish(self, version: int = 0) -> Model:
-        """Returns once the model is warm and durable. Version 0 takes the next number."""
-        model: Model = await self._supervisor.ask("finish_upload", self._number, version)
+    async def finish(self) -> Model:
+        """Returns once the model is warm and durable. It takes the next version of its name."""
+        model: Model = await self._supervisor.ask("finish_upload", self._number)
         return model
+
+    async def finish_load(self, version: int, load: Load, *, is_to_serve: bool) -> None:
+        """As `finish`, but it may replace that version. The bare name will mean one that is to serve."""
+        await self._supervisor.ask("finish_load", self._number, version, load, is_to_serve)
 
 
 class Hold:
@@ -58,7 +62,7 @@ class Hold:
 class Models:
     """A reference is "name", "name:3" or a digest. A change returns once every front end has it.
 
-    `resolve`, `listing`, `uploading` and `delete` wait until the model folder has loaded.
+    `resolve`, `listing` and every change wait until the model folder has loaded.
     """
 
     def __init__(self, supervisor: Link) -> None:
@@ -86,6 +90,10 @@ class Models:
     async def listing(self) -> Listing:
         listing: Listing = await self._supervisor.ask("listing")
         return listing
+
+    async def standing(self, name: str) -> Standing:
+        standing: Standing = await self._supervisor.ask("standing", name)
+        return standing
 
     async def usages(self, models: Sequence[ModelId]) -> list[Usage]:
         usages: list[Usage] = await self._supervisor.ask("usages", models)
@@ -120,11 +128,27 @@ class Models:
     async def delete(self, reference: str) -> None:
         await self._supervisor.ask("delete", reference)
 
-    async def load(self, name: str) -> None:
-        await self._supervisor.ask("load", name)
+    async def load(self, name: str, load: Load) -> Model:
+        """This and the three that change a pin return the version that the name now means."""
+        model: Model = await self._supervisor.ask("load", name, load)
+        return model
 
-    async def unload(self, name: str) -> None:
-        await self._supervisor.ask("unload", name)
+    async def unload(self, name: str) -> bool:
+        """Returns whether there is such a name."""
+        exists: bool = await self._supervisor.ask("unload", name)
+        return exists
+
+    async def pin_version(self, reference: str) -> Model:
+        model: Model = await self._supervisor.ask("pin_version", reference)
+        return model
+
+    async def clear_pin(self, name: str) -> Model:
+        model: Model = await self._supervisor.ask("clear_pin", name)
+        return model
+
+    async def roll_back(self, reference: str) -> Model:
+        model: Model = await self._supervisor.ask("roll_back", reference)
+        return model
 
     @contextmanager
     def _borrowing(self) -> Iterator[int]:

@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from vgfclient.shared import DATA_TYPES, pb
 from vgfserve.errors import InvalidRequestError
 from vgfserve.frontend.control import Models, Upload
-from vgfserve.protocol.control import File
+from vgfserve.protocol.control import File, Standing
 from vgfserve.protocol.engine import Profile
 from vgfserve.protocol.models import Executable, Method, Model
 from vgfserve.protocol.tensors import Shapes, TensorSpec
@@ -15,7 +15,8 @@ from vgfserve.signatures import check_names, fits
 _VALUE_FIELDS = {bool: "boolean", int: "integer", float: "real", str: "text"}
 
 
-def describe_model(model: Model) -> pb.Model:
+def describe_model(model: Model, standing: Standing | None = None) -> pb.Model:
+    serving, pinned, unloaded = standing or Standing()
     description, run = model.description, model.run_method
     return pb.Model(
         digest=model.id.digest,
@@ -35,6 +36,9 @@ def describe_model(model: Model) -> pb.Model:
         ],
         warnings=description.warnings,
         precision=description.precision,
+        serving=0 < serving == model.id.version,
+        pinned=0 < pinned == model.id.version,
+        unloaded=unloaded,
     )
 
 

@@ -6,13 +6,15 @@ import grpc
 
 from vgfclient.shared import SERVICE, parse, pb
 from vgfserve import __version__
-from vgfserve.errors import InvalidRequestError
+from vgfserve.errors import InvalidRequestError, NotFoundError
 from vgfserve.frontend.access import Access
 from vgfserve.frontend.audit import audited
 from vgfserve.frontend.backend import Backend
 from vgfserve.frontend.messages import describe_model, describe_profile, read_shapes, start_upload
 from vgfserve.frontend.run_stream import RunStream
 from vgfserve.frontend.status import Call, reports_errors
+from vgfserve.protocol.control import Load
+from vgfserve.protocol.models import Model
 
 
 class WorkloadServicer:
@@ -34,6 +36,10 @@ class WorkloadServicer:
             "ListModels": unary(self.ListModels, pb.ListModelsRequest, pb.ListModelsResponse),
             "DeleteModel": unary(self.DeleteModel, pb.DeleteModelRequest, pb.DeleteModelResponse),
             "GetServerInfo": unary(self.GetServerInfo, pb.GetServerInfoRequest, pb.GetServerInfoResponse),
+            "LoadModel": unary(self.LoadModel, pb.LoadModelRequest, pb.LoadModelResponse),
+            "UnloadModel": unary(self.UnloadModel, pb.UnloadModelRequest, pb.UnloadModelResponse),
+            "PinModel": unary(self.PinModel, pb.PinModelRequest, pb.PinModelResponse),
+            "RollbackModel": unary(self.RollbackModel, pb.RollbackModelRequest, pb.RollbackModelResponse),
             "ProfileModel": unary(self.ProfileModel, pb.ProfileModelRequest, pb.ProfileModelResponse),
         }
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
@@ -61,20 +67,23 @@ class WorkloadServicer:
                 await upload.write(parse(pb.UploadModelRequest, raw)[1])
             model = await upload.finish()
         audit |= {"model": str(model.id), "digest": model.id.digest}
-        return pb.UploadModelResponse(model=describe_model(model))
+        return pb.UploadModelResponse(model=await self._describe(model))
 
     @reports_errors
     async def GetModel(self, request: pb.GetModelRequest, _context: Call) -> pb.GetModelResponse:
-        return pb.GetModelResponse(model=describe_model(await self._backend.models.resolve(request.model)))
+        model = await self._backend.models.resolve(request.model)
+        return pb.GetModelResponse(
+            model=describe_model(model) if request.brief else await self._describe(model)
+        )
 
     @reports_errors
     async def ListModels(self, _request: pb.ListModelsRequest, _context: Call) -> pb.ListModelsResponse:
-        models, broken, _ = await self._backend.models.listing()
+        listing = await self._backend.models.listing()
         return pb.ListModelsResponse(
-            models=[describe_model(model) for model in models],
+            models=[describe_model(model, listing.standing(model)) for model in listing.models],
             broken=[
                 pb.BrokenModel(name=name, version=number, reason=reason)
-                for (name, number), reason in broken.items()
+                for (name, number), reason in listing.broken.items()
             ],
         )
 
@@ -82,6 +91,34 @@ class WorkloadServicer:
     async def DeleteModel(self, request: pb.DeleteModelRequest, _context: Call) -> pb.DeleteModelResponse:
         await self._backend.models.delete(request.model)
         return pb.DeleteModelResponse()
+
+    @reports_errors
+    async def LoadModel(self, request: pb.LoadModelRequest, _context: Call) -> pb.LoadModelResponse:
+        model = await self._backend.models.load(request.model, Load())
+        return pb.LoadModelResponse(model=await self._describe(model))
+
+    @reports_errors
+    async def UnloadModel(self, request: pb.UnloadModelRequest, _context: Call) -> pb.UnloadModelResponse:
+        if not await self._backend.models.unload(request.model):
+            raise NotFoundError(f"there is no model {request.model!r}")
+        return pb.UnloadModelResponse()
+
+    @reports_errors
+    async def PinModel(self, request: pb.PinModelRequest, _context: Call) -> pb.PinModelResponse:
+        models = self._backend.models
+        model = await (models.clear_pin if request.clear else models.pin_version)(request.model)
+        return pb.PinModelResponse(model=await self._describe(model))
+
+    @reports_errors
+    async def RollbackModel(
+        self, request: pb.RollbackModelRequest, _context: Call
+    ) -> pb.RollbackModelResponse:
+        model = await self._backend.models.roll_back(request.model)
+        return pb.RollbackModelResponse(model=await self._describe(model))
+
+    async def _describe(self, model: Model) -> pb.Model:
+        name = model.id.name
+        return describe_model(model, await self._backend.models.standing(name) if name else None)
 
     @reports_errors
     async def ProfileModel(self, request: pb.ProfileModelRequest, _context: Call) -> pb.ProfileModelResponse:

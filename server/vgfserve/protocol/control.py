@@ -3,7 +3,7 @@
 import os
 import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from vgfserve.errors import InvalidRequestError
@@ -24,10 +24,34 @@ class Health(NamedTuple):
     ready: bool = False  # and has the models that make it worth sending any
 
 
+class Load(NamedTuple):
+    """What a KServe load brings beside its models."""
+
+    config: str = ""  # JSON
+    files: Mapping[str, bytes] = {}  # by name, such as "labels.txt"
+
+
+class Standing(NamedTuple):
+    """How a name stands on this replica. Version 0 is none."""
+
+    serving: int = 0  # the version that the bare name means
+    pinned: int = 0
+    unloaded: bool = False
+
+
 class Listing(NamedTuple):
     models: Sequence[Model]  # every version of every name, then the unnamed ones
     broken: Mapping[tuple[str, int], str]  # by name and version, why others cannot be served
-    unloaded: frozenset[str]  # names that this replica was told not to serve
+    standings: Mapping[str, Standing]  # by name
+
+    def standing(self, model: Model) -> Standing:
+        return self.standings.get(model.id.name, Standing())
+
+
+def with_warnings(model: Model, warnings: Sequence[str]) -> Model:
+    """A copy for whoever has just changed the model, with what they should know of that change."""
+    description = model.description
+    return replace(model, description=replace(description, warnings=(*description.warnings, *warnings)))
 
 
 @dataclass(frozen=True)

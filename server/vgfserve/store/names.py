@@ -11,9 +11,11 @@ from urllib.parse import quote, unquote
 from vgfserve.errors import DamagedError, PreconditionError
 from vgfserve.store.files import SmallFiles, sync_directory
 from vgfserve.store.incoming import Incoming
-from vgfserve.store.references import DIGEST, VERSION
+from vgfserve.store.pins import Pin
+from vgfserve.store.references import DIGEST, VERSION, digest_hex
 
 _MAX_FILE_NAME = 255
+_PIN, _REFUSED = "pin", "refused-"  # in a name's folder, where older servers read only numbers
 _ALIAS_CHARACTERS = 15  # of up to 12 bytes each once encoded, which leaves room for the hash
 
 
@@ -33,8 +35,15 @@ class Record(NamedTuple):
             )
 
 
+class Refusal(NamedTuple):
+    """Why a file of a model folder was not allowed to follow the version that was serving."""
+
+    serving: int
+    reason: str
+
+
 class Names:
-    """Hold the store's lock to add or delete a version."""
+    """Hold the store's lock to change anything."""
 
     def __init__(self, root: Path, incoming: Incoming) -> None:
         self._directory = root / "names"
@@ -67,30 +76,72 @@ class Names:
                 unreadable[name] = error
         return records, unreadable
 
-    def free_version(self, name: str, wanted: int = 0) -> int:
-        """The version asked for, or with 0 the next. Numbers are never given out twice."""
+    def free_version(self, name: str, wanted: int = 0, *, replace: bool = False) -> int:
+        """The version asked for, or with 0 the next. Only `replace` gives a number out twice."""
         numbers = self._numbers(name)
-        if wanted in numbers:
-            raise PreconditionError(f"version {wanted} of {name!r} is taken, and versions never change")
+        if wanted in numbers and not replace:
+            raise PreconditionError(
+                f"version {wanted} of {name!r} is taken, and versions never change (--strict-versions)"
+            )
         version = wanted or max(numbers, default=0) + 1
         if not VERSION.fullmatch(str(version)):
             raise PreconditionError(f"{name!r} cannot have version {version}")
         return version
 
-    def add(self, name: str, version: int, digest: str) -> Record:
-        folder = self._folder(name)
-        folder.mkdir(exist_ok=True)
-        sync_directory(self._directory)
-        if unquote(folder.name) != name:
-            self._incoming.write_whole(folder / "name", name.encode())
-        path = folder / str(version)
-        self._incoming.write_whole(path, f"{digest}\n".encode(), exclusive=True)
+    def add(self, name: str, version: int, digest: str, *, replace: bool = False) -> Record:
+        path = self._make_folder(name) / str(version)
+        self._incoming.write_whole(path, f"{digest}\n".encode(), exclusive=not replace)
         return Record(name, version, digest, path.stat().st_mtime)
 
     def delete(self, record: Record) -> None:
         # Emptied, not removed, so that its number stays taken.
         with (self._folder(record.name) / str(record.version)).open("wb") as file:
             os.fsync(file.fileno())
+
+    def pin(self, name: str) -> Pin | None:
+        data = self._read_note(name, _PIN)
+        return None if data is None else Pin.decode(data)
+
+    def set_pin(self, name: str, pin: Pin | None) -> None:
+        self._write_note(name, _PIN, pin.encode() if pin else None)
+
+    def prefer(self, name: str, version: int) -> None:
+        """Makes the bare name mean this version until a new one comes, unless it is pinned for good."""
+        pin, newest = self.pin(name), self.find(name)
+        if newest and not (pin and pin.is_firm):
+            self.set_pin(name, Pin(version, newest.version) if version < newest.version else None)
+
+    def refusal(self, name: str, digest: str) -> Refusal | None:
+        data = self._read_note(name, _REFUSED + digest_hex(digest)) or b""
+        version, _, reason = data.decode(errors="replace").strip().partition(" ")
+        return Refusal(int(version), reason) if VERSION.fullmatch(version) else None
+
+    def set_refusal(self, name: str, digest: str, refusal: Refusal | None) -> None:
+        data = f"{refusal.serving} {refusal.reason}\n".encode() if refusal else None
+        self._write_note(name, _REFUSED + digest_hex(digest), data)
+
+    def _read_note(self, name: str, file: str) -> bytes | None:
+        try:
+            return self._files.read(self._folder(name) / file)[0]
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def _write_note(self, name: str, file: str, data: bytes | None) -> None:
+        if data == self._read_note(name, file):
+            return
+        if data is None:
+            (self._folder(name) / file).unlink()
+            sync_directory(self._folder(name))
+        else:
+            self._incoming.write_whole(self._make_folder(name) / file, data)
+
+    def _make_folder(self, name: str) -> Path:
+        folder = self._folder(name)
+        folder.mkdir(exist_ok=True)
+        sync_directory(self._directory)
+        if unquote(folder.name) != name:
+            self._incoming.write_whole(folder / "name", name.encode())
+        return folder
 
     def _folder(self, name: str) -> Path:
         """A name that is too long for a folder gets an alias, whose colon keeps it apart from all names."""

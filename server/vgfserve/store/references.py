@@ -12,11 +12,15 @@ _MAX_NAME_LENGTH = 255
 
 
 class Reference(NamedTuple):
-    """A digest, or a name with a version. Version 0 stands for the newest."""
+    """A digest, or a name with a version. Version 0 stands for the bare name."""
 
     name: str = ""
     version: int = 0
     digest: str = ""
+
+    @property
+    def is_bare(self) -> bool:
+        return bool(self.name) and not self.version
 
     def __str__(self) -> str:
         if not self.name:

@@ -77,9 +77,11 @@ class Staging:
         for file in self._received:
             file.sync()
 
-    def commit(self, name: str = "", version: int = 0) -> Record:
+    def commit(
+        self, name: str = "", version: int = 0, *, replace: bool = False, prefer: bool = True
+    ) -> Record:
         self.sync()
-        return self._store.commit(self.manifest, self.paths, name, version)
+        return self._store.commit(self.manifest, self.paths, name, version, replace=replace, prefer=prefer)
 
     def close(self) -> None:
         """Discards whatever did not reach the store."""

@@ -10,7 +10,8 @@ from vgfserve.errors import NotFoundError, PreconditionError
 from vgfserve.store.blobs import Blobs
 from vgfserve.store.incoming import Incoming, IncomingFile
 from vgfserve.store.manifests import Manifest, Manifests
-from vgfserve.store.names import Names, Record
+from vgfserve.store.names import Names, Record, Refusal
+from vgfserve.store.pins import Pin
 from vgfserve.store.quarantine import Quarantine
 from vgfserve.store.quota import Quota
 from vgfserve.store.references import DIGEST_PREFIX, Reference, digest_hex
@@ -86,12 +87,21 @@ class Store(StoreReader):
         return link
 
     def commit(
-        self, manifest: Manifest, paths: Mapping[str, Path], name: str = "", version: int = 0
+        self,
+        manifest: Manifest,
+        paths: Mapping[str, Path],
+        name: str = "",
+        version: int = 0,
+        *,
+        replace: bool = False,
+        prefer: bool = True,
     ) -> Record:
         """Stores a model and names it in one step, so no other replica's change comes between.
 
         `paths` are its synced files, by digest. Version 0 takes the next number, unless the newest version
         is this model already. Blobs go in first and the name last, so no entry ever dangles.
+        With `replace`, a version that is taken gets this model, and its old one stays without that name.
+        With `prefer`, the bare name means this version even if there are higher ones, unless it is pinned.
         """
         digest = manifest.digest
         with self._changing():
@@ -99,7 +109,7 @@ class Store(StoreReader):
             if record and record.digest != digest:
                 record = None
             if name and not record:
-                version = self.names.free_version(name, version)
+                version = self.names.free_version(name, version, replace=replace)
             is_new = digest not in self.manifests
             note = self._incoming.directory / (_UNNAMED_YET + digest_hex(digest))
             try:
@@ -108,9 +118,12 @@ class Store(StoreReader):
                 for blob, path in paths.items():
                     self.blobs.add(blob, path)
                 self.manifests.add(manifest)
-                if name:
-                    return record or self.names.add(name, version, digest)
-                return self.find(Reference(digest=digest))
+                if not name:
+                    return self.find(Reference(digest=digest))
+                record = record or self.names.add(name, version, digest, replace=replace)
+                if prefer:
+                    self.names.prefer(name, record.version)
+                return record
             except OSError:
                 with suppress(OSError):
                     self._free_unless_named({digest} if is_new else set())
@@ -132,13 +145,35 @@ class Store(StoreReader):
                 records = self.names.versions(reference.name)
             digests = {record.digest for record in records if record.digest}
             if reference.name:
+                pin = self.names.pin(reference.name)
+                if pin and pin.is_firm and reference.version and pin.version == reference.version:
+                    raise PreconditionError(
+                        f"{reference} is pinned; pin another version, or clear the pin, before deleting it"
+                    )
                 for record in records:
                     self.names.delete(record)
+                if pin and reference.version in (0, pin.version):
+                    self.names.set_pin(reference.name, None)
                 digests -= self._quota.pinned
             gone = self._free_unless_named(digests)
         for digest in gone:
             self.quarantine.lift(digest)
         return gone
+
+    def set_pin(self, name: str, version: int, *, is_stored: bool) -> None:
+        """A version that is not stored is in a model folder."""
+        with self._changing():
+            if is_stored:
+                self.find(Reference(name, version))  # another replica may have just deleted it
+            self.names.set_pin(name, Pin(version))
+
+    def clear_pin(self, name: str) -> None:
+        with self._changing():
+            self.names.set_pin(name, None)
+
+    def set_refusal(self, name: str, digest: str, refusal: Refusal | None) -> None:
+        with self._changing():
+            self.names.set_refusal(name, digest, refusal)
 
     def _free_unless_named(self, digests: set[str]) -> set[str]:
         gone = digests - {record.digest for record in self.names.records()}

@@ -5,19 +5,21 @@ import logging
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
-from vgfserve.errors import ForbiddenError, NotFoundError, PreconditionError, ServiceError, as_service_error
-from vgfserve.protocol.control import File, Listing
+from vgfserve.errors import ForbiddenError, PreconditionError
+from vgfserve.protocol.control import File, Listing, Load, with_warnings
 from vgfserve.protocol.models import Model
 from vgfserve.protocol.settings import Uploads
-from vgfserve.store.names import Record
 from vgfserve.store.references import check_name, parse_reference
 from vgfserve.store.store import Store
 from vgfserve.store.watched_folder import Version
 from vgfserve.supervisor.engines import Engines
 from vgfserve.supervisor.folder import Folder
 from vgfserve.supervisor.front_ends import FrontEnds
+from vgfserve.supervisor.inventory import Inventory
+from vgfserve.supervisor.load_config import read_load_config
 from vgfserve.supervisor.loader import Loader
 from vgfserve.supervisor.registry import Registry
+from vgfserve.supervisor.rollouts import Rollouts
 from vgfserve.supervisor.tree import Tree
 from vgfserve.supervisor.upload import Upload, check_shaders_are_allowed
 
@@ -37,8 +39,16 @@ class Catalog:
         self._abandoned: list[asyncio.Task[Model]] = []
         self._registry = Registry(store, self._loader, statistics, settings.poll_seconds, front_ends)
         self.routes = self._registry.routes
+        self._rollouts = Rollouts(store, self._registry, self._loader)
+        self._inventory = Inventory(store, self._registry, strict=settings.strict_readiness)
+        self.standing = self._inventory.standing
         self._folder = settings.models and Folder(
-            settings.models, settings.poll_seconds, store, self._registry, self._upload
+            settings.models,
+            settings.poll_seconds,
+            store,
+            self._registry,
+            self._upload,
+            strict_versions=settings.strict_versions,
         )
 
     @property
@@ -51,7 +61,7 @@ class Catalog:
 
     @property
     def is_ready(self) -> bool:
-        return True
+        return self._inventory.is_ready
 
     async def resolve(self, reference: str) -> Model:
         await self.started.wait()
@@ -62,17 +72,7 @@ class Catalog:
 
     async def listing(self) -> Listing:
         await self.started.wait()
-        models, broken = [], self.folder_problems
-        for record, fault in await asyncio.to_thread(self._check_records):
-            try:
-                if fault:
-                    raise fault
-                models.append(self._registry.model_of(record, await self._loader.describe(record.digest)))
-            except NotFoundError:
-                pass  # it was deleted meanwhile
-            except ServiceError as error:
-                broken[record.name or record.digest, record.version] = str(error)
-        return Listing(models, broken, frozenset(self._registry.unloaded))
+        return await self._inventory.listing(self.folder_problems)
 
     def pinning(self, digest: str) -> AbstractContextManager[None]:
         return self._store.pinning(digest)
@@ -97,45 +97,65 @@ class Catalog:
             if name == parsed.name or parsed.digest in [record.digest for record in records]:
                 self._check_not_in_folder(name)
         digests = await asyncio.to_thread(self._store.delete, parsed)
+        if parsed.is_bare:
+            self._registry.configure(parsed.name, None)
         self._registry.forget(parsed.name, digests)
         for digest in digests:
             self._loader.discard(digest)
         log.info("model deleted", extra={"model": str(parsed)})
 
-    async def load(self, name: str) -> None:
+    async def load(self, name: str, load: Load) -> Model:
+        await self.started.wait()
         check_name(name)
+        config = await asyncio.to_thread(read_load_config, name, load)
         if self._folder:
             # The scan serves every name, so it goes on even if this client leaves.
             await asyncio.shield(self._folder.scan(retry=name))
-            for (owner, _), problem in self._folder.problems.items():
-                if owner == name:
-                    raise PreconditionError(problem)
-        self._registry.unloaded.discard(name)
-        await self._registry.refresh()
-        model = await self._registry.resolve(name)
-        with self._loader.holding(model.id.digest):
-            await self._loader.warm(model.id.digest, named=True, replaces=model)
-            self._loader.keep(model.id.digest, named=True)
+        problems = [problem for (owner, _), problem in self.folder_problems.items() if owner == name]
+        if problems and not await self.versions(name):
+            raise PreconditionError("; ".join(problems))
+        return with_warnings(await self._rollouts.load(name, config), problems)
 
-    async def unload(self, name: str) -> None:
+    async def unload(self, name: str) -> bool:
+        """Returns whether there is such a name."""
+        await self.started.wait()
         check_name(name)
-        records = await asyncio.to_thread(self._registry.versions, name)
-        if records:
-            self._registry.unloaded.add(name)
-            self._registry.forget(name)
-        for record in records:
-            self._loader.unload(record.digest)
+        exists = bool(await self.versions(name)) or name in (owner for owner, _ in self.folder_problems)
+        if exists:
+            await self._rollouts.unload(name)
+        return exists
+
+    async def pin(self, reference: str) -> Model:
+        await self.started.wait()
+        return await self._rollouts.pin(reference)
+
+    async def clear_pin(self, name: str) -> Model:
+        await self.started.wait()
+        check_name(name)
+        return await self._rollouts.clear_pin(name)
+
+    async def roll_back(self, reference: str) -> Model:
+        await self.started.wait()
+        return await self._rollouts.roll_back(reference)
+
+    async def assess_readiness(self) -> None:
+        configs = self._folder.config_problems if self._folder else {}
+        by_version = {(name, 0): problem for name, problem in configs.items()}
+        await self._inventory.assess(self.folder_problems, by_version, self.source_problem)
 
     async def follow_folder(self) -> None:
         try:
             if self._folder:
                 await self._folder.scan()
         finally:
-            self.started.set()
+            if not self.started.is_set():
+                await self._start()
 
     async def follow_store(self) -> None:
         """Takes up what other replicas have uploaded, deleted, evicted and quarantined."""
         await self._registry.refresh()
+        if self.started.is_set():
+            await self.assess_readiness()
         loader, quarantine = self._loader, self._store.quarantine
         loaded = await loader.open_models()
         # An upload is in the engine before it is in the store, and is held until then.
@@ -151,6 +171,13 @@ class Catalog:
             if await asyncio.to_thread(quarantine.holds, digest, (await loader.describe(digest)).has_shaders):
                 loader.unload(digest)
         loader.forget_all_but(wanted)
+        self._registry.soundness.forget_all_but(wanted)
+
+    async def _start(self) -> None:
+        try:
+            await self.assess_readiness()  # first, so that the first report of health is true
+        finally:
+            self.started.set()
 
     def _upload(self, model: File, name: str, modules: Sequence[tuple[str, File]] = ()) -> Upload:
         return Upload(
@@ -169,23 +196,6 @@ class Catalog:
         self._abandoned = [task for task in self._abandoned if not task.done()] + [finishing]
         if len(self._abandoned) > _MAX_ABANDONED_UPLOADS:
             self._abandoned.pop(0).cancel()
-
-    def _check_records(self) -> list[tuple[Record, ServiceError | None]]:
-        """Each record, with what is wrong with its files. One fault spoils no other entry."""
-        records, unreadable = self._registry.survey()
-        checked: list[tuple[Record, ServiceError | None]] = [
-            (Record(name, 0, "", 0.0), as_service_error(error)) for name, error in unreadable.items()
-        ]
-        sound: set[str] = set()
-        for record in records:
-            try:
-                if record.digest not in sound:
-                    self._store.check(record)
-                    sound.add(record.digest)
-                checked.append((record, None))
-            except (ServiceError, OSError) as error:
-                checked.append((record, as_service_error(error)))
-        return checked
 
     def _check_not_in_folder(self, name: str) -> None:
         if name in self._registry.folder:

@@ -1,9 +1,10 @@
 """What one front end may ask of the supervisor. `frontend/control.py` says what each call means."""
 
 from collections.abc import Awaitable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from typing import TypeVar
 
-from vgfserve.protocol.control import File
+from vgfserve.protocol.control import File, Load
 from vgfserve.protocol.counts import Usage
 from vgfserve.protocol.models import Model, ModelId
 from vgfserve.supervisor.catalog import Catalog
@@ -12,6 +13,8 @@ from vgfserve.supervisor.front_ends import FrontEnds
 from vgfserve.supervisor.regions import RegionTable
 from vgfserve.supervisor.statistics import Statistics
 from vgfserve.supervisor.upload import Upload
+
+_Result = TypeVar("_Result")
 
 
 class ControlService:
@@ -28,7 +31,7 @@ class ControlService:
     ) -> None:
         """`lifetime` is closed when the front end has ended."""
         self.resolve, self.versions, self.listing = catalog.resolve, catalog.versions, catalog.listing
-        self.spread = engines.spread
+        self.standing, self.spread = catalog.standing, engines.spread
         self._catalog = catalog
         self._regions = regions
         self._statistics = statistics
@@ -58,26 +61,33 @@ class ControlService:
     def write_upload(self, number: int, data: bytes) -> Awaitable[None]:
         return self._uploads[number].write(data)
 
-    async def finish_upload(self, number: int, version: int) -> Model:
-        model = await self._uploads[number].finish(version)
-        await self._front_ends.caught_up()
-        return model
+    def finish_upload(self, number: int) -> Awaitable[Model]:
+        return self._acknowledge(self._uploads[number].finish())
+
+    def finish_load(self, number: int, version: int, load: Load, is_to_serve: bool) -> Awaitable[Model]:
+        return self._acknowledge(self._uploads[number].finish_load(version, load, is_to_serve))
 
     def give_back(self, number: int) -> None:
         self._uploads.pop(number, None)
         self._borrowed.pop(number, ExitStack()).close()
 
-    async def delete(self, reference: str) -> None:
-        await self._catalog.delete(reference)
-        await self._front_ends.caught_up()
+    def delete(self, reference: str) -> Awaitable[None]:
+        return self._acknowledge(self._catalog.delete(reference))
 
-    async def load(self, name: str) -> None:
-        await self._catalog.load(name)
-        await self._front_ends.caught_up()
+    def load(self, name: str, load: Load) -> Awaitable[Model]:
+        return self._acknowledge(self._catalog.load(name, load))
 
-    async def unload(self, name: str) -> None:
-        await self._catalog.unload(name)
-        await self._front_ends.caught_up()
+    def unload(self, name: str) -> Awaitable[bool]:
+        return self._acknowledge(self._catalog.unload(name))
+
+    def pin_version(self, reference: str) -> Awaitable[Model]:
+        return self._acknowledge(self._catalog.pin(reference))
+
+    def clear_pin(self, name: str) -> Awaitable[Model]:
+        return self._acknowledge(self._catalog.clear_pin(name))
+
+    def roll_back(self, reference: str) -> Awaitable[Model]:
+        return self._acknowledge(self._catalog.roll_back(reference))
 
     def register(self, name: str, key: str, offset: int, size: int) -> Awaitable[None]:
         self._regions.register(name, key, offset, size)
@@ -86,6 +96,15 @@ class ControlService:
     def unregister(self, name: str) -> Awaitable[None]:
         self._regions.unregister(name)
         return self._front_ends.caught_up()
+
+    async def _acknowledge(self, change: Awaitable[_Result]) -> _Result:
+        result = await change
+        if not self._catalog.is_ready:  # the change may be the cure
+            with suppress(OSError):
+                await self._catalog.assess_readiness()
+            self._front_ends.report_health()
+        await self._front_ends.caught_up()
+        return result
 
     def _give_all_back(self) -> None:
         for number in list(self._borrowed):

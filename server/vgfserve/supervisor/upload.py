@@ -2,21 +2,25 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Self, TypeVar
 
 from vgfserve.errors import ForbiddenError, InvalidRequestError, LimitError
-from vgfserve.protocol.control import File
+from vgfserve.protocol.control import File, Load, with_warnings
 from vgfserve.protocol.engine import StagedFiles
-from vgfserve.protocol.models import FORWARD, RUN, Description, Model
+from vgfserve.protocol.models import FORWARD, RUN, Description, Model, ModelId
 from vgfserve.protocol.settings import MIB, Settings, Uploads
+from vgfserve.store.names import Record
 from vgfserve.store.references import check_digest
 from vgfserve.store.staging import Announced, Staging
 from vgfserve.store.store import Store
+from vgfserve.supervisor.load_config import read_load_config
 from vgfserve.supervisor.loader import Loader
 from vgfserve.supervisor.registry import Registry
 from vgfserve.supervisor.statistics import Statistics
+from vgfserve.supervisor.succession import Arrival, Succession
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +29,7 @@ _Result = TypeVar("_Result")
 # Modules are read into memory whole, and each takes a file descriptor on its way in.
 _MAX_MODULES = 256
 _MAX_MODULE_BYTES = 64 * MIB
+_ALONE = Arrival(1, (), is_first=True)
 
 
 class Upload:
@@ -58,6 +63,7 @@ class Upload:
         self._registry = registry
         self._statistics = statistics
         self._name = name
+        self._succession = Succession(store, registry, name, strict=settings.strict_versions)
         self._abandoned = abandoned
         self._remaining = sum(file.size for file in announced if file.attached)
         self._staging = Staging(store, announced, [name for name, _ in modules])
@@ -85,24 +91,57 @@ class Upload:
         if data:
             await self._call(lambda: self._staging.write(memoryview(data)))
 
-    async def finish(self, version: int = 0) -> Model:
-        """For a client. Once all has arrived, the upload goes on even if the client leaves."""
-        self._finishing = asyncio.create_task(self._finish(version))
+    async def finish(self) -> Model:
+        """For a client's upload, which takes the next version of its name, if it has one."""
+        return await self._outlast_client(self._finish_upload())
+
+    async def finish_load(self, version: int, load: Load, is_to_serve: bool) -> Model:
+        """For a model of a KServe load, which names its version and may replace it."""
+        return await self._outlast_client(self._finish_load(version, load, is_to_serve))
+
+    async def finish_unnamed(self, arrival: Arrival = _ALONE) -> Model:
+        """For a version in the model folder, which is warmed for its name but stored without it."""
+        check = partial(self._succession.check_folder_file, arrival)
+        record, description, warnings = await self._keep(check, self._staging.commit)
+        return self._announce(record, description, warnings)
+
+    async def _outlast_client(self, finishing: Coroutine[None, None, Model]) -> Model:
+        """Once all has arrived, the upload goes on even if the client leaves."""
+        self._finishing = asyncio.create_task(finishing)
         return await asyncio.shield(self._finishing)
 
-    async def finish_unnamed(self) -> Model:
-        """For a file of the model folder, which is warmed for its name but stored without it."""
-        return await self._keep(version=None)
+    async def _finish_upload(self) -> Model:
+        async def check(description: Description) -> list[str]:
+            self._check_policy(description)
+            return await self._succession.check_upload(description) if self._name else []
 
-    async def _finish(self, version: int) -> Model:
-        model = await self._keep(version)
-        self._registry.unloaded.discard(self._name)
-        self._registry.forget(self._name)
-        fields = {"model": str(model.id), "digest": model.id.digest, "bytes": model.description.size}
-        log.info("model stored", extra=fields)
-        return model
+        record, description, warnings = await self._keep(check, partial(self._staging.commit, self._name))
+        self._publish(record, description)
+        if self._name:
+            warnings += await self._succession.check_pin(record)
+        return self._announce(record, description, warnings)
 
-    async def _keep(self, version: int | None) -> Model:
+    async def _finish_load(self, version: int, load: Load, is_to_serve: bool) -> Model:
+        config = await asyncio.to_thread(read_load_config, self._name, load)
+
+        async def check(description: Description) -> list[str]:
+            self._check_policy(description)
+            if config:
+                config.bind(description)
+            return await self._succession.check_load(version, description, is_to_serve=is_to_serve)
+
+        replace = not self._settings.strict_versions
+        commit = partial(self._staging.commit, self._name, version, replace=replace, prefer=is_to_serve)
+        record, description, warnings = await self._keep(check, commit)
+        if is_to_serve:
+            self._registry.configure(self._name, config)
+        self._publish(record, description)
+        return self._announce(record, description, warnings)
+
+    async def _keep(
+        self, check: Callable[[Description], Awaitable[list[str]]], commit: Callable[[], Record]
+    ) -> tuple[Record, Description, list[str]]:
+        """Also returns the warnings of `check`, which may refuse the model instead."""
         if self._remaining:
             raise InvalidRequestError(f"the upload is cut short: {self._remaining} more bytes were expected")
         staged = await self._call(self._seal)
@@ -110,24 +149,38 @@ class Upload:
         with loader.holding(digest):
             try:
                 description = await loader.open(digest, staged)
-                if description.has_shaders and version is not None:
-                    check_shaders_are_allowed(self._settings)
+                warnings = await check(description)
                 await self._call(lambda: self._check(description))
                 syncing = self._thread.submit(self._staging.sync)  # the disk works while the model warms
                 await loader.warm(digest, staged, named=bool(name), replaces=self._registry.routes.get(name))
                 await asyncio.wrap_future(syncing)
-                record = await self._call(
-                    lambda: self._staging.commit() if version is None else self._staging.commit(name, version)
-                )
+                record = await self._call(commit)
             except Exception:
                 if not await self._call(lambda: digest in self._store.manifests):
                     loader.discard(digest)
                 raise
             loader.keep(digest, named=bool(name))
-        self._statistics.announce(name)
-        for warning in description.warnings:
-            log.warning("model has a warning", extra={"model": name or digest, "warning": warning})
-        return self._registry.model_of(record, description)
+        self._registry.soundness.vouch(digest)
+        return record, description, warnings
+
+    def _publish(self, record: Record, description: Description) -> None:
+        self._registry.unloaded.discard(self._name)
+        self._registry.forget(self._name)
+        model = str(ModelId(record.name, record.version, record.digest))
+        log.info("model stored", extra={"model": model, "digest": record.digest, "bytes": description.size})
+
+    def _announce(self, record: Record, description: Description, warnings: list[str]) -> Model:
+        self._statistics.announce(self._name)
+        model = with_warnings(self._registry.model_of(record, description), warnings)
+        for warning in model.description.warnings:
+            log.warning(
+                "model has a warning", extra={"model": self._name or record.digest, "warning": warning}
+            )
+        return model
+
+    def _check_policy(self, description: Description) -> None:
+        if description.has_shaders:
+            check_shaders_are_allowed(self._settings)
 
     def _seal(self) -> StagedFiles:
         staging = self._staging
