@@ -143,3 +143,18 @@ server.reap_orphans = lambda _: exec({held_while(stuck)!r})
         os.kill(engine, signal.SIGKILL)
         wait_for(server, "/live", 503, "the device cannot be opened again: there is no device")
         assert "Traceback" not in server.log()
+
+
+def test_a_server_whose_only_model_is_broken_is_live_but_not_ready(tmp_path):
+    (models := tmp_path / "models").mkdir()
+    (models / "broken.vgf").write_bytes(b"not a model")
+    with running_stand_in(tmp_path, "--models", models, "--poll-seconds", 0.02) as server:
+        wait_for(server, "/ready", 503, "models cannot be served; `vgf-serve models` and the log say why")
+        assert (ask(server, "/live"), server.metric("vgf_ready")) == (LIVE, 0)
+        (models / "sound.vgf").write_bytes(adder(1))
+        wait_for(server, "/ready", 200, "ready")
+
+        assert server.metric("vgf_model_source_problem") == 0
+        models.rename(tmp_path / "gone")
+        wait_until(lambda: server.metric("vgf_model_source_problem") == 1)
+        assert ask(server, "/ready") == READY

@@ -74,6 +74,13 @@ def test_states_follow_a_models_life_and_its_series_end_with_it(server, client):
     client.upload(adder(72), model)
     add(client, model)
     assert states(server, model) == ["1 standby", "2 serving"]
+    client.pin_model(f"{model}:1")
+    assert states(server, model) == ["1 pinned", "1 serving", "2 standby"]
+    client.unload_model(model)
+    assert states(server, model) == ["1 pinned", "1 unloaded", "2 unloaded"]
+    client.load_model(model)
+    client.unpin_model(model)
+    assert states(server, model) == ["1 standby", "2 serving"]
     client.delete_model(f"{model}:2")
     assert {each.labels["version"] for each in samples(server, model)} == {"1"}
     assert states(server, model) == ["1 serving"]
@@ -90,6 +97,15 @@ def test_a_broken_file_shows_beside_the_version_that_serves(server):
     wait_until(lambda: states(server, "mixed") == ["1 serving", "2 broken"])
     shutil.rmtree(folder)
     wait_until(lambda: not samples(server, "mixed"))
+
+
+def test_a_stored_version_that_is_passed_over_is_broken(server, client):
+    for value in 73, 74:
+        client.upload(adder(value), "damaged")
+    add(client, "damaged")
+    (server.store / "names/damaged/2").write_text("not a digest")
+    wait_until(lambda: states(server, "damaged") == ["1 serving", "2 broken", "2 standby"])
+    assert add(client, "damaged") == 73
 
 
 def test_any_files_name_stays_text_in_a_label(server):
