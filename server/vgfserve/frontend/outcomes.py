@@ -43,9 +43,9 @@ class Outcomes:
             log.debug("request cancelled", extra=_identify(ticket))
             return
         if self._logs_all or self._throttle.admits():
-            fields = {"status": error.code.name, "error": str(error)} | (
-                {"trace_id": trace_id} if trace_id else {}
-            )
+            fields = {"status": error.code.name, "error": str(error)}
+            if trace_id:
+                fields["trace_id"] = trace_id
             log.warning("request failed", extra=_identify(ticket) | fields)
 
     def refused(self, code: Code) -> None:

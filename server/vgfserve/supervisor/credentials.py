@@ -21,6 +21,10 @@ class CredentialWatch:
         self._current = first
         self._seen: Credentials | str = first
 
+    @property
+    def has_problem(self) -> bool:
+        return isinstance(self._seen, str)
+
     async def check(self) -> None:
         """Files that cannot be used change nothing, so a bad rotation neither opens nor closes the server."""
         found = await self._look()

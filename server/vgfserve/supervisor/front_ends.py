@@ -38,6 +38,7 @@ def _arena_bytes(max_queued_bytes: int) -> int:
 
 class _FrontEnd:
     def __init__(self, tree: Tree) -> None:
+        self.is_listening = False
         self.waiting = 0  # requests, for an engine to start
         self._statistics = tree.statistics
         with ExitStack() as resources:
@@ -85,7 +86,7 @@ class FrontEnds:
 
     @property
     def count(self) -> int:
-        return len(self._joined)
+        return sum(front_end.is_listening for front_end in self._joined)
 
     @property
     def waiting(self) -> int:
@@ -184,6 +185,7 @@ class FrontEnds:
             self.report_health()
             await link.ask("report_health", self._reported)
             await link.ask("listen")
+        front_end.is_listening = True
 
     def _join(self, front_end: _FrontEnd) -> None:
         """In one turn of the loop, so that it misses no change."""

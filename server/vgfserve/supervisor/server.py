@@ -55,8 +55,6 @@ class Supervisor:
         self._stop_reason = ""
         self._status = 0
         self._devices: list[Device] = []  # once all have been opened
-        self._has_listened = False
-        self._has_credentials_problem = False
         store = Store(settings.store, settings.max_store_bytes)
         sizes = settings.front_ends, len(settings.devices)
         memory = Board.create_memory(*sizes)
@@ -71,7 +69,7 @@ class Supervisor:
         self._versions = VersionSurvey(self._catalog, tree.statistics)
         self._regions = RegionTable(front_ends)
         self._credentials = CredentialWatch(
-            self._read_credentials, endpoints.listener.credentials, front_ends.set_credentials
+            endpoints.read_credentials, endpoints.listener.credentials, front_ends.set_credentials
         )
         soon = asyncio.get_running_loop().call_soon_threadsafe
         store.blobs.on_hashed = lambda status, digest: soon(self._engines.remember_digest, status, digest)
@@ -109,7 +107,7 @@ class Supervisor:
     def _why_not_ready(self) -> str:
         """A front end that gives its health is listening. From here, that needs a look of its own."""
         if self._health().ready:
-            return "" if self._has_listened and self._front_ends.count else "no front end is listening"
+            return "" if self._front_ends.count else "no front end is listening"
         if self._stopping.is_set():
             return self._stop_reason
         if not self._engines.running:
@@ -141,7 +139,6 @@ class Supervisor:
         if not self._settings.models:
             await ready
         await self._front_ends.start(devices[0], self._serve_front_end)
-        self._has_listened = True
         fields |= {"device": ", ".join(device.name for device in devices), "backend": devices[0].backend}
         fields |= {"uploads": self._settings.uploads, "front_ends": self._settings.front_ends}
         if devices[0].precision:
@@ -154,16 +151,6 @@ class Supervisor:
             return address._replace(port=open_metrics_port(address, self._snapshot, probes))
         except OSError as error:
             raise PreconditionError(f"cannot serve metrics on {address}: {error.strerror}") from None
-
-    def _read_credentials(self) -> Credentials:
-        """Blocks."""
-        try:
-            credentials = self._endpoints.read_credentials()
-        except Exception:
-            self._has_credentials_problem = True
-            raise
-        self._has_credentials_problem = False
-        return credentials
 
     def _serve_front_end(self, lifetime: ExitStack) -> ControlService:
         statistics = self._tree.statistics
@@ -224,7 +211,7 @@ class Supervisor:
             streams=sum(board.streams),
             broken_models=len({name for name, _ in self._catalog.folder_problems}),
             has_source_problem=bool(self._catalog.source_problem),
-            has_credentials_problem=self._has_credentials_problem,
+            has_credentials_problem=self._credentials.has_problem,
         )
 
     async def _tidy(self) -> None:

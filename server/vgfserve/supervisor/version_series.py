@@ -46,10 +46,8 @@ class VersionSurvey:
             serving = route.id.version if route else next(sound, 0)
             for _, number, digest, _ in records:
                 usage = counted.get((name, number))
-                if (
-                    not usage and number == serving and room
-                ):  # zeros, so that a rate covers its first requests
-                    usage, room = Usage(), room - 1
+                if not usage and number == serving and room:
+                    usage, room = Usage(), room - 1  # zeros, so that a rate covers its first requests
                 if usage:
                     state = "serving" if number == serving else "standby"
                     states = ("unloaded" if name in self._registry.unloaded else state,)
