@@ -14,12 +14,14 @@ from vgfserve.cli.bench_server import in_processes
 from vgfserve.cli.latency import percentiles_ms
 from vgfserve.cli.local_server import free_port
 
+DIRECT = [("grpc.enable_http_proxy", 0)]  # a web proxy cannot reach this machine's loopback
+
 _METHOD = "/echo/Echo"
 
 
 async def stream_load(address: str, method: str, messages: list[bytes], seconds: float) -> tuple[float, set]:
     """Keep each message in flight on one stream. Returns the responses a second, and all distinct ones."""
-    async with grpc.aio.insecure_channel(address) as channel:
+    async with grpc.aio.insecure_channel(address, DIRECT) as channel:
         call = channel.stream_stream(method)()
         answered: asyncio.Queue[bytes] = asyncio.Queue()
         for message in messages:
@@ -62,7 +64,7 @@ def _round_trips(address: str, request: bytes, seconds: float) -> list[float]:
     """One request after another through gRPC's blocking API, which the blocking client is built on."""
     outgoing: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
     latencies, end = [], time.perf_counter() + seconds
-    with grpc.insecure_channel(address) as channel:
+    with grpc.insecure_channel(address, DIRECT) as channel:
         call = channel.stream_stream(_METHOD)(iter(outgoing.get, None))
         while (start := time.perf_counter()) < end:
             outgoing.put(request)

@@ -22,7 +22,7 @@ import grpc
 import numpy as np
 import uvloop
 from cases import Case
-from echo import measure_echo, stream_load
+from echo import DIRECT, measure_echo, stream_load
 
 from vgfclient import Client, Model
 from vgfserve.cli.bench_engine import measure_engine
@@ -98,7 +98,7 @@ def place(tensors: Any, arrays: dict[str, np.ndarray], region: str, offset: int)
 def registered_memory(address: str, size: int) -> Iterator[SharedMemory]:
     memory = SharedMemory(create=True, size=size)
     try:
-        with grpc.insecure_channel(address) as channel:
+        with grpc.insecure_channel(address, DIRECT) as channel:
             request = kserve.SystemSharedMemoryRegisterRequest(
                 name=memory.name, key=memory.name, byte_size=size
             )

@@ -29,7 +29,8 @@ QUEUED_BYTES = QUEUED_REQUESTS * 2 * 4 * LENGTHS["fixed"]  # each has an input a
 FLOOD_STREAMS = 10  # each could fill the queue alone
 VERSIONS = 3
 REGION = "soak"
-OWN_CONNECTION = [("grpc.use_local_subchannel_pool", 1)]  # or one round's back-off would fail the next
+# Past any web proxy; and not shared, or one round's back-off would fail the next.
+OWN_CONNECTION = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
 
 Round = Callable[[], Awaitable[None]]
 

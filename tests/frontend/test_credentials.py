@@ -111,6 +111,9 @@ def test_changes_and_refusals_are_audited_with_their_callers(tmp_path):
         with refused("INVALID_ARGUMENT"):
             client.upload(b"no model", "m")
         add(client, InlineModel(adder(2)))
+        client.upload(adder(3), "m")
+        client.rollback_model("m")
+        client.unpin_model("m")
         for token in ("runner", "manager"):
             headers = {"Authorization": f"Bearer {token}", "X-Request-Id": "change-7"}
             fetch(server, "/v2/repository/models/m/unload", "", headers)
@@ -119,7 +122,15 @@ def test_changes_and_refusals_are_audited_with_their_callers(tmp_path):
         with server.client() as stranger, refused("UNAUTHENTICATED"):
             stranger.delete_model("m")
 
-        assert summary("upload") == [("m:1", "OK", manager), ("m", "INVALID_ARGUMENT", manager)]
+        assert summary("upload") == [
+            ("m:1", "OK", manager),
+            ("m", "INVALID_ARGUMENT", manager),
+            ("m:2", "OK", manager),
+        ]
+        assert [audits(server, action)[0]["serving"] for action in ("rollback", "clear pin")] == [
+            "m:1",
+            "m:2",
+        ]
         assert [status for _, status, _ in summary("upload inline")] == ["OK"]
         assert summary("unload") == [("m", "OK", manager)]
         assert summary("delete") == [("other", "NOT_FOUND", manager)]

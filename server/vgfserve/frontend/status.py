@@ -56,8 +56,12 @@ def reports_errors(
             if not change:
                 return await method(self, request, context)
             action, subject, field = change
-            with audited(action, context, **{subject: getattr(request, field)}):
-                return await method(self, request, context)
+            action = f"clear {action}" if getattr(request, "clear", False) else action
+            with audited(action, context, **{subject: getattr(request, field)}) as noted:
+                response = await method(self, request, context)
+                if model := getattr(response, "model", None):
+                    noted["serving"] = f"{model.name}:{model.version}"
+                return response
         except grpc.aio.AbortError:
             raise
         except grpc.aio.InternalError:  # a read or write failed: the client has gone

@@ -37,16 +37,16 @@ class Catalog:
         self._statistics = statistics
         self._loader = Loader(tree, engines, front_ends)
         self._abandoned: list[asyncio.Task[Model]] = []
-        self._registry = Registry(store, self._loader, statistics, settings.poll_seconds, front_ends)
-        self.routes = self._registry.routes
-        self._rollouts = Rollouts(store, self._registry, self._loader)
-        self._inventory = Inventory(store, self._registry, strict=settings.strict_readiness)
+        self.registry = Registry(store, self._loader, statistics, settings.poll_seconds, front_ends)
+        self.routes = self.registry.routes
+        self._rollouts = Rollouts(store, self.registry, self._loader)
+        self._inventory = Inventory(store, self.registry, strict=settings.strict_readiness)
         self.standing = self._inventory.standing
         self._folder = settings.models and Folder(
             settings.models,
             settings.poll_seconds,
             store,
-            self._registry,
+            self.registry,
             self._upload,
             strict_versions=settings.strict_versions,
         )
@@ -65,10 +65,10 @@ class Catalog:
 
     async def resolve(self, reference: str) -> Model:
         await self.started.wait()
-        return self.routes.get(reference) or await self._registry.resolve(reference)
+        return self.routes.get(reference) or await self.registry.resolve(reference)
 
     async def versions(self, name: str) -> list[int]:
-        return [record.version for record in await asyncio.to_thread(self._registry.versions, name)]
+        return [record.version for record in await asyncio.to_thread(self.registry.versions, name)]
 
     async def listing(self) -> Listing:
         await self.started.wait()
@@ -93,13 +93,13 @@ class Catalog:
     async def delete(self, reference: str) -> None:
         await self.started.wait()
         parsed = parse_reference(reference)
-        for name, records in self._registry.folder.items():
+        for name, records in self.registry.folder.items():
             if name == parsed.name or parsed.digest in [record.digest for record in records]:
                 self._check_not_in_folder(name)
         digests = await asyncio.to_thread(self._store.delete, parsed)
         if parsed.is_bare:
-            self._registry.configure(parsed.name, None)
-        self._registry.forget(parsed.name, digests)
+            self.registry.configure(parsed.name, None)
+        self.registry.forget(parsed.name, digests)
         for digest in digests:
             self._loader.discard(digest)
         log.info("model deleted", extra={"model": str(parsed)})
@@ -153,7 +153,7 @@ class Catalog:
 
     async def follow_store(self) -> None:
         """Takes up what other replicas have uploaded, deleted, evicted and quarantined."""
-        await self._registry.refresh()
+        await self.registry.refresh()
         if self.started.is_set():
             await self.assess_readiness()
         loader, quarantine = self._loader, self._store.quarantine
@@ -164,14 +164,14 @@ class Catalog:
             lambda: (self._store.manifests.digests(), quarantine.suspects())
         )
         wanted = stored | {model.id.digest for model in self.routes.values()}
-        wanted |= {record.digest for records in self._registry.folder.values() for record in records}
+        wanted |= {record.digest for records in self.registry.folder.values() for record in records}
         for digest in settled - wanted:
             loader.discard(digest)
         for digest in loaded & suspects & stored:
             if await asyncio.to_thread(quarantine.holds, digest, (await loader.describe(digest)).has_shaders):
                 loader.unload(digest)
         loader.forget_all_but(wanted)
-        self._registry.soundness.forget_all_but(wanted)
+        self.registry.soundness.forget_all_but(wanted)
 
     async def _start(self) -> None:
         try:
@@ -184,7 +184,7 @@ class Catalog:
             self._store,
             self._settings,
             self._loader,
-            self._registry,
+            self.registry,
             self._statistics,
             (model, modules),
             name,
@@ -198,5 +198,5 @@ class Catalog:
             self._abandoned.pop(0).cancel()
 
     def _check_not_in_folder(self, name: str) -> None:
-        if name in self._registry.folder:
+        if name in self.registry.folder:
             raise PreconditionError(f"{name!r} is served from the model folder (--models); change it there")

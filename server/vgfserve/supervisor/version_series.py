@@ -25,7 +25,7 @@ class VersionSeries(NamedTuple):
 class VersionSurvey:
     def __init__(self, catalog: Catalog, statistics: Statistics) -> None:
         self._catalog = catalog
-        self._registry = catalog._registry
+        self._registry = catalog.registry
         self._statistics = statistics
         self._lineups: dict[str, Lineup] = {}  # by name, as last read
         self._reading: asyncio.Task[None] | None = None

@@ -94,5 +94,9 @@ def test_a_priority_reaches_the_engine(server, either):
     assert [request.priority for request in server.faults.recorded("requests")[-3:]] == [math.inf, 1, 7]
 
 
-def test_a_model_with_no_state_runs_the_same_in_a_sequence(either):
-    assert either.run("abs", {"input_0": X[0]}, sequence_id=7).tolist() == [3, 1, 4, 2]
+def test_a_model_with_no_state_has_sequences_too(either):
+    x = {"input_0": X[0]}
+    with pytest.raises(InferenceServerException, match="START flag"):
+        either.run("abs", x, sequence_id=7)
+    for flag in ("sequence_start", "sequence_end"):
+        assert either.run("abs", x, sequence_id=7, **{flag: True}).tolist() == [3, 1, 4, 2]

@@ -97,8 +97,6 @@ class Inference:
         model = ticket.model = await find_model(
             self._backend.models, request.model_name, request.model_version
         )
-        if not model.description.state:
-            step = None  # with nothing to keep, a request is the same in a sequence and outside one
         if step and not step.starts:
             model = ticket.model = await sequences.join(ticket, model, step)
         if max(len(request.inputs), len(request.outputs)) > _MAX_TENSORS:
