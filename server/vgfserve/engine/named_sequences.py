@@ -25,7 +25,7 @@ class NamedSequences:
             self._engine.close_sequence(sequence)
             raise
 
-    def find(self, names: Sequence[Hashable], expected: ModelId) -> tuple[int, Model | None]:
+    def find(self, names: Sequence[Hashable], expected: ModelId | None) -> tuple[int, Model | None]:
         """The first that is open, or 0; and the version that it started on, unless that is as expected."""
         for sequence, model in filter(None, map(self._by_name.get, names)):
             if self._engine.is_sequence_open(sequence):

@@ -2,10 +2,11 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from vgfserve.errors import InvalidRequestError
+from vgfserve.errors import InvalidRequestError, NotFoundError
 from vgfserve.frontend.control import Models
 from vgfserve.frontend.engines import Engines
 from vgfserve.frontend.intake import Intake
@@ -18,10 +19,11 @@ from vgfserve.protocol.settings import Settings
 class Step(NamedTuple):
     """A request's place in a sequence."""
 
+    name: str  # of the model, or its digest
+    version: str  # empty for the bare name, which may come to mean another version
     id: int | str
     starts: bool
     ends: bool
-    has_version: bool  # or else the model's bare name, which may come to mean another version
 
 
 class NamedSequences:
@@ -38,23 +40,31 @@ class NamedSequences:
         """Whether a drain should wait for their next requests."""
         return bool(self._turns) or time.monotonic() < self._last_answered + DRAIN_PAUSE_SECONDS
 
-    def turn(self, reference: str, step: Step) -> asyncio.Lock:
+    def turn(self, step: Step) -> asyncio.Lock:
         """Take it as a request arrives, and hold it until that has run: clients need not wait."""
-        return self._turns.setdefault((reference, step.id), asyncio.Lock())
+        return self._turns.setdefault((step.name, step.id), asyncio.Lock())
 
-    async def join(self, ticket: Ticket, model: Model, step: Step) -> Model:
+    async def join(self, ticket: Ticket, step: Step, finding: Awaitable[Model]) -> Model:
         """For a step that does not start. Returns the version on which its sequence started."""
+        model, missing = None, ""
+        try:
+            model = ticket.model = await finding
+        except NotFoundError as error:  # a sequence keeps its version, even once that is served no more
+            missing = str(error)
         home, names = self._locate(model, step)
-        sequence, original = await self._engines.ask_at(home, "find_named", names, model.id)
+        sequence, original = await self._engines.ask_at(home, "find_named", names, model and model.id)
+        found: Model | None = original or model
+        if not found:
+            raise NotFoundError(missing)
         if not sequence:
             raise InvalidRequestError(
-                f"sequence {step.id!r} of model {model.id.name or model.id.digest!r} is not open, so this "
+                f"sequence {step.id!r} of model {step.name!r} is not open, so this "
                 "request must specify the START flag (sequence_start). A sequence ends at its END flag, when "
                 f"a request fails as it runs or is cancelled, and after {self._idle_seconds:g} s with no "
                 "request (--max-sequence-idle-seconds)"
             )
         ticket.home, ticket.sequence = home, sequence
-        return original or model
+        return found
 
     async def start(self, ticket: Ticket, model: Model, step: Step) -> None:
         self._intake.check_running()
@@ -70,8 +80,9 @@ class NamedSequences:
             self._engines.tell_at(ticket.home, "close_sequence", ticket.sequence)
             await self._engines.caught_up()
 
-    def _locate(self, model: Model, step: Step) -> tuple[int, list[object]]:
+    def _locate(self, model: Model | None, step: Step) -> tuple[int, list[object]]:
         """An id belongs to a version. Under the bare name it is also found once another has taken over."""
-        name = model.id.name or model.id.digest
-        versions = [model.id.version] if step.has_version else [None, model.id.version]
-        return self._engines.home_of(f"{name} {step.id}"), [(name, version, step.id) for version in versions]
+        versions = dict.fromkeys([step.version, str(model.id.version) if model else step.version])
+        return self._engines.home_of(f"{step.name} {step.id}"), [
+            (step.name, each, step.id) for each in versions
+        ]

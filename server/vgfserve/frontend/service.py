@@ -106,10 +106,13 @@ class FrontEndService:
         self._backend.intake.refusal = reason
         self._backend.streams.drain()
 
-    async def drained(self) -> None:
-        backend = self._backend
-        while backend.intake.queued_bytes or backend.streams.awaited or backend.sequences.are_busy:
+    async def drained(self) -> bool:
+        """Returns whether it had a sequence to wait for."""
+        backend, had_sequences = self._backend, False
+        while backend.sequences.are_busy or backend.intake.queued_bytes or backend.streams.awaited:
+            had_sequences |= backend.sequences.are_busy
             await asyncio.sleep(0.01)
+        return had_sequences
 
     def _trim(self) -> None:
         self._arena.trim()

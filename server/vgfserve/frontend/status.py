@@ -71,6 +71,8 @@ def reports_errors(
             is_ours = code is StatusCode.INTERNAL or isinstance(error, OSError)
             fields = {"method": method.__name__, "status": code.name, "error": message} | identify(context)
             log.log(logging.WARNING if is_ours else logging.DEBUG, "call failed", extra=fields)
+            if not hasattr(context, "abort"):  # HTTP tells more errors apart than gRPC's codes do
+                raise
             error.__traceback__ = None  # if a task raised it, these frames and that task are a cycle
         # The abort leaves this frame in a cycle too, so it must hold neither the error nor the request.
         del request

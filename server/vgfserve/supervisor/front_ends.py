@@ -169,7 +169,9 @@ class FrontEnds:
         self._tell("give_up", reason)
 
     async def drained(self) -> None:
-        await self._ask("drained")
+        """A sequence may go from one to another, so all must be free of them at once."""
+        while True in await self._ask("drained"):
+            pass
 
     async def stop(self) -> None:
         """Lets them send their last answers."""

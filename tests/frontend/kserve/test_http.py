@@ -1,7 +1,9 @@
 """KServe over HTTP, as well-behaved clients use it."""
 
 import asyncio
+import base64
 import gzip
+import hashlib
 import json
 import socket
 import uuid
@@ -213,6 +215,18 @@ def test_a_model_of_any_name_is_loaded_run_and_unloaded(server, client, name):
     client.unload_model(name)
     assert state() == ["UNAVAILABLE"]
     assert name not in [each["name"] for each in fetch(server, "/v2/repository/index", {"ready": True}).json]
+
+
+@pytest.mark.parametrize("escapes", [{}, {"+": "\\u002B", "/": "\\/"}])
+def test_a_large_file_is_decoded_in_pieces_however_it_is_written(server, escapes):
+    file = absolute()[:-1] + b', "notes": "' + b"~~~???" * 100_000 + b'"}'
+    body = json.dumps({"parameters": {"file:1/model.vgf": base64.encodebytes(file).decode()}}, indent=1)
+    assert (
+        fetch(server, "/v2/repository/models/large/load", body.translate(str.maketrans(escapes))).status
+        == 200
+    )
+    digest = fetch(server, "/v2/models/large/config").json["parameters"]["digest"]["string_value"]
+    assert digest == f"sha256:{hashlib.sha256(file).hexdigest()}"
 
 
 def test_shared_memory(client):

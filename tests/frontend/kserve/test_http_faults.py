@@ -4,6 +4,7 @@ import gzip
 import json
 import random
 import re
+import select
 import socket
 import zlib
 from contextlib import contextmanager
@@ -13,8 +14,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.support.children import in_children
 from tests.support.server import PATIENCE, wait_until
-from tests.support.stand_in_models import reverse
+from tests.support.stand_in import running_stand_in
+from tests.support.stand_in_models import reverse, tiling
 from tests.support.triton import fetch, read_answer
 from vgfserve.errors import InvalidRequestError
 from vgfserve.frontend.http import arrays
@@ -250,6 +253,43 @@ def test_broken_framing(server, rest, status, fault):
         connection.sendall(f"POST {INFER} HTTP/1.1\r\nHost: h\r\n{rest}".encode())
         (response := HTTPResponse(connection)).begin()
         assert_refused(read_answer(response), status, fault)
+
+
+def test_a_refusal_in_place_of_leave_to_send_closes_the_connection(server):
+    answer = fetch(server, "/v2/nothing", None, {"Expect": "100-continue", "Content-Length": "9"}, "POST")
+    assert (answer.status, answer.headers["Connection"]) == (404, "close")
+
+
+IMPATIENT = """
+from vgfserve.frontend.http import body, exchange
+body._SLOWEST_SECONDS = exchange._WRITE_SECONDS = 0.3
+"""
+
+
+def test_clients_that_stall_give_back_their_bytes_and_a_large_load_is_told_so(tmp_path):
+    def post(connection, head, size):
+        start = f"POST /v2/models/large/infer HTTP/1.1\r\nHost: h\r\nContent-Length: {len(head) + size}\r\n"
+        connection.sendall(f"{start}{LENGTH}: {len(head)}\r\n\r\n".encode() + head)
+
+    options = "--http-listen", "127.0.0.1:0", "--max-model-bytes", 1000
+    with running_stand_in(tmp_path, *options, prelude=in_children("frontend", IMPATIENT)) as server:
+        with server.client() as own:
+            own.upload(tiling((4,), (4 * MIB,)), "large")
+        address = Address.parse(server.http_address)
+        with socket.create_connection(address, PATIENCE) as dripping:
+            post(dripping, binary(64, (4, 4))[:-1] + b', "parameters": {"binary_data_output": true}}', 64)
+            while not select.select([dripping], [], [], 0.1)[0]:
+                dripping.sendall(b"\0")
+            (response := HTTPResponse(dripping)).begin()
+            assert_refused(read_answer(response), 408, "too slowly")
+        with socket.create_connection(address, PATIENCE) as deaf:
+            post(deaf, binary()[:-1] + b', "parameters": {"binary_data_output": true}}', 16)
+            deaf.sendall(bytes(16))
+            wait_until(lambda: server.metric("vgf_requests_total", status="OK"))
+            wait_until(lambda: server.metric("vgf_queued_bytes") == 0)
+        load = {"parameters": {"file:1/model.vgf": "AAAA" * 400}}
+        assert_refused(fetch(server, "/v2/repository/models/m/load", load), 413, "--max-model-bytes")
+        assert "Traceback" not in server.log()
 
 
 def test_a_web_page_cannot_post_to_a_server_with_no_tokens(server):

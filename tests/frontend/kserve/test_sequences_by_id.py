@@ -1,22 +1,26 @@
 """Sequences by `sequence_id`, through two front ends and two engines."""
 
 import itertools
+import json
 import os
 import queue
 import signal
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 
 import numpy as np
 import pytest
 from tritonclient.utils import InferenceServerException
 
+from tests.support.children import one_to_each_front_end
 from tests.support.server import PATIENCE, wait_until
 from tests.support.stand_in import running_stand_in
 from tests.support.stand_in_programs import counter
-from tests.support.triton import TRANSPORTS, Triton, fetch, tensors
+from tests.support.triton import TRANSPORTS, Triton, fetch, read_answer, tensors
 
-OPTIONS = "--http-listen", "127.0.0.1:0", "--max-sequences", 8
-ADD = {"method": "add"}
+OPTIONS = "--http-listen", "127.0.0.1:0", "--max-sequences", 8, "--max-connection-seconds", 1
+ADD = {"vgf_method": "add"}
 NOT_OPEN = "not open.*START flag"
 IDS = itertools.count(1)
 
@@ -80,11 +84,51 @@ def test_a_refused_request_leaves_its_sequence_as_it_was(either):
     assert add(either, identity, 1, "end") == 2
 
 
+def test_a_step_whose_answer_has_no_room_is_refused_before_it_runs(tmp_path):
+    with running_stand_in(tmp_path, *OPTIONS, "--max-queued-bytes", 1200) as server:
+        with server.client() as own:
+            own.upload(counter(), "counter")
+        with Triton(server, "grpc") as client:
+            add(client, 1, 1, "start")
+            with pytest.raises(InferenceServerException, match="--max-queued-bytes"):
+                add(client, 1, classes=2)
+            assert add(client, 1) == 2
+
+
+def step(connection, identity, data=(1, 0), **flags):
+    x = {"name": "input_0", "datatype": "INT64", "shape": [2], "data": data}
+    body = {"inputs": [x], "parameters": ADD | {"sequence_id": identity} | flags}
+    connection.request("POST", "/v2/models/counter/infer", json.dumps(body))
+    return read_answer(connection.getresponse())
+
+
+def test_an_old_connection_closes_only_once_it_carries_no_sequence(server):
+    def closes(connection):
+        connection.request("GET", "/v2")
+        return read_answer(connection.getresponse()).headers["Connection"] == "close"
+
+    first, second = next(IDS), next(IDS)
+    with (
+        closing(HTTPConnection(server.http_address)) as busy,
+        closing(HTTPConnection(server.http_address)) as younger,
+    ):
+        for identity in (first, second):
+            step(busy, identity, sequence_start=True)
+        assert step(busy, first, [1.5, 0], sequence_start=True).status == 400
+        wait_until(lambda: closes(younger))
+        assert not closes(busy)
+        answers = [step(busy, identity, sequence_end=True) for identity in (first, second)]
+    assert [answer.headers["Connection"] for answer in answers] == [None, "close"]
+    assert [answer.json["outputs"][0]["data"] for answer in answers] == [[2, 0]] * 2
+
+
 def test_one_that_fails_as_it_runs_or_expires_must_start_again(server, either):
     failing, idle = next(IDS), next(IDS)
     add(either, failing, 1, "start")
     with pytest.raises(InferenceServerException, match="out of range"):
-        either.run("counter", {"input_0": np.int64([9])}, sequence_id=failing, parameters={"method": "pick"})
+        either.run(
+            "counter", {"input_0": np.int64([9])}, sequence_id=failing, parameters={"vgf_method": "pick"}
+        )
     add(either, idle, 1, "start")
     with server.faults.during("expire"):
         wait_until(lambda: server.metric("vgf_sequences") == 0)
@@ -112,7 +156,11 @@ def test_a_sequence_keeps_its_version_and_each_version_has_its_own_ids(server, e
         own.upload(counter(200), name)
     assert add(either, 1, 1, "start", name, model_version="2") == 201
     assert add(either, 1, 1, "", name) == 102
+    with server.client() as own:
+        own.delete_model(f"{name}:1")
     assert add(either, 1, 1, "end", name, model_version="1") == 103
+    with pytest.raises(InferenceServerException, match="there is no model"):
+        add(either, 1, 1, "", name, model_version="1")
     assert add(either, 1, 1, "end", name) == 202
 
 
@@ -148,6 +196,27 @@ def test_a_model_with_state_says_that_it_takes_sequences(either):
     config = either.described("config", "counter")
     assert int(config["sequence_batching"]["max_sequence_idle_microseconds"]) == 300e6
     assert "dynamic_batching" not in config
+
+
+def test_a_drain_waits_for_a_sequence_that_moves_between_front_ends(tmp_path):
+    def connect():
+        client = Triton(server, "grpc")
+        assert client.is_server_live()
+        return client
+
+    options = "--front-ends", 2
+    with running_stand_in(tmp_path, *options) as server:
+        with server.client() as own:
+            own.upload(counter(), "counter")
+        with one_to_each_front_end(server, connect) as found:
+            first, second = found.values()
+            add(first, 1, 1, "start")
+            server.process.terminate()
+            # The first falls quiet for longer than a drain's pause, while the second is busy.
+            for total, client in enumerate([first] + [second] * 14 + [first] * 14, 2):
+                assert add(client, 1) == total
+                time.sleep(0.1)
+        assert server.process.wait(PATIENCE) == 0
 
 
 def test_a_sequence_outlasts_its_front_end_and_a_drain_but_not_its_engine(tmp_path):

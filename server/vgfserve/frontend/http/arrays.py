@@ -14,7 +14,7 @@ import numpy as np
 
 from vgfserve.errors import InvalidRequestError
 
-from .documents import MAX_DEPTH
+from .documents import MAX_DEPTH, MAX_REST_BYTES
 
 INDEX = "\0data"  # the key that takes the place of "data", and gives its array's index
 BYTES_A_NUMBER = 26  # the most that one takes as text
@@ -22,7 +22,6 @@ BYTES_A_NUMBER = 26  # the most that one takes as text
 _DATA = re.compile(rb'"data"[ \t\r\n]*:[ \t\r\n]*\[')
 _INDEX_KEY = json.dumps(INDEX).encode()
 _SPACE = b" \t\r\n"
-_MAX_REST_BYTES = 1 << 20
 _PIECE_BYTES = 32 << 10
 _NUMBERS_AT_ONCE = 4096
 # By NumPy's kind. Any other is a float's.
@@ -105,7 +104,7 @@ def _round(numbers: np.ndarray[Any, Any], target: np.ndarray[Any, Any]) -> None:
 def cut_arrays(text: bytearray) -> tuple[bytearray, list[Array]]:
     """The document without its tensors' arrays, and those."""
     rest, arrays, position = bytearray(), list[Array](), 0
-    while found := _DATA.search(text, position, position + _MAX_REST_BYTES - len(rest)):
+    while found := _DATA.search(text, position, position + MAX_REST_BYTES - len(rest)):
         start = found.end() - 1
         limit = len(text)
         for stop in b'"}':  # the quote first, since it is never further off than the next array
@@ -116,9 +115,9 @@ def cut_arrays(text: bytearray) -> tuple[bytearray, list[Array]]:
         rest += text[position : found.start()] + b"%s:%d" % (_INDEX_KEY, len(arrays))
         arrays.append(Array(text, start, end))
         position = end
-    if len(rest) + len(text) - position > _MAX_REST_BYTES:
+    if len(rest) + len(text) - position > MAX_REST_BYTES:
         raise InvalidRequestError(
-            f"the body must be JSON with no more than {_MAX_REST_BYTES} bytes outside its tensors' data. "
+            f"the body must be JSON with no more than {MAX_REST_BYTES} bytes outside its tensors' data. "
             "If binary tensors follow it, give its length as Inference-Header-Content-Length"
         )
     return rest + text[position:], arrays

@@ -1,27 +1,29 @@
 """A request's body, inflated as it is read. So nothing is held before it has been admitted."""
 
 import asyncio
+import time
 import zlib
 from typing import Self
 
-from aiohttp import HttpVersion11, web
+from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from vgfserve.errors import InvalidRequestError, TooLargeError
 from vgfserve.frontend.ledger import Ledger
 
-from .exchange import WINDOW_BITS, HttpError
+from .exchange import WINDOW_BITS, Exchange, HttpError, StalledError
 
 _PIECE_BYTES = 256 << 10
-_SILENT_SECONDS = 10  # a client that stops sending must give back what was admitted for it
+# A client that stops sending, or nearly, must give back what was admitted for it.
+_SLOWEST_BYTES, _SLOWEST_SECONDS = 64 << 10, 10.0
 _MOST_OVERHEAD_BYTES = 1 << 20  # compressed data can go on for ever without inflating to anything
 
 
 class Body:
     """What `read` returns counts against --max-queued-bytes until the `with` block ends."""
 
-    def __init__(self, request: web.BaseRequest, ledger: Ledger) -> None:
-        self._request = request
+    def __init__(self, exchange: Exchange, ledger: Ledger) -> None:
+        self._exchange, request = exchange, exchange.request
         self._ledger = ledger
         coding = request.headers.get("Content-Encoding", "").strip().lower()
         if coding not in ("", "identity", *WINDOW_BITS):
@@ -31,7 +33,7 @@ class Body:
         self._inflater = zlib.decompressobj(WINDOW_BITS[coding]) if self.coding else None
         self._compressed = b""  # received, and not yet inflated
         self._overhead = 0
-        self._awaits_leave = request.headers.get("Expect", "").lower() == "100-continue"
+        self._patience, self._received = _SLOWEST_SECONDS, 0
         self.length = None if self.coding else request.content_length  # if it is known beforehand
         self.position = 0
 
@@ -101,17 +103,22 @@ class Body:
                 self._compressed = received
 
     async def _receive(self, most: int) -> bytes:
-        request = self._request
-        if self._awaits_leave and request.version >= HttpVersion11 and request.transport:
-            self._awaits_leave = False
+        request = self._exchange.request
+        if self._exchange.awaits_leave and request.transport:
+            self._exchange.awaits_leave = False
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         try:
-            if (piece := request.content.read_nowait(most)) or request.content.at_eof():
-                return piece
-            async with asyncio.timeout(_SILENT_SECONDS):
-                return await request.content.read(most)
+            if not (piece := request.content.read_nowait(most)) and not request.content.at_eof():
+                start = time.monotonic()
+                async with asyncio.timeout(self._patience):
+                    piece = await request.content.read(most)
+                self._patience -= time.monotonic() - start
         except TimeoutError:
-            message = f"no more of the body came for {_SILENT_SECONDS} s; is its Content-Length right?"
-            raise HttpError(message, 408) from None
+            message = "the body has stopped, or comes too slowly; is its Content-Length right?"
+            raise StalledError(message) from None
         except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
             raise InvalidRequestError("the body is cut short, or its chunks are malformed") from None
+        self._received += len(piece)
+        if self._received >= _SLOWEST_BYTES:
+            self._patience, self._received = _SLOWEST_SECONDS, 0
+        return piece

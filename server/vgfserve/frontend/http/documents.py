@@ -1,9 +1,8 @@
 """Between JSON and KServe's messages, except for the numbers of tensors."""
 
-import binascii
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any, TypeVar
 
@@ -13,6 +12,7 @@ from google.protobuf.message import Message
 from vgfserve.errors import InvalidRequestError
 
 MAX_DEPTH = 100  # Triton's
+MAX_REST_BYTES = 1 << 20  # of a document, once its tensors and files have been cut out
 
 _Value = TypeVar("_Value")
 
@@ -71,20 +71,17 @@ def objects(document: Mapping[str, Any], name: str, *, required: bool = False) -
     return values
 
 
-def copy_parameters(document: Mapping[str, Any], target: Any) -> None:
-    """Into a message's map. A model's files come as base64."""
+def copy_parameters(document: Mapping[str, Any], target: Any, files: Sequence[bytes] = ()) -> None:
+    """Into a message's map. A load's files go by their indexes."""
     for name, value in field(document, "parameters", dict, {}).items():
         parameter = target[name]
         kind = (
             "uint64_param" if type(value) is int and value >= 1 << 63 else _PARAMETER_FIELDS.get(type(value))
         )
         if name.startswith("file:") and hasattr(parameter, "bytes_param"):
-            try:
-                parameter.bytes_param = binascii.a2b_base64(
-                    value.replace("\n", "").replace("\r", ""), strict_mode=True
-                )
-            except (AttributeError, ValueError):
-                raise InvalidRequestError(f"parameter {name[:80]!r} must be a string of base64") from None
+            if type(value) is not int or not 0 <= value < len(files):
+                raise InvalidRequestError(f"parameter {name[:80]!r} must be a string of base64")
+            parameter.bytes_param = files[value]
         elif kind and hasattr(parameter, kind):
             setattr(parameter, kind, value)
         elif value is not None:

@@ -4,10 +4,8 @@ import asyncio
 import json
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import NoReturn
 
-import grpc
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 
 from vgfserve.errors import Code, InvalidRequestError, ServiceError, TooLargeError, as_service_error
 from vgfserve.frontend.status import status_of
@@ -33,6 +31,8 @@ _LEAST_COMPRESSED_BYTES = 1024
 _MOST_COMPRESSED_BYTES = 32 << 20  # tritonclient inflates no more
 _THREAD_BYTES = 16 << 10
 _WRITE_BYTES = 1 << 20
+_WRITE_SECONDS = 30  # for each of those. A client that stops reading must give back its answer's bytes
+_MAX_SEQUENCES = 256
 
 
 class HttpError(InvalidRequestError):
@@ -43,10 +43,14 @@ class HttpError(InvalidRequestError):
         self.status, self.headers = status, headers or {}
 
 
+class StalledError(InvalidRequestError):
+    """The request's body has stopped coming."""
+
+
 def describe_error(error: Exception) -> tuple[int, bytes, dict[str, str]]:
     """The status, body and headers that answer it."""
     known: ServiceError = as_service_error(error)
-    status, headers = 413 if isinstance(known, TooLargeError) else _STATUSES[known.code], {}
+    status, headers = {StalledError: 408, TooLargeError: 413}.get(type(known), _STATUSES[known.code]), {}
     if isinstance(known, HttpError):
         status, headers = known.status, dict(known.headers)
     if status == 401:
@@ -57,9 +61,14 @@ def describe_error(error: Exception) -> tuple[int, bytes, dict[str, str]]:
 class Exchange:
     """It stands in for a gRPC call's context, so KServe's calls log and audit alike on both transports."""
 
-    def __init__(self, request: web.BaseRequest, *, is_last: bool) -> None:
+    def __init__(self, request: web.BaseRequest, sequences: set[int], *, should_move: bool) -> None:
+        """`sequences` are open on its connection. With `should_move`, its client is to connect anew."""
         self.request = request
-        self.is_last = is_last  # whether its connection closes afterwards
+        self.awaits_leave = (  # to send its body
+            request.headers.get("Expect", "").lower() == "100-continue" and request.version >= HttpVersion11
+        )
+        self._sequences = sequences
+        self._should_move = should_move
         self.response: web.StreamResponse | None = None  # once the answer has begun
         self._peer = request.transport and request.transport.get_extra_info("peername")
 
@@ -69,9 +78,11 @@ class Exchange:
     def invocation_metadata(self) -> Iterator[tuple[str, str]]:
         return ((name.lower(), value) for name, value in self.request.headers.items())
 
-    async def abort(self, code: grpc.StatusCode, message: str) -> NoReturn:
-        known = Code[code.name]
-        raise HttpError(message, _STATUSES[known])
+    def note_step(self, sequence: int, *, ends: bool) -> None:
+        if ends:
+            self._sequences.discard(sequence)
+        elif len(self._sequences) < _MAX_SEQUENCES:  # those that end on other connections stay here
+            self._sequences.add(sequence)
 
     async def answer(self, body: bytes, headers: Mapping[str, str], status: int = 200) -> None:
         """Returns once the socket has taken nearly all of it."""
@@ -93,12 +104,22 @@ class Exchange:
         else:
             self.response = response = web.StreamResponse(status=status, headers=headers)
             response.content_length = len(body)
-        if self.is_last:
+        # A new connection might reach another replica, which lacks the sequences. And a body that has not
+        # come could not be told from the next request.
+        if (self._should_move and not self._sequences) or self.awaits_leave or status == 408:
             response.force_close()
-        await response.prepare(self.request)
-        for start in () if is_whole else range(0, len(body), _WRITE_BYTES):
-            await response.write(memoryview(body)[start : start + _WRITE_BYTES])
-        await response.write_eof()
+        try:
+            async with asyncio.timeout(_WRITE_SECONDS) as limit:
+                await response.prepare(self.request)
+                for start in () if is_whole else range(0, len(body), _WRITE_BYTES):
+                    await response.write(memoryview(body)[start : start + _WRITE_BYTES])
+                    limit.reschedule(asyncio.get_running_loop().time() + _WRITE_SECONDS)
+                await response.write_eof()
+        except TimeoutError:
+            if self.request.transport:
+                self.request.transport.abort()
+        if isinstance(response, web.Response):
+            response.body = None  # an idle connection keeps its last response
 
     def _coding(self, body: bytes, headers: Mapping[str, str]) -> str:
         """A client that names one coding wants it. A list is a library's default, and suits long text."""

@@ -16,6 +16,7 @@ from vgfserve.protocol.settings import MIB
 from .body import Body
 from .documents import as_document, copy_parameters, field, parse_object
 from .exchange import JSON, Exchange, HttpError, describe_error
+from .files import cut_files
 from .inference import HttpInference
 from .routes import find_route
 
@@ -44,7 +45,6 @@ class Handler:
                 status, body, headers = describe_error(error)
                 fields = {"path": exchange.request.raw_path, "status": status, "error": str(error)}
                 log.debug("HTTP request failed", extra=fields | identify(exchange))
-                exchange.is_last |= status == 408
             if exchange.response is None:  # out here, so that the error no longer holds the request's bytes
                 await exchange.answer(body, headers, status)
         except ConnectionError:
@@ -68,7 +68,7 @@ class Handler:
         if call == "ModelInfer":
             return await self._inference.serve(exchange, fields["name"], fields["version"])
         message = getattr(pb, f"{call}Request")(**fields)
-        with Body(request, self._backend.ledger) as body:
+        with Body(exchange, self._backend.ledger) as body:
             if request.method == "POST":
                 await self._read(body, call, message)
             answer = await self._calls[call](message, exchange)
@@ -83,13 +83,13 @@ class Handler:
             limit = settings.max_json_bytes, "for a compressed load, --max-json-bytes"
         else:
             limit = MIB + settings.max_model_bytes * 4 // 3, "--max-model-bytes, as base64,"
-        data = await body.read(None, *limit)
+        data, files = await cut_files(await body.read(None, *limit))
         document = parse_object(data) if data.strip() else {}
         try:
             for name, default in _BODY_FIELDS.get(call, {}).items():
                 setattr(message, name, field(document, name, type(default), default))
             if call == "RepositoryModelLoad":
-                copy_parameters(document, message.parameters)
+                copy_parameters(document, message.parameters, files)
         except ValueError as error:
             raise InvalidRequestError(f"the request has a value that it cannot hold: {error}") from None
 

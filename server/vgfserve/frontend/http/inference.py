@@ -2,12 +2,13 @@
 
 import json
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from vgfserve.errors import InvalidRequestError, ServiceError
 from vgfserve.frontend.backend import Backend
-from vgfserve.frontend.kserve import DTYPES, Inference, Source, flag, integer, pb, raw_input
+from vgfserve.frontend.kserve import DTYPES, Carriage, Inference, Source, flag, integer, pb, raw_input
 from vgfserve.frontend.ticket import Ticket
 
 from .arrays import BYTES_A_NUMBER, INDEX, Array, cut_arrays, write_numbers, write_strings
@@ -31,20 +32,20 @@ class HttpInference:
         try:
             request = pb.ModelInferRequest(model_name=name, model_version=version)
             try:
-                with Body(exchange.request, self._backend.ledger) as body:
+                with Body(exchange, self._backend.ledger) as body:
                     carried = await self._read(exchange, body, ticket, request)
-                    binary = _binary_outputs(request)
-                    response = await self._inference.infer(request, ticket, carried)
+                    is_binary = _binary_outputs(request)
+                    carriage = Carriage(carried, lambda name: 0 if is_binary(name) else BYTES_A_NUMBER)
+                    response = await self._inference.infer(request, ticket, carriage)
             except ServiceError as error:
                 if not ticket.result:
                     ticket.id = request.id
                     self._intake.refuse(ticket, error)
                 raise
-            finally:
-                if ticket.sequence:  # a new connection might reach another replica
-                    exchange.is_last = False
-            del carried
-            answer, headers = await self._write(ticket, response, binary)
+            if ticket.sequence:
+                exchange.note_step(ticket.sequence, ends=flag(request.parameters, "sequence_end"))
+            del carried, carriage
+            answer, headers = await self._write(ticket, response, is_binary)
             del response
             self._intake.answered(ticket, len(answer))
             await exchange.answer(answer, headers)
@@ -122,7 +123,7 @@ class HttpInference:
         return [(body.length, body.read_into)]
 
     async def _write(
-        self, ticket: Ticket, response: pb.ModelInferResponse, binary: dict[str | None, bool]
+        self, ticket: Ticket, response: pb.ModelInferResponse, is_binary: Callable[[str], bool]
     ) -> tuple[bytes, dict[str, str]]:
         entries, tails = [], []
         for tensor, data in zip(response.outputs, response.raw_output_contents, strict=True):
@@ -134,7 +135,7 @@ class HttpInference:
             array = b""
             if tensor.parameters:
                 pass  # it is in shared memory, and perf_analyzer would take any parameters for a binary size
-            elif binary.get(tensor.name, binary[None]):
+            elif is_binary(tensor.name):
                 entry["parameters"] = {"binary_data_size": len(data)}
                 tails.append(data)
             else:
@@ -154,7 +155,7 @@ class HttpInference:
         if datatype == "BYTES":
             return await self._intake.work_on(ticket, len(data), write_strings, data)
         dtype = DTYPES[datatype]
-        self._backend.ledger.admit_more(ticket, size := len(data) // dtype.itemsize * BYTES_A_NUMBER)
+        size = len(data) // dtype.itemsize * BYTES_A_NUMBER
         return await self._intake.work_on(ticket, size, write_numbers, dtype, data)
 
 
@@ -174,12 +175,11 @@ def _fill(request: pb.ModelInferRequest, document: dict[str, Any]) -> list[dict[
     return inputs
 
 
-def _binary_outputs(request: pb.ModelInferRequest) -> dict[str | None, bool]:
-    """By name, whether an output is wanted as bytes; and under None, those that are not named."""
+def _binary_outputs(request: pb.ModelInferRequest) -> Callable[[str], bool]:
+    """By name, whether an output is wanted as bytes."""
     default = flag(request.parameters, "binary_data_output")
-    return {None: default} | {
-        each.name: flag(each.parameters, "binary_data", default) for each in request.outputs
-    }
+    named = {each.name: flag(each.parameters, "binary_data", default) for each in request.outputs}
+    return lambda name: named.get(name, default)
 
 
 async def _ending_with(body: Body, sources: list[Source]) -> list[Source]:

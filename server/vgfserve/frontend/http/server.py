@@ -43,6 +43,7 @@ class _Connection(web.RequestHandler):
             keepalive_timeout=_IDLE_SECONDS,
         )
         self.opened = time.monotonic()
+        self.sequences: set[int] = set()
 
     def handle_error(
         self,
@@ -104,11 +105,11 @@ class HttpServer:
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         """Clients look for other replicas only when they reconnect."""
-        assert isinstance(request.protocol, _Connection)
-        is_old = time.monotonic() - request.protocol.opened > self._max_connection_seconds
-        return await self._handler.handle(
-            Exchange(request, is_last=is_old or bool(self._backend.intake.refusal))
-        )
+        connection = request.protocol
+        assert isinstance(connection, _Connection)
+        is_old = time.monotonic() - connection.opened > self._max_connection_seconds
+        should_move = is_old or bool(self._backend.intake.refusal)
+        return await self._handler.handle(Exchange(request, connection.sequences, should_move=should_move))
 
     async def _accept(self, listening: socket.socket) -> None:
         with listening:

@@ -7,7 +7,7 @@ import grpc
 from vgfserve.frontend.backend import Backend
 
 from ._generated import inference_pb2 as pb
-from .inference import Inference, Source
+from .inference import Carriage, Inference, Source
 from .lookup import raw_input
 from .metadata import Metadata
 from .parameters import flag, integer
@@ -18,6 +18,7 @@ from .tensors import DTYPES
 __all__ = [
     "DTYPES",
     "POOL",
+    "Carriage",
     "Inference",
     "KServe",
     "Source",

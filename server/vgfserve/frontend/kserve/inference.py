@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from vgfserve.errors import InvalidRequestError
 from vgfserve.frontend.backend import Backend
@@ -14,7 +14,7 @@ from vgfserve.frontend.named_sequences import Step
 from vgfserve.frontend.status import reports_errors
 from vgfserve.frontend.ticket import Ticket
 from vgfserve.protocol.tensors import Header
-from vgfserve.signatures import describe
+from vgfserve.signatures import Shape, describe
 
 from ._generated import inference_pb2 as pb
 from .lookup import find_model, name_of
@@ -29,6 +29,14 @@ from .tensors import DATATYPES, InputTensor, classify, ranked_rows, read_typed, 
 Source: TypeAlias = tuple[int, bytes | Callable[[memoryview], Awaitable[None]]]
 # How the client wants an output: where in shared memory, and as how many classes.
 _Delivery: TypeAlias = tuple[Span | None, int]
+
+
+class Carriage(NamedTuple):
+    """How a transport carries the tensors, if not in the messages."""
+
+    inputs: Sequence[Source]  # those that are not in shared memory
+    bytes_a_number: Callable[[str], int]  # by output, the most that its answer will add
+
 
 _MAX_TENSORS = 4096  # looking at each of a message's millions would hold up the event loop
 _BYTES_A_CLASS = 128  # about what ranking one takes, with its text
@@ -60,16 +68,15 @@ class Inference:
         await InferStream(self._backend, self.infer, context).serve()
 
     async def infer(
-        self, request: pb.ModelInferRequest, ticket: Ticket, carried: Sequence[Source] | None = None
+        self, request: pb.ModelInferRequest, ticket: Ticket, carriage: Carriage | None = None
     ) -> pb.ModelInferResponse:
-        """`carried` has each input that is not in shared memory, if the message does not."""
         ticket.id = request.id
         try:
             if request.parameters and (step := step_of(request)):
-                async with self._backend.sequences.turn(request.model_name, step):
-                    plan, deliveries = await self._run(request, ticket, carried, step)
+                async with self._backend.sequences.turn(step):
+                    plan, deliveries = await self._run(request, ticket, carriage, step)
             else:
-                plan, deliveries = await self._run(request, ticket, carried, None)
+                plan, deliveries = await self._run(request, ticket, carriage, None)
         except Exception as error:
             self._intake.refuse(ticket, error)
         if failure := ticket.result and ticket.result.error:
@@ -86,19 +93,13 @@ class Inference:
         return response
 
     async def _run(
-        self,
-        request: pb.ModelInferRequest,
-        ticket: Ticket,
-        carried: Sequence[Source] | None,
-        step: Step | None,
+        self, request: pb.ModelInferRequest, ticket: Ticket, carriage: Carriage | None, step: Step | None
     ) -> tuple[Plan, dict[str, _Delivery]]:
         """Returns once the ticket has the engine's result. What it raises never reached the engine."""
-        sequences = self._backend.sequences
-        model = ticket.model = await find_model(
-            self._backend.models, request.model_name, request.model_version
-        )
+        finding = find_model(self._backend.models, request.model_name, request.model_version)
         if step and not step.starts:
-            model = ticket.model = await sequences.join(ticket, model, step)
+            finding = self._backend.sequences.join(ticket, step, finding)
+        model = ticket.model = await finding
         if max(len(request.inputs), len(request.outputs)) > _MAX_TENSORS:
             raise InvalidRequestError(f"got {len(request.inputs)} inputs and {len(request.outputs)} outputs")
         inputs, parameters = request.inputs[:], request.parameters  # each access to a field is a call
@@ -112,38 +113,67 @@ class Inference:
         method = ""
         if parameters:
             ticket.timeout = integer(parameters, "timeout") / 1e6 or None
-            ticket.priority, method = integer(parameters, "priority"), text(parameters, "method")
+            ticket.priority, method = integer(parameters, "priority"), text(parameters, "vgf_method")
         announced = tuple([(each.name, each.datatype, tuple(each.shape[:])) for each in inputs])
         plan = self._plans.find(model, method, announced, tuple(deliveries))
         ticket.method, ticket.layout = plan.interface.method_name, plan.layout
         ticket.push_constants = check_push_constants(plan.interface.method, push_constants(parameters))
-        data = self._data(plan, self._locate_inputs(ticket, inputs, request.raw_input_contents, carried))
+        sources = self._locate_inputs(
+            ticket, inputs, request.raw_input_contents, carriage and carriage.inputs
+        )
+        _check_sizes(plan, sources)
         finished: asyncio.Future[None] = self._loop.create_future()
         ticket.done = partial(_wake, finished)
+
+        async def prepare(memory: memoryview) -> None:
+            """Whatever can refuse a request comes before it runs, and before it takes a sequence's id."""
+            self._make_room(ticket, plan, deliveries, carriage)
+            await _read_inputs(sources, memory)
+            if step and step.starts:
+                await self._backend.sequences.start(ticket, model, step)
+
+        at_hand = [data for _, data in sources if not callable(data)]
+        is_plain = len(at_hand) == len(sources) and not (
+            step or carriage or any(map(any, deliveries.values()))
+        )
         if step:
-            await self._run_step(ticket, plan, data, finished, step)
+            await self._run_step(ticket, prepare, finished, step)
         else:
-            await self._intake.submit(ticket, data)
+            await self._intake.submit(ticket, at_hand if is_plain else prepare)
             await finished
         return plan, deliveries
 
     async def _run_step(
-        self, ticket: Ticket, plan: Plan, data: Data, finished: "asyncio.Future[None]", step: Step
+        self, ticket: Ticket, data: Data, finished: "asyncio.Future[None]", step: Step
     ) -> None:
         """A step that is refused leaves its sequence as it was, so it can be sent again."""
-        if plan.layout.rows > 1:
+        if ticket.layout.rows > 1:
             raise InvalidRequestError(
-                f"a sequence takes one row at a time, not a batch of {plan.layout.rows}"
+                f"a sequence takes one row at a time, not a batch of {ticket.layout.rows}"
             )
-        sequences, ends = self._backend.sequences, step.starts
+        ends = step.starts
         try:
-            if step.starts:
-                await sequences.start(ticket, plan.model, step)
             await self._intake.submit(ticket, data)
             ends = step.ends
             await finished
         finally:
-            await sequences.leave(ticket, ends=ends)
+            await self._backend.sequences.leave(ticket, ends=ends)
+
+    def _make_room(
+        self, ticket: Ticket, plan: Plan, deliveries: dict[str, _Delivery], carriage: Carriage | None
+    ) -> None:
+        """For the answer, in the form in which the client wants it."""
+        size = 0
+        for name, result in zip(plan.outputs, ticket.layout.results, strict=True):
+            span, classes = deliveries.get(name, (None, 0))
+            if classes:
+                size += _BYTES_A_CLASS * math.prod(_ranking(plan, result, classes))
+            elif span:
+                span.check_fits(result.size)
+            elif carriage:
+                size += carriage.bytes_a_number(name) * math.prod(result.shape)
+        if size:
+            self._backend.ledger.admit_more(ticket, size)
 
     def _locate_inputs(
         self,
@@ -171,17 +201,6 @@ class Inference:
                 sources.append(next(contents))
         return sources
 
-    def _data(self, plan: Plan, sources: Sequence[Source]) -> Data:
-        rows = plan.layout.rows
-        for header, (size, _), (_, row_bytes) in zip(plan.headers, sources, plan.layout.inputs, strict=True):
-            if size != row_bytes * rows:
-                raise InvalidRequestError(
-                    f"input {header.name!r} is {describe(header.dtype, header.shape)}: "
-                    f"expected {row_bytes * rows} bytes, got {size}"
-                )
-        at_hand = [data for _, data in sources if not callable(data)]
-        return at_hand if len(at_hand) == len(sources) else partial(_read_inputs, sources)
-
     async def _deliver(
         self,
         ticket: Ticket,
@@ -195,18 +214,31 @@ class Inference:
         datatype, shape, work_on = DATATYPES[result.dtype], plan.shape_of(result), self._intake.work_on
         span, classes = delivery
         if classes:
-            rows = ranked_rows(result.shape, has_batch_axis=plan.layout.has_batch_axis)
-            count = min(classes, math.prod(result.shape[len(rows) :]))
-            datatype, shape = "BYTES", (*rows, count)
-            self._backend.ledger.admit_more(ticket, text_bytes := _BYTES_A_CLASS * math.prod(shape))
-            arguments = result, data, rows, count, plan.labels_of(result)
-            data = await work_on(ticket, len(data) + text_bytes, classify, *arguments)
+            datatype, shape = "BYTES", _ranking(plan, result, classes)
+            work = len(data) + _BYTES_A_CLASS * math.prod(shape)
+            data = await work_on(ticket, work, classify, result, data, shape, plan.labels_of(result))
         tensor = response.outputs.add(name=name, datatype=datatype, shape=shape)
         if span:
             await work_on(ticket, len(data), span.write, memoryview(data))
             tensor.MergeFromString(placement(span.region.name, span.start - span.region.offset, len(data)))
             data = b""
         response.raw_output_contents.append(bytes(data))
+
+
+def _ranking(plan: Plan, result: Header, classes: int) -> Shape:
+    """The shape of an output's classification."""
+    rows = ranked_rows(result.shape, has_batch_axis=plan.layout.has_batch_axis)
+    return *rows, min(classes, math.prod(result.shape[len(rows) :]))
+
+
+def _check_sizes(plan: Plan, sources: Sequence[Source]) -> None:
+    rows = plan.layout.rows
+    for header, (size, _), (_, row_bytes) in zip(plan.headers, sources, plan.layout.inputs, strict=True):
+        if size != row_bytes * rows:
+            raise InvalidRequestError(
+                f"input {header.name!r} is {describe(header.dtype, header.shape)}: "
+                f"expected {row_bytes * rows} bytes, got {size}"
+            )
 
 
 async def _read_inputs(sources: Sequence[Source], rest: memoryview) -> None:

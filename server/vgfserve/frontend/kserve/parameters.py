@@ -73,4 +73,9 @@ def step_of(request: pb.ModelInferRequest) -> Step | None:
             f"a sequence_id is an integer, or a string of up to {_MAX_ID_LENGTH} characters; "
             f"got {identity!r:.80}"
         )
-    return Step(identity, starts, ends, has_version=bool(request.model_version) or ":" in request.model_name)
+    name, version = request.model_name, request.model_version
+    if name.lower().startswith("sha256:"):
+        name, version = name.lower(), ""
+    elif not version:
+        name, _, version = name.partition(":")
+    return Step(name, version, identity, starts, ends)

@@ -34,11 +34,14 @@ class Span:
                 raise InvalidRequestError(f"shared memory {self.region.key!r} was cut short")
             done += count
 
-    def write(self, data: memoryview) -> None:
-        if len(data) > self.size:
+    def check_fits(self, size: int) -> None:
+        if size > self.size:
             raise InvalidRequestError(
-                f"an output takes {len(data)} bytes, but has {self.size} in region {self.region.name!r}"
+                f"an output takes {size} bytes, but has {self.size} in region {self.region.name!r}"
             )
+
+    def write(self, data: memoryview) -> None:
+        self.check_fits(len(data))
         self.region.check_holds(self.start + len(data))
         done = 0
         while done < len(data):

@@ -84,10 +84,10 @@ def ranked_rows(shape: Shape, *, has_batch_axis: bool) -> Shape:
     return batch if batch and own[0] == 1 else batch + own[:1]
 
 
-def classify(output: Header, data: memoryview, rows: Shape, count: int, labels: Sequence[str]) -> bytes:
-    """A BYTES tensor with "score:index", or "score:index:label", for each row's `count` best classes."""
-    scores = np.frombuffer(data, output.dtype).reshape(math.prod(rows), -1)
-    best = np.argsort(-scores.astype(np.float64), kind="stable")[:, :count]
+def classify(output: Header, data: memoryview, shape: Shape, labels: Sequence[str]) -> bytes:
+    """A BYTES tensor with "score:index", or "score:index:label", for each row's best classes."""
+    scores = np.frombuffer(data, output.dtype).reshape(math.prod(shape[:-1]), -1)
+    best = np.argsort(-scores.astype(np.float64), kind="stable")[:, : shape[-1]]
     text = bytearray()
     for row, indexes in zip(scores, best, strict=True):
         for index in indexes:
