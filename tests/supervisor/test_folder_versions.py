@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -61,30 +62,25 @@ class Watched:
         return [event for event in self.server.events(message) if event["model"].split(":")[0] == name]
 
 
-def watching(root, *options, prelude=SPY):
-    (folder := root / "models").mkdir()
+@contextmanager
+def watching(root, *options):
+    (folder := root / "models").mkdir(exist_ok=True)
     options = "--models", folder, "--poll-seconds", 0.03, *options
-    with running_stand_in(root, *options, prelude=prelude) as server, server.client() as client:
+    with running_stand_in(root, *options, prelude=SPY) as server, server.client() as client:
         yield Watched(server, client, folder)
         assert "Traceback" not in server.log()
 
 
 @pytest.fixture(scope="module")
 def watched(tmp_path_factory):
-    yield from watching(tmp_path_factory.mktemp("watched"))
+    with watching(tmp_path_factory.mktemp("watched")) as shared:
+        yield shared
 
 
 @pytest.fixture
 def kserve(watched):
     with triton.InferenceServerClient(watched.server.address) as client:
         yield client
-
-
-@pytest.fixture
-def strict(tmp_path):
-    prelude = f"{SPY}from functools import partialmethod\n"
-    prelude += "Folder.__init__ = partialmethod(Folder.__init__, strict_versions=True)"
-    yield from watching(tmp_path, "--strict-versions", prelude=prelude)
 
 
 def test_latest_skips_a_broken_version_and_goes_back_with_no_failed_request(watched):
@@ -247,7 +243,7 @@ def test_an_emptied_or_vanished_folder_unloads_nothing_but_a_removal_does(tmp_pa
         wait_until(lambda: not watched.state()["source"])
         assert len(server.events(RECOVERED)) == count
 
-    for watched in watching(tmp_path):
+    with watching(tmp_path) as watched:
         server, folder, away = watched.server, watched.folder, tmp_path / "away"
         watched.pass_polls()
         assert len(server.events("the model folder has no models")) == 1
@@ -286,13 +282,22 @@ def test_an_emptied_or_vanished_folder_unloads_nothing_but_a_removal_does(tmp_pa
         assert {event["level"] for event in server.events(UNLOADING)} == {"warning"}
 
 
-def test_strict_versions_refuses_an_overwritten_version(strict):
-    for value in (1, 2):
-        strict.put("m/1/model.vgf", adder(value))
-        strict.gives("m", 1)
-        strict.put("flat.vgf", adder(value))
-        strict.gives("flat", value)
-    assert "--strict-versions" in wait_until(lambda: broken(strict.client).get("m"))
-    assert add(strict.client, "m") == 1
-    strict.put("m/1/model.vgf", adder(1))
-    wait_until(lambda: not broken(strict.client))
+def test_strict_versions_refuses_an_overwritten_version_and_another_signature(tmp_path):
+    with watching(tmp_path, "--strict-versions") as strict:
+        for value in (1, 2):
+            strict.put("m/1/model.vgf", adder(value))
+            strict.gives("m", 1)
+            strict.put("flat.vgf", adder(value))
+            strict.gives("flat", value)
+        assert "overwritten" in wait_until(lambda: broken(strict.client).get("m"))
+        assert add(strict.client, "m") == 1
+        strict.put("m/1/model.vgf", adder(1))
+        wait_until(lambda: not broken(strict.client))
+
+        strict.put("m/config.pbtxt", b"version_policy { latest { num_versions: 1 } }")
+        strict.put("m/2/model.vgf", adder(2, (5,)))
+        assert "--strict-versions" in wait_until(lambda: broken(strict.client).get("m"))
+    with watching(tmp_path, "--strict-versions") as restarted:
+        assert add(restarted.client, "m") == 1
+        shutil.rmtree(restarted.folder / "m/1")
+        restarted.serves("m", 2)

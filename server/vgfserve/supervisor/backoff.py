@@ -26,5 +26,9 @@ class Failure(NamedTuple):
         return cls(str(error), pause, now + rest)
 
     @property
+    def is_final(self) -> bool:
+        return self.retry_at == float("inf")
+
+    @property
     def is_due(self) -> bool:
         return time.monotonic() >= self.retry_at

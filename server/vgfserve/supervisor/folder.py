@@ -34,7 +34,8 @@ class Folder:
         store: Store,
         registry: Registry,
         upload: Callable[[File, str], Upload],
-        strict_versions: bool = False,
+        *,
+        strict_versions: bool,
     ) -> None:
         self.source_problem = ""  # why the folder or bucket as a whole cannot be followed
         source = self._source = _open(root)
@@ -62,6 +63,10 @@ class Folder:
         """By name, what is wrong with a configuration or its label files. The model is served nonetheless."""
         faults = ((name, model.config_faults) for name, model in self._models.items())
         return {_text(name): _text("; ".join(each)) for name, each in faults if each}
+
+    @property
+    def is_loading(self) -> bool:
+        return any(model.is_loading for model in self._models.values())
 
     async def scan(self, retry: str = "") -> None:
         """Starts to load what has changed, broken files whose time has come, and those of the name `retry`.

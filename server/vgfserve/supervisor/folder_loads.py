@@ -10,6 +10,7 @@ from vgfserve.protocol.control import File
 from vgfserve.protocol.models import Model
 from vgfserve.store.references import DIGEST_PREFIX
 from vgfserve.store.watched_folder import FoundFile, Source
+from vgfserve.supervisor.succession import Arrival
 from vgfserve.supervisor.upload import Upload
 
 _TURN_SECONDS = 1.0
@@ -33,7 +34,7 @@ class Loads:
                 turn.callback(asyncio.get_running_loop().call_later(_TURN_SECONDS, turn.close).cancel)
                 yield
 
-    async def load(self, file: FoundFile, name: str, only: str = "") -> Model:
+    async def load(self, file: FoundFile, name: str, arrival: Arrival, only: str = "") -> Model:
         """`only` is the digest that the file must still have, if any."""
         hashed = hashlib.sha256()
         with self._upload(File(file.size), name) as upload:
@@ -48,4 +49,4 @@ class Loads:
                     "it was overwritten with other content, which --strict-versions refuses; "
                     "restore it, and give the new content a new version"
                 )
-            return await upload.finish_unnamed()
+            return await upload.finish_unnamed(arrival)

@@ -19,6 +19,7 @@ from vgfserve.supervisor.backoff import Failure
 from vgfserve.supervisor.configuration.files import ConfigFiles
 from vgfserve.supervisor.folder_loads import Loads
 from vgfserve.supervisor.registry import Registry
+from vgfserve.supervisor.succession import Arrival
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,7 @@ class _Version:
     loaded: _Loaded | None = None  # the last that loaded; it goes on serving if a later file is broken
     failure: Failure | None = None
     is_due: bool = False  # for another attempt at the same files
+    is_first: bool = False  # nothing was served when the latest attempt was started
     loading: asyncio.Task[None] | None = None
     fitting: Config | None = None  # from the last list of tensors that fitted what is loaded
     pin: ExitStack = field(default_factory=ExitStack)
@@ -68,14 +70,22 @@ class FolderModel:
     def failures(self) -> Iterator[tuple[int, str]]:
         return ((number, each.failure.reason) for number, each in self._versions.items() if each.failure)
 
+    @property
+    def is_loading(self) -> bool:
+        return bool(self._tasks())
+
     def follow(self, files: ModelFiles, lost: Container[str] = (), *, retry: bool = False) -> None:
         """`lost` are digests whose copies the store lacks. `retry` cuts short the pauses after faults."""
+        # A version may have been refused for differing from one that has now gone.
+        has_removal = not self._files.versions.keys() <= files.versions.keys()
         has_work, self._files = files != self._files, files
         for number, version in self._versions.items():
             if version.loading or number not in files.versions:
                 continue
             if version.failure:
-                version.is_due |= retry or version.failure.is_due
+                version.is_due |= (
+                    retry or version.failure.is_due or (has_removal and not version.failure.is_final)
+                )
             elif version.loaded:
                 version.is_due |= version.loaded.record.digest in lost
             has_work |= version.is_due
@@ -103,14 +113,10 @@ class FolderModel:
 
         allowed = self._allowed()
         wanted = self._wanted(allowed)
-        # A strict upload judges a version by those before it, and a new name's must not be serving by then.
-        in_order = self._around.strict_versions and not self.served
-        for number in reversed(wanted) if in_order else wanted:
+        for number in wanted:
             version = self._versions.setdefault(number, _Version())
             if version.files != found[number] or version.is_due:
                 self._start_loading(number, version)
-            if in_order and version.loading:
-                return
         loaded = {number: each.loaded for number, each in self._versions.items() if each.loaded}
         serving = [number for number in allowed if number in loaded][
             : self._config.configuration.latest or None
@@ -154,7 +160,7 @@ class FolderModel:
         before = version.failure if files == version.files else None
         if version.loading:
             version.loading.cancel()
-        version.files, version.is_due = files, False
+        version.files, version.is_due, version.is_first = files, False, not self.served
         version.loading = asyncio.create_task(self._load(number, version, before))
 
     async def _load(self, number: int, version: _Version, before: Failure | None) -> None:
@@ -180,8 +186,9 @@ class FolderModel:
         old = version.loaded
         # A number is a promise of the same content. A file without one is meant to be replaced.
         promised = old.record.digest if old and is_numbered(old.file) and is_numbered(file) else ""
+        arrival = Arrival(number, self._files.versions, version.is_first)
         model = await self._around.loads.load(
-            file, self._name, promised if self._around.strict_versions else ""
+            file, self._name, arrival, promised if self._around.strict_versions else ""
         )
         digest = model.id.digest
         version.pin.close()
