@@ -43,7 +43,10 @@ def test_a_server_is_not_ready_while_all_its_models_are_broken(tmp_path):
 
         shutil.rmtree(file.parent)
         becomes(server, "NOT_SERVING")
-        place(file, adder(3))
+        with server.faults.during("slow-build"):
+            place(file, adder(3))
+            wait_until(lambda: "is loading" in server.events("not ready")[-1]["reason"])
+            assert server.health() == "NOT_SERVING"
         becomes(server, "SERVING")
 
 

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 import tritonclient.grpc as triton
 
-from tests.supervisor.test_rollouts import standings, traffic
-from tests.support.served import add
+from tests.supervisor.test_rollouts import broken, standings, traffic
+from tests.support.served import add, answer_or_code
 from tests.support.server import wait_until
 from tests.support.stand_in import running_stand_in
 from tests.support.stand_in_models import adder, unbuildable
+from tests.support.stores import place
 from tests.support.streams import refused
 from vgfclient import VgfWarning
 from vgfserve.protocol.models import FORWARD, RUN, Description, Method, Model, ModelId
@@ -64,6 +65,15 @@ def test_another_signature_is_a_warning_to_the_uploader_and_in_the_log(stand_in,
     assert warnings_of(stand_in, "widened") == list(model.warnings)
 
 
+def test_another_signature_in_the_folder_is_a_warning(stand_in, stand_in_client):
+    place(stand_in.folder / "grown/1/model.vgf", adder(4))
+    wait_until(lambda: answer_or_code(stand_in_client, "grown") == 4)
+    place(stand_in.folder / "grown/2/model.vgf", adder(5, (8,)))
+    wait_until(lambda: stand_in_client.get_model("grown").version == 2)
+    (warning,) = warnings_of(stand_in, "grown")
+    assert "differs from that of grown:1" in warning
+
+
 def test_strict_versions_refuses_uploads_and_loads_that_change_what_clients_rely_on(tmp_path):
     with strict(tmp_path) as server, server.client() as client:
         client.upload(adder(1), "m")
@@ -76,6 +86,30 @@ def test_strict_versions_refuses_uploads_and_loads_that_change_what_clients_rely
         assert (add(client, "m"), len(client.list_models())) == (1, 1)
         load(server, "fresh", {1: adder(3, (8,)), 2: adder(4)})
         assert (add(client, "fresh"), client.upload(adder(5), "fresh").version) == (4, 3)
+
+
+def test_a_strict_folder_serves_the_same_after_a_restart(tmp_path):
+    def file(name, version):
+        return tmp_path / "models" / name / str(version) / "model.vgf"
+
+    def check(client):
+        assert (add(client, "history"), add(client, "guarded")) == (12, 21)
+        assert list(standings(client, "history")) == [1, 2, 3]
+        assert "--strict-versions" in broken(client, "guarded")[2]
+
+    place(file("history", 2), adder(11, (8,)))
+    place(file("history", 3), adder(12))
+    place(file("guarded", 1), adder(21))
+    with strict(tmp_path) as server, server.client() as client:
+        assert add(client, "guarded") == 21
+        place(file("history", 1), adder(10, (2,)))
+        place(file("guarded", 2), adder(22, (8,)))
+        wait_until(lambda: broken(client, "guarded") and 1 in standings(client, "history"))
+        check(client)
+    with strict(tmp_path) as server, server.client() as client:
+        check(client)
+        file("guarded", 1).unlink()
+        wait_until(lambda: standings(client, "guarded") == {2: "serving"})
 
 
 def test_a_load_replaces_a_version_and_fails_no_request(stand_in, stand_in_client, tmp_path):

@@ -141,7 +141,10 @@ class Catalog:
     async def assess_readiness(self) -> None:
         configs = self._folder.config_problems if self._folder else {}
         by_version = {(name, 0): problem for name, problem in configs.items()}
-        await self._inventory.assess(self.folder_problems, by_version, self.source_problem)
+        problem = self.source_problem
+        if not problem and not self.is_ready and self._folder and self._folder.is_loading:
+            problem = "the model folder is loading"  # as after an outage. It does not count as empty
+        await self._inventory.assess(self.folder_problems, by_version, problem)
 
     async def follow_folder(self) -> None:
         try:

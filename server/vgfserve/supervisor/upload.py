@@ -29,7 +29,6 @@ _Result = TypeVar("_Result")
 # Modules are read into memory whole, and each takes a file descriptor on its way in.
 _MAX_MODULES = 256
 _MAX_MODULE_BYTES = 64 * MIB
-_ALONE = Arrival(1, (), is_first=True)
 
 
 class Upload:
@@ -99,7 +98,7 @@ class Upload:
         """For a model of a KServe load, which names its version and may replace it."""
         return await self._outlast_client(self._finish_load(version, load, is_to_serve))
 
-    async def finish_unnamed(self, arrival: Arrival = _ALONE) -> Model:
+    async def finish_unnamed(self, arrival: Arrival) -> Model:
         """For a version in the model folder, which is warmed for its name but stored without it."""
         check = partial(self._succession.check_folder_file, arrival)
         record, description, warnings = await self._keep(check, self._staging.commit)
