@@ -30,7 +30,7 @@ def generate() -> dict[Path, str]:
     configuration = compile_proto(
         "triton/model_config.proto", "server/vgfserve/supervisor/configuration/_generated", private_pool=True
     )
-    return ours | kserve | {path: f"# mypy: ignore-errors\n{text}" for path, text in configuration.items()}
+    return ours | kserve | configuration
 
 
 if __name__ == "__main__":

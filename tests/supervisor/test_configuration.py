@@ -170,7 +170,7 @@ def test_other_names_are_for_forward_where_there_is_one():
         (8, [-1], (1, 4), True),
         (8, [1, 4], (1, 4), False),
         (8, [4], (4,), False),
-        (8, [4], (-1, 4), False),
+        (8, [4], (-1, 4), True),
         (0, [-1, 4], (1, 4), True),
         (0, [1, 4], (1, 4), False),
         (0, [-1, 4], (2, -1), False),
@@ -178,7 +178,7 @@ def test_other_names_are_for_forward_where_there_is_one():
 )
 def test_the_leading_axis(batch, dims, shape, is_batch):
     config = bind(f'max_batch_size: {batch} input {{ name: "x" dims: {dims} }}', model([shape]))
-    assert (config.max_batch_size, config.unit_axis_is_batch) == (batch, is_batch)
+    assert (config.max_batch_size, config.first_axis_is_batch) == (batch, is_batch)
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ class Config(NamedTuple):
     inputs: tuple[str, ...] = ()  # a name for each of its inputs, in its order. Empty: their own
     outputs: tuple[str, ...] = ()
     max_batch_size: int | None = None  # None if not set. With 0, KServe's shapes have no batch axis
-    unit_axis_is_batch: bool = False  # a tensor's leading 1 stands for the batch axis in KServe's shapes
+    first_axis_is_batch: bool = False  # a tensor's leading 1, or -1, is the batch axis of KServe's shapes
     default_priority: int = 0
     labels: Mapping[str, tuple[str, ...]] = {}  # by the method's own name of an output; "" for any other
 

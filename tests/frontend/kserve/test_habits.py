@@ -1,5 +1,6 @@
 """What Triton's users expect of a request, on both transports."""
 
+import json
 import math
 
 import numpy as np
@@ -100,3 +101,35 @@ def test_a_model_with_no_state_has_sequences_too(either):
         either.run("abs", x, sequence_id=7)
     for flag in ("sequence_start", "sequence_end"):
         assert either.run("abs", x, sequence_id=7, **{flag: True}).tolist() == [3, 1, 4, 2]
+
+
+@pytest.mark.parametrize(
+    ("shape", "limit", "dims", "advertised"),
+    [
+        ((1, 4), 2, [4], [-1, 4]),
+        ((-1, 4), 2, [4], [-1, 4]),
+        ((4,), 2, [4], [-1, 4]),
+        ((1, 4), 0, [-1, 4], [-1, 4]),
+        ((1, 4), 0, [1, 4], [1, 4]),
+    ],
+)
+def test_a_configuration_gives_names_shapes_labels_and_a_limit(either, shape, limit, dims, advertised):
+    image, scores = (
+        {"name": "image", "dims": dims},
+        {"name": "scores", "dims": dims, "label_filename": "l.txt"},
+    )
+    config = json.dumps({"max_batch_size": limit, "input": [image], "output": [scores]})
+    files = {"file:1/model.vgf": absolute(shape), "file:l.txt": b"a\r\nb\r\nc: d\r\n"}
+    either.load_model("configured", config=config, files=files)
+    assert either.described("metadata", "configured")["inputs"] == [
+        {"name": "image", "datatype": "INT32", "shape": advertised}
+    ]
+    described = either.described("config", "configured")
+    assert (described.get("max_batch_size", 0), described["output"][0]["dims"]) == (limit, dims)
+    assert either.run("configured", {"image": X[:1]}, "scores").tolist() == [[3, 1, 4, 2]]
+    ranked = either.run("configured", {"image": X[:2]}, "scores", classes=2)
+    assert ranked.tolist() == [[b"4:2:c: d", b"3:0:a"], [b"9:1:b", b"6:3"]]
+    assert either.run("configured", {"input_0": X[:1]}).tolist() == [[3, 1, 4, 2]]
+    if limit:
+        with pytest.raises(InferenceServerException, match="must be <= 2"):
+            either.run("configured", {"image": X}, "scores")

@@ -35,9 +35,9 @@ def _method_of(model: Model) -> Method:
 
 
 def _shape(config: Config, spec: TensorSpec) -> Shape:
-    if config.unit_axis_is_batch and spec.shape[:1] == (1,):
+    if config.first_axis_is_batch and spec.shape[:1] in ((1,), (-1,)):
         return -1, *spec.shape[1:]
-    return spec.shape if config.max_batch_size == 0 and not config.unit_axis_is_batch else (-1, *spec.shape)
+    return spec.shape if config.max_batch_size == 0 and not config.first_axis_is_batch else (-1, *spec.shape)
 
 
 def _metadata(config: Config, spec: TensorSpec) -> dict[str, Any]:

@@ -62,16 +62,22 @@ class Plans:
         if len(inputs) > len(method.inputs):
             raise InvalidRequestError(f"got {len(inputs)} inputs; expected {list(interface.own_inputs)}")
         headers = tuple(Header(name, input_dtype(method, name, kind), shape) for name, kind, shape in inputs)
-        stacked = _stacked(headers, method, always=config.unit_axis_is_batch)
+        has_own_axis = any(spec.shape[:1] == (-1,) for spec in method.inputs)  # which takes a batch as it is
+        stacked = _stacked(headers, method, always=config.first_axis_is_batch and not has_own_axis)
         _check(stacked or headers, method)
         check_names(outputs, method.outputs, "output", InvalidRequestError, complete=False)
         own = tuple(each._replace(name=interface.own_inputs[each.name]) for each in stacked or headers)
         outputs = outputs or tuple(interface.own_outputs)
         own_outputs = tuple(interface.own_outputs[name] for name in outputs)
         layout = self._layouts.check(model, own, own_outputs, method=interface.method_name)
-        if config.max_batch_size and layout.rows > config.max_batch_size:
+        rows = (
+            max([layout.rows, *headers[0].shape[:1]])
+            if config.first_axis_is_batch and headers
+            else layout.rows
+        )
+        if config.max_batch_size and rows > config.max_batch_size:
             raise InvalidRequestError(
-                f"the batch has {layout.rows} rows, and the model's batch size must be <= "
+                f"the batch has {rows} rows, and the model's batch size must be <= "
                 f"{config.max_batch_size} (max_batch_size, in its configuration)"
             )
         return Plan(model, interface, headers, layout, outputs, bool(stacked))

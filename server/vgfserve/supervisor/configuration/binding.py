@@ -61,7 +61,7 @@ class Configuration:
         method = description.methods[method_name]
         inputs = _match("input", self.inputs, method.inputs)
         outputs = _match("output", self.outputs, method.outputs)
-        uses_unit_axis = [
+        uses_first_axis = [
             _check(kind, tensor, spec, is_batched=bool(self.max_batch_size))
             for kind, pairs in (("input", inputs), ("output", outputs))
             for spec, tensor in pairs.items()
@@ -74,7 +74,7 @@ class Configuration:
             inputs=() if has_own_names else _names("input", inputs, method.inputs),
             outputs=() if has_own_names else _names("output", outputs, method.outputs),
             max_batch_size=self.max_batch_size or 0,
-            unit_axis_is_batch=any(uses_unit_axis),
+            first_axis_is_batch=any(uses_first_axis),
             labels=by_output,
         )
 
@@ -118,7 +118,7 @@ def _names(kind: str, pairs: Mapping[TensorSpec, Tensor], specs: Sequence[Tensor
 
 
 def _check(kind: str, tensor: Tensor, spec: TensorSpec, *, is_batched: bool) -> bool:
-    """Returns whether the configuration takes the tensor's leading 1 for the batch axis."""
+    """Returns whether the configuration takes the tensor's first axis for the batch axis."""
     subject = f"{kind} {tensor.name!r}"
     if tensor.data_type not in ("", data_type := _data_type(spec)):
         raise InvalidRequestError(f"{subject} is {tensor.data_type}, but the model's is {data_type}")
@@ -126,7 +126,7 @@ def _check(kind: str, tensor: Tensor, spec: TensorSpec, *, is_batched: bool) -> 
         if _fits(dims, spec.shape):
             return not is_batched and dims[:1] == (-1,) and spec.shape[0] == 1
         if is_batched and _fits((1, *dims), spec.shape):
-            return spec.shape[0] == 1  # a dynamic axis takes the batch as it is
+            return True
     if tensor.shapes:
         hint = "" if is_batched else " (without a max_batch_size above 0, dims are the whole shape)"
         raise InvalidRequestError(
