@@ -133,7 +133,11 @@ def test_warnings_are_issued_once_for_an_upload_and_logged(stand_in, client):
         (VgfWarning, "warned:1: first; second", __file__)
     ]
     logged = [(event["model"], event["warning"]) for event in stand_in.events("model has a warning")]
-    assert logged == [("warned", "first"), ("warned", "second")]
+    # The server is shared, and other tests change signatures.
+    assert [each for each in logged if "signature" not in each[1]] == [
+        ("warned", "first"),
+        ("warned", "second"),
+    ]
 
 
 def test_the_model_folder_takes_programs(stand_in, client):

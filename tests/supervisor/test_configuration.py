@@ -216,3 +216,9 @@ def test_labels_go_by_the_methods_own_name_of_an_output():
     text = 'output [{ name: "y__1" label_filename: "b.txt" }, { name: "y__0" label_filename: "lost.txt" }]'
     assert bind(text, PAIRS, {"b.txt": ("b",), "": ("a",)}).labels == {"output_1": ("b",), "": ("a",)}
     assert bind("", PAIRS, {"": ("a",)}) == Config(labels={"": ("a",)})
+
+
+def test_a_misspelt_name_does_not_swap_the_tensors():
+    second = PAIRS.methods[FORWARD].inputs[1].name
+    with pytest.raises(InvalidRequestError, match="is the name of another"):
+        bind(listing("input", second, "misspelt"), PAIRS)

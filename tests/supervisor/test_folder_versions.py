@@ -13,6 +13,8 @@ from tests.support.served import add, answer_or_code
 from tests.support.server import wait_until
 from tests.support.stand_in import running_stand_in
 from tests.support.stand_in_models import adder, sum_and_difference, unbuildable
+from tests.support.streams import refused
+from vgfclient import VgfWarning
 
 BAD_CONFIG = "cannot follow a model's configuration"
 UNLOADING = "unloading a version of the model folder"
@@ -155,8 +157,8 @@ def test_a_bad_configuration_is_reported_once_and_the_last_good_one_stays(watche
         return in_effect()
 
     watched.put("edited/model.vgf", adder(1))
-    config = edit(b'max_batch_size: 4 input { name: "x" dims: 5 }', "does not fit version 1: input 'x'")
-    assert config == (4, "input_0")
+    config = edit(b'max_batch_size: 4 input { name: "w" dims: 5 }', "does not fit version 1: input 'w'")
+    assert config == (4, "w")
     watched.put("edited/config.pbtxt", b'max_batch_size: 4 input { name: "x" dims: 4 }')
     wait_until(lambda: not watched.problem("edited"))
     assert (good := in_effect()) == (4, "x")
@@ -301,3 +303,61 @@ def test_strict_versions_refuses_an_overwritten_version_and_another_signature(tm
         assert add(restarted.client, "m") == 1
         shutil.rmtree(restarted.folder / "m/1")
         restarted.serves("m", 2)
+
+
+def test_a_pin_and_a_rollback_reach_versions_that_the_policy_leaves_out(tmp_path):
+    with watching(tmp_path) as watched:
+        watched.put("m/config.pbtxt", b"version_policy { latest { num_versions: 1 } }")
+        for number, file in ((4, adder(4)), (3, unbuildable()), (2, adder(2)), (1, adder(1))):
+            watched.put(f"m/{number}/model.vgf", file)
+        watched.serves("m", 4)
+        assert watched.client.rollback_model("m").version == add(watched.client, "m") == 2
+        watched.put("m/5/model.vgf", adder(5))
+        watched.serves("m", 2, 5)
+        assert watched.client.pin_model("m:1").version == 1
+        watched.serves("m", 1, 5)
+        with refused("NOT_FOUND", "m/3/model.vgf.*cannot be built"):
+            watched.client.pin_model("m:3")
+        wait_until(lambda: watched.server.metric("vgf_cache_models") == 2)
+    with watching(tmp_path) as restarted:
+        assert add(restarted.client, "m") == 1
+        assert restarted.client.unpin_model("m").version == 5
+        restarted.serves("m", 5)
+        restarted.client.pin_model("m:2")
+        shutil.rmtree(restarted.folder / "m")
+        restarted.gives("m", "NOT_FOUND")
+        with refused("NOT_FOUND", "its pin is cleared"):
+            restarted.client.unpin_model("m")
+
+
+@pytest.mark.parametrize("file", ["m/config.pbtxt", "m/1/model.onnx"])
+def test_a_repository_of_other_formats_is_broken(tmp_path, file):
+    with watching(tmp_path) as watched:
+        watched.put(file, b"")
+        wait_until(lambda: watched.server.health() == "NOT_SERVING")
+        assert "model.pte" in broken(watched.client)["m"]
+        with refused("NOT_FOUND", "export the model"):
+            add(watched.client, "m")
+        watched.put("m/1/model.vgf", adder(1))
+        wait_until(lambda: watched.server.health() == "SERVING" and not broken(watched.client))
+
+
+def test_a_version_that_does_not_fit_keeps_the_names_and_a_load_keeps_the_labels(watched):
+    def best(client):
+        x = triton.InferInput("x", [8], "INT32").set_data_from_numpy(np.arange(8, 0, -1, dtype=np.int32))
+        output = triton.InferRequestedOutput("y", class_count=1)
+        return client.infer("misfit", [x], outputs=[output]).as_numpy("y").tolist()
+
+    watched.put("misfit/config.pbtxt", b'input { name: "x" dims: 4 } output { name: "y" dims: 4 }')
+    watched.put("misfit/labels.txt", b"first\n")
+    watched.put("misfit/1/model.vgf", adder(1, (8,)))
+    assert "dims [4]" in wait_until(lambda: broken(watched.client).get("misfit"))
+    assert watched.server.metric("vgf_broken_models") >= 1
+    with pytest.warns(VgfWarning, match="does not fit version 1"):
+        watched.client.load_model("misfit")
+    with triton.InferenceServerClient(watched.server.address) as client:
+        assert best(client) == [b"9:0:first"]
+        client.load_model(
+            "misfit", config=json.dumps(client.get_model_config("misfit", as_json=True)["config"])
+        )
+        assert best(client) == [b"9:0:first"]

@@ -134,6 +134,8 @@ def _describe(error: Exception) -> str:
         return f"the object store answered {code[1]}"
     if status := re.search(r"status code: (\d{3}[A-Za-z ]*)", text):
         return f"the object store answered {status[1].strip()}"
+    if "invalid path" in text:
+        return "an object's name has a control character, or an empty part; rename or delete that object"
     if "redirect" in text:
         return "the bucket is in another region; set AWS_REGION"
     if "HttpError" not in text:

@@ -12,9 +12,11 @@ CONFIG, LABELS = "config.pbtxt", "labels.txt"
 EMPTY_MARK = "EMPTY"  # a file that says that there are meant to be no models
 MAX_DEPTH = 3
 CHUNK_BYTES = 8 << 20
+NO_MODEL_FILE = "its folder has no VERSION/model.vgf or VERSION/model.pte; export the model as one of those"
 CHANGED = "it changed while it was being read"
 
 _MODEL_SUFFIXES = (".vgf", ".pte")
+_FOREIGN_MODELS = tuple(f"/model.{kind}" for kind in ("onnx", "plan", "pt", "pt2", "py", "graphdef", "xml"))
 
 Version: TypeAlias = tuple[str, int]
 
@@ -55,6 +57,7 @@ class Layout:
     """Sorts a source's files by model. Each misplaced one is logged once."""
 
     def __init__(self, location: str) -> None:
+        self.hollow: set[str] = set()  # names that are meant as models, in a format that is not ours
         self._location = location
         self._misplaced: dict[str, str] = {}
 
@@ -72,14 +75,20 @@ class Layout:
                 misplaced[file.path] = "NAME/model.vgf or NAME/VERSION/model.vgf, from 1 up"
             if (parts[-1].lower(), len(parts)) in ((CONFIG, 1), (CONFIG, 3), (LABELS, 1)):
                 misplaced[file.path] = f"NAME/{parts[-1].lower()}"
+        hollow = set()
         for file in others:
             name, _, within = file.path.partition("/")
             if within and name in models:
                 models[name].others[within] = file
+            elif within.lower() == CONFIG or _is_foreign_model(file.path):
+                hollow.add(name)
+        for name in sorted(hollow - self.hollow):
+            fields = {"file": f"{self._location}/{name}", "error": NO_MODEL_FILE}
+            log.error("cannot serve a file in the model folder", extra=fields)
         for path in sorted(misplaced.keys() - self._misplaced):
             fields = {"file": f"{self._location}/{path}", "expected": misplaced[path]}
             log.warning("skipping a file in the model folder", extra=fields)
-        self._misplaced = misplaced
+        self._misplaced, self.hollow = misplaced, hollow
         return models
 
 
@@ -88,7 +97,12 @@ def is_watched(path: str) -> bool:
     # Hidden entries are editors' and copy tools' unfinished files, and Kubernetes' own.
     if "/." in f"/{path}" or (depth := path.count("/") + 1) > MAX_DEPTH:
         return False
-    return depth == 2 or path.lower().endswith((*_MODEL_SUFFIXES, ".txt", ".pbtxt")) or is_empty_mark(path)
+    has_suffix = path.lower().endswith((*_MODEL_SUFFIXES, ".txt", ".pbtxt"))
+    return depth == 2 or has_suffix or is_empty_mark(path) or _is_foreign_model(path)
+
+
+def _is_foreign_model(path: str) -> bool:
+    return path.count("/") == 2 and path.lower().endswith(_FOREIGN_MODELS)
 
 
 def is_empty_mark(path: str) -> bool:

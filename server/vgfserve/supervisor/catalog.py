@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager, nullcontext
 
-from vgfserve.errors import ForbiddenError, PreconditionError
+from vgfserve.errors import ForbiddenError, InvalidRequestError, NotFoundError, PreconditionError
 from vgfserve.protocol.control import File, Listing, Load, with_warnings
 from vgfserve.protocol.models import Model
 from vgfserve.protocol.settings import Uploads
@@ -56,6 +56,12 @@ class Catalog:
         return self._folder.problems if self._folder else {}
 
     @property
+    def all_folder_problems(self) -> dict[Version, str]:
+        """With those of configurations, as version 0. Their models are served nonetheless."""
+        configs = self._folder.config_problems if self._folder else {}
+        return {(name, 0): problem for name, problem in configs.items()} | self.folder_problems
+
+    @property
     def source_problem(self) -> str:
         return self._folder.source_problem if self._folder else ""
 
@@ -65,14 +71,15 @@ class Catalog:
 
     async def resolve(self, reference: str) -> Model:
         await self.started.wait()
-        return self.routes.get(reference) or await self.registry.resolve(reference)
+        with self._explaining(reference):
+            return self.routes.get(reference) or await self.registry.resolve(reference)
 
     async def versions(self, name: str) -> list[int]:
         return [record.version for record in await asyncio.to_thread(self.registry.versions, name)]
 
     async def listing(self) -> Listing:
         await self.started.wait()
-        return await self._inventory.listing(self.folder_problems)
+        return await self._inventory.listing(self.all_folder_problems)
 
     def pinning(self, digest: str) -> AbstractContextManager[None]:
         return self._store.pinning(digest)
@@ -111,7 +118,7 @@ class Catalog:
         if self._folder:
             # The scan serves every name, so it goes on even if this client leaves.
             await asyncio.shield(self._folder.scan(retry=name))
-        problems = [problem for (owner, _), problem in self.folder_problems.items() if owner == name]
+        problems = [problem for (owner, _), problem in self.all_folder_problems.items() if owner == name]
         if problems and not await self.versions(name):
             raise PreconditionError("; ".join(problems))
         return with_warnings(await self._rollouts.load(name, config), problems)
@@ -127,7 +134,10 @@ class Catalog:
 
     async def pin(self, reference: str) -> Model:
         await self.started.wait()
-        return await self._rollouts.pin(reference)
+        name, version, _ = parse_reference(reference)
+        async with self._offering(name, lambda number: number == version):
+            with self._explaining(reference):
+                return await self._rollouts.pin(reference)
 
     async def clear_pin(self, name: str) -> Model:
         await self.started.wait()
@@ -136,7 +146,12 @@ class Catalog:
 
     async def roll_back(self, reference: str) -> Model:
         await self.started.wait()
-        return await self._rollouts.roll_back(reference)
+        name, version, digest = parse_reference(reference)
+        if digest:
+            raise InvalidRequestError(f"expected a name to roll back, got {reference!r}")
+        version = version or (await self.resolve(name)).id.version
+        async with self._offering(name, lambda number: number < version):
+            return await self._rollouts.roll_back(name, version)
 
     async def assess_readiness(self) -> None:
         configs = self._folder.config_problems if self._folder else {}
@@ -181,6 +196,20 @@ class Catalog:
             await self.assess_readiness()  # first, so that the first report of health is true
         finally:
             self.started.set()
+
+    def _offering(self, name: str, suits: Callable[[int], bool]) -> AbstractAsyncContextManager[None]:
+        return self._folder.offering(name, suits) if self._folder else nullcontext()
+
+    @contextmanager
+    def _explaining(self, reference: str) -> Iterator[None]:
+        """Says why, where a model is not found because its file is broken."""
+        try:
+            yield
+        except NotFoundError as error:
+            name, version, _ = parse_reference(reference)
+            problems = self.folder_problems.items()
+            reasons = [why for (owner, number), why in problems if owner == name and version in (0, number)]
+            raise NotFoundError("; ".join([str(error), *reasons[:1]])) from None
 
     def _upload(self, model: File, name: str, modules: Sequence[tuple[str, File]] = ()) -> Upload:
         return Upload(

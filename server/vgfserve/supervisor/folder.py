@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Hashable
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from vgfserve.errors import DamagedError
@@ -11,6 +12,7 @@ from vgfserve.store.local_folder import LocalFolder
 from vgfserve.store.store import Store
 from vgfserve.store.watched_folder import (
     EMPTY_MARK,
+    NO_MODEL_FILE,
     Layout,
     ModelFiles,
     Source,
@@ -52,11 +54,9 @@ class Folder:
 
     @property
     def problems(self) -> dict[Version, str]:
-        return {
-            (_text(name), number): _text(reason)
-            for name, model in self._models.items()
-            for number, reason in model.failures
-        }
+        failures = ((name, *each) for name, model in self._models.items() for each in model.failures)
+        hollow = {(_text(name), 0): NO_MODEL_FILE for name in self._layout.hollow}
+        return hollow | {(_text(name), number): _text(reason) for name, number, reason in failures}
 
     @property
     def config_problems(self) -> dict[str, str]:
@@ -82,6 +82,30 @@ class Folder:
             for model in list(self._models.values()):
                 await model.settled()
 
+    @asynccontextmanager
+    async def offering(self, name: str, suits: Callable[[int], bool]) -> AsyncIterator[None]:
+        """Around a change of the name's pin, to the newest version that suits."""
+        if not (model := self._models.get(name)):
+            yield
+            return
+        async with model.offering(suits):
+            yield
+            async with self._scanning:  # or a look could bring the pin from before
+                await self._follow_pins([name])
+
+    async def _follow_pins(self, names: Iterable[str]) -> None:
+        def read() -> dict[str, int]:
+            pins = {}
+            for name in names:
+                with suppress(OSError, UnicodeError):  # it stays as it was, and listings show the fault
+                    pin = self._store.names.pin(name)
+                    pins[name] = pin.version if pin and pin.is_firm else 0
+            return pins
+
+        for name, number in (await asyncio.to_thread(read)).items():
+            if name in self._models:
+                self._models[name].set_pinned(number)
+
     async def _look(self, retry: str) -> None:
         try:
             survey, found = await self._survey()
@@ -103,6 +127,7 @@ class Folder:
             if name not in self._models:
                 self._models[name] = FolderModel(name, self._surroundings)
             self._models[name].follow(found[name], lost, retry=had_problem or name == retry)
+        await self._follow_pins(list(self._models))
         if not self.source_problem:
             if not found and not self._was_empty:
                 log.warning("the model folder has no models", extra={"source": self._source.location})

@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Container, Iterator
-from contextlib import ExitStack
+from collections.abc import AsyncIterator, Callable, Container, Iterator
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -65,6 +65,9 @@ class FolderModel:
         self._versions: dict[int, _Version] = {}
         self._config = ConfigFiles(name, surroundings.source, surroundings.poll_seconds)
         self._reading: asyncio.Task[None] | None = None
+        # `version_policy.latest` gives way to a pin, and to versions that are about to be pinned.
+        self._pinned = 0
+        self._candidates: list[int] = []
 
     @property
     def failures(self) -> Iterator[tuple[int, str]]:
@@ -94,6 +97,26 @@ class FolderModel:
         if has_work:
             self._advance()
 
+    def set_pinned(self, number: int) -> None:
+        if number != self._pinned:
+            self._pinned = number
+            self._advance()
+
+    @asynccontextmanager
+    async def offering(self, suits: Callable[[int], bool]) -> AsyncIterator[None]:
+        """Meanwhile it serves the newest sound version that suits, even if `latest` would leave that out."""
+        with ExitStack() as offers:
+            offers.callback(self._advance)
+            for number in filter(suits, self._allowed()):
+                self._candidates.append(number)
+                offers.callback(self._candidates.remove, number)
+                if number not in self.served:
+                    self._advance()
+                    await self.settled()
+                if number in self.served:
+                    break
+            yield
+
     async def settled(self) -> None:
         while tasks := self._tasks():
             await asyncio.wait(tasks)
@@ -112,14 +135,16 @@ class FolderModel:
             self._reading.cancel()
 
         allowed = self._allowed()
-        wanted = self._wanted(allowed)
+        kept = [number for number in allowed if number == self._pinned or number in self._candidates]
+        wanted = list(dict.fromkeys(self._wanted(allowed) + kept))
         for number in wanted:
             version = self._versions.setdefault(number, _Version())
             if version.files != found[number] or version.is_due:
                 self._start_loading(number, version)
         loaded = {number: each.loaded for number, each in self._versions.items() if each.loaded}
-        serving = [number for number in allowed if number in loaded][
-            : self._config.configuration.latest or None
+        sound = [number for number in allowed if number in loaded]
+        serving = sound[: self._config.configuration.latest or None] + [
+            each for each in kept if each in loaded
         ]
         if not serving:  # what served goes on until its successor does, or for good if that is broken
             has_hope = any(self._versions[number].loading for number in wanted)
@@ -222,7 +247,7 @@ class FolderModel:
             config = self._config.bind(number, loaded.description)
         except InvalidRequestError as error:
             faults.append(f"{self._config.path} does not fit version {number}: {error}")
-            return version.fitting or self._config.bind(number, loaded.description, with_tensors=False)
+            return version.fitting or self._config.bind_loosely(number, loaded.description)
         version.fitting = config if configuration.inputs or configuration.outputs else None
         return config
 

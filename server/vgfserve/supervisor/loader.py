@@ -60,7 +60,7 @@ class Loader:
         self._engines.unload(digest)
 
     def discard(self, digest: str) -> None:
-        """For a model that the store lacks. It could not be loaded again, so it stays while it is held."""
+        """Unloads a model once nothing holds it, since the store may lack it, or a request be on its way."""
         if digest not in self._discarded:
             self._discarded[digest] = self._tree.spawn(self._unload_once_released(digest))
 

@@ -104,10 +104,14 @@ class Registry:
                 self._set_route(text, None)
 
     def model_of(self, record: Record, description: Description) -> Model:
+        config = self._configs.get(record.name, {}).get(record.version) or Config()
         if record.name in self.load_configs:
-            config = self.load_configs[record.name].bind_or_default(description)
-        else:
-            config = self._configs.get(record.name, {}).get(record.version) or Config()
+            folders, config = config, self.load_configs[record.name].bind_or_default(description)
+            if not config.labels:  # a client that loads an edited configuration sends no label files
+                is_alike = config.method == folders.method
+                config = config._replace(
+                    labels={x: y for x, y in folders.labels.items() if is_alike or not x}
+                )
         return Model(_id_of(record), record.created, description, config)
 
     def configure(self, name: str, config: LoadConfig | None) -> None:
@@ -118,12 +122,19 @@ class Registry:
             config.report_unused()
 
     def set_folder_versions(self, name: str, records: list[Record], configs: Mapping[int, Config]) -> None:
-        if (records, configs) != (self.folder.get(name, []), self._configs.get(name, {})):
-            if records:
-                self.folder[name], self._configs[name] = records, configs
-            else:
-                del self.folder[name], self._configs[name]
-            self.forget(name)
+        before = self.folder.get(name, [])
+        if (records, configs) == (before, self._configs.get(name, {})):
+            return
+        if records:
+            self.folder[name], self._configs[name] = records, configs
+        else:
+            del self.folder[name], self._configs[name]
+            self.load_configs.pop(name, None)
+        self.forget(name)
+        needed = {model.id.digest for model in self.routes.values()}
+        needed |= {x.digest for each, kept in self.folder.items() if each not in self.unloaded for x in kept}
+        for digest in {record.digest for record in (*before, *records)} - needed:
+            self._loader.discard(digest)
 
     def versions(self, name: str) -> list[Record]:
         """Blocks."""

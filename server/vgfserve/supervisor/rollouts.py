@@ -51,19 +51,19 @@ class Rollouts:
         return await self._pin(await self._warm_first((await self._lineup(reference)).records))
 
     async def clear_pin(self, name: str) -> Model:
-        records = (await self._lineup(Reference(name))).records
+        records, pinned = await asyncio.to_thread(self._registry.lineup, Reference(name))
+        if not records:
+            if pinned is not None:  # it would hold for whatever takes the name next
+                await asyncio.to_thread(self._store.clear_pin, name)
+            raise NotFoundError(f"there is no model {name!r}{'; its pin is cleared' * (pinned is not None)}")
         choice = await self._warm_first(Lineup.of(records, None).records)
         choice.require()
         await asyncio.to_thread(self._store.clear_pin, name)
         log.info("pin cleared", extra={"model": name})
         return await self._switch(choice)
 
-    async def roll_back(self, text: str) -> Model:
-        name, version, digest = parse_reference(text)
-        if digest:
-            raise InvalidRequestError(f"expected a name to roll back, got {text!r}")
+    async def roll_back(self, name: str, version: int) -> Model:
         records = (await self._lineup(Reference(name))).records
-        version = version or (await self._registry.resolve(name)).id.version
         choice = await self._warm_first(sorted((x for x in records if x.version < version), reverse=True))
         if not choice.model:
             fault = f"{name!r} has no {'sound ' * bool(choice.faults)}version before {version}"

@@ -209,7 +209,7 @@ class Supervisor:
             waiting_for_engines=self._front_ends.waiting,
             queued_bytes=sum(board.queued_bytes),
             streams=sum(board.streams),
-            broken_models=len({name for name, _ in self._catalog.folder_problems}),
+            broken_models=len({name for name, _ in self._catalog.all_folder_problems}),
             has_source_problem=bool(self._catalog.source_problem),
             has_credentials_problem=self._credentials.has_problem,
         )

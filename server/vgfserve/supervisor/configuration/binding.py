@@ -42,7 +42,13 @@ class Configuration:
     def label_files(self) -> set[str]:
         return {tensor.label_file for tensor in self.outputs if tensor.label_file}
 
-    def bind(self, description: Description, labels: Mapping[str, Labels] = MappingProxyType({})) -> Config:
+    def bind(
+        self,
+        description: Description,
+        labels: Mapping[str, Labels] = MappingProxyType({}),
+        *,
+        checks_types: bool = True,
+    ) -> Config:
         """Raises InvalidRequestError if the tensors do not fit the model.
 
         `labels` has those of the `label_files` that could be read, and under "" those for any other output.
@@ -61,11 +67,14 @@ class Configuration:
         method = description.methods[method_name]
         inputs = _match("input", self.inputs, method.inputs)
         outputs = _match("output", self.outputs, method.outputs)
-        uses_first_axis = [
-            _check(kind, tensor, spec, is_batched=bool(self.max_batch_size))
-            for kind, pairs in (("input", inputs), ("output", outputs))
-            for spec, tensor in pairs.items()
-        ]
+        uses_first_axis = False
+        for kind, pairs in (("input", inputs), ("output", outputs)):
+            for spec, tensor in pairs.items():
+                try:
+                    uses_first_axis |= _check(kind, tensor, spec, is_batched=bool(self.max_batch_size))
+                except InvalidRequestError:
+                    if checks_types:
+                        raise
         for spec, tensor in outputs.items():
             if tensor.label_file and tensor.label_file in labels:
                 by_output[spec.name if len(method.outputs) > 1 else ""] = labels[tensor.label_file]
@@ -74,7 +83,7 @@ class Configuration:
             inputs=() if has_own_names else _names("input", inputs, method.inputs),
             outputs=() if has_own_names else _names("output", outputs, method.outputs),
             max_batch_size=self.max_batch_size or 0,
-            first_axis_is_batch=any(uses_first_axis),
+            first_axis_is_batch=uses_first_axis,
             labels=by_output,
         )
 
@@ -98,6 +107,12 @@ def _match(kind: str, tensors: Sequence[Tensor], specs: Sequence[TensorSpec]) ->
         if len(tensors) > len(specs) or (kind == "input" and len(tensors) < len(specs)):
             raise InvalidRequestError(f"it lists {len(tensors)} {kind}{'s' * (len(tensors) > 1)}, but {has}")
         indices = list(range(len(tensors)))
+        for index, tensor in enumerate(tensors):
+            # Beside a misspelt name, going by order would swap two tensors unnoticed.
+            if tensor.name in own_names and own_names[index] != tensor.name:
+                raise InvalidRequestError(
+                    f"{tensor.name!r} is listed as {kind} {index}, but is the name of another {kind}: {has}"
+                )
 
     pairs: dict[TensorSpec, Tensor] = {}
     for index, tensor in zip(indices, tensors, strict=True):

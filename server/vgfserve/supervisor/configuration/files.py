@@ -81,18 +81,26 @@ class ConfigFiles:
             Failure.of(passing[0], started, self._poll_seconds, self._failure) if passing else None
         )
 
-    def bind(self, version: int, description: Description, *, with_tensors: bool = True) -> Config:
+    def bind(self, version: int, description: Description) -> Config:
         """Only the tensors can fail to fit, with InvalidRequestError."""
-        configuration = (
-            self.configuration if with_tensors else replace(self.configuration, inputs=(), outputs=())
-        )
+        return self.configuration.bind(description, self._labels_of(version))
+
+    def bind_loosely(self, version: int, description: Description) -> Config:
+        """For a version that does not fit. It keeps the names if it can, since clients rely on them."""
+        labels = self._labels_of(version)
+        try:
+            return self.configuration.bind(description, labels, checks_types=False)
+        except InvalidRequestError:
+            return replace(self.configuration, inputs=(), outputs=()).bind(description, labels)
+
+    def _labels_of(self, version: int) -> dict[str, Labels]:
         labels = {path: each for path, each in self._labels.items() if each}
         # A labels.txt that the configuration gives to one output is not for the others.
-        claimed = {posixpath.normpath(path).lower() for path in configuration.label_files}
+        claimed = {posixpath.normpath(path).lower() for path in self.configuration.label_files}
         for path in (LABELS, f"{version}/{LABELS}"):
             if path in labels and path not in claimed:
                 labels[""] = labels[path]
-        return configuration.bind(description, labels)
+        return labels
 
     def _report_unsupported(self, configuration: Configuration) -> None:
         settings = configuration.unsupported
