@@ -351,7 +351,7 @@ def test_a_version_that_does_not_fit_keeps_the_names_and_a_load_keeps_the_labels
     watched.put("misfit/config.pbtxt", b'input { name: "x" dims: 4 } output { name: "y" dims: 4 }')
     watched.put("misfit/labels.txt", b"first\n")
     watched.put("misfit/1/model.vgf", adder(1, (8,)))
-    assert "dims [4]" in wait_until(lambda: broken(watched.client).get("misfit"))
+    wait_until(lambda: "dims [4]" in broken(watched.client).get("misfit", ""))
     assert watched.server.metric("vgf_broken_models") >= 1
     with pytest.warns(VgfWarning, match="does not fit version 1"):
         watched.client.load_model("misfit")
