@@ -118,7 +118,7 @@ def test_specific_never_takes_the_model_away(watched):
     choose(9)
     wait_until(lambda: "names [9]" in watched.problem("specific"))
     choose(4)
-    wait_until(lambda: "specific" in broken(watched.client))
+    wait_until(lambda: "specific/4/" in broken(watched.client).get("specific", ""))
     assert add(watched.client, "specific") == 2
     choose(3)
     watched.serves("specific", 3)
