@@ -141,9 +141,11 @@ class Soak:
             for sample in family.samples
         }
         for name, before in self._counters.items():
+            if name not in counters and name.startswith("vgf_version_") and "'swapped'" in name:
+                continue  # a deleted version's series end
             if (now := counters.get(name, 0)) < before * (1 - 1e-9):  # sums of floats vary with their order
                 self.problems[f"{name} fell from {before:g} to {now:g}"] += 1
-        self._counters = counters
+        self._counters |= counters
 
     def _measure_at_rest(self, stage: str) -> None:
         server = self._server
