@@ -13,6 +13,7 @@ from tests.support.served import add, answer_or_code
 from tests.support.server import wait_until
 from tests.support.stand_in import running_stand_in
 from tests.support.stand_in_models import adder, sum_and_difference, unbuildable
+from tests.support.stores import place
 from tests.support.streams import refused
 from vgfclient import VgfWarning
 
@@ -37,9 +38,7 @@ class Watched:
         self.server, self.client, self.folder = server, client, folder
 
     def put(self, path, data):
-        (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (self.folder / ".partial").write_bytes(data)
-        (self.folder / ".partial").replace(self.folder / path)
+        place(self.folder / path, data)
 
     def state(self):
         return wait_until(lambda: self.server.events("scanned"))[-1]

@@ -47,7 +47,7 @@ class Access(grpc.aio.ServerInterceptor):
 
     def __init__(self, credentials: Credentials, count_refusal: Callable[[Code], None]) -> None:
         self.certificates = credentials.certificates
-        self.has_changed = False  # whether a token has been withdrawn since the start
+        self.has_withdrawn_a_token = False  # at any time since the start
         self._roles = _roles_of(credentials)
         self._count_refusal = count_refusal
         self._throttle = Throttle(
@@ -60,7 +60,7 @@ class Access(grpc.aio.ServerInterceptor):
 
     def set_credentials(self, credentials: Credentials) -> None:
         self.certificates, before, self._roles = credentials.certificates, self._roles, _roles_of(credentials)
-        self.has_changed |= not before.keys() <= self._roles.keys()
+        self.has_withdrawn_a_token |= not before.keys() <= self._roles.keys()
 
     def require(self, caller: Caller, needed: Role, what: str) -> None:
         role = self._role(caller.invocation_metadata())

@@ -86,7 +86,7 @@ class Intake:
         assert model
         if self.refusal and not ticket.sequence:  # a sequence's stream decides how long it outlasts a drain
             raise UnavailableError(self.refusal)
-        if self._access.has_changed and ticket.caller:  # a stream can outlast its token
+        if self._access.has_withdrawn_a_token and ticket.caller:  # a stream can outlast its token
             self._access.require(ticket.caller, Role.RUN, "a request")
         self._ledger.admit(ticket, layout.input_bytes + layout.output_bytes + _OVERHEAD_BYTES)
         if layout.is_sized and not callable(data) and layout.input_bytes < _HUGE_BYTES:

@@ -12,7 +12,7 @@ from vgfserve.protocol.tensors import Header
 from vgfserve.signatures import Shape, argument_fault, check_inputs, describe_signature, executable_key
 
 _REMEMBERED = 4096  # clients choose the shapes of a dynamic model, so what is kept by shape needs a bound
-_MAX_RANK = 64  # NumPy's
+MAX_RANK = 64  # NumPy's
 
 
 class Layouts:
@@ -66,7 +66,7 @@ class Layouts:
             name, shape = header.name, header.shape
             if name in given:
                 raise InvalidRequestError(f"input {name[:80]!r} is given twice")
-            if len(shape) > _MAX_RANK or min(shape, default=0) < 0 or header.size >= 1 << 63:
+            if len(shape) > MAX_RANK or min(shape, default=0) < 0 or header.size >= 1 << 63:
                 raise InvalidRequestError(f"input {name[:80]!r} has the impossible shape {list(shape[:32])}")
             given[name] = header
         batch, shapes = check_inputs(given, method.inputs, InvalidRequestError)

@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError
 from vgfclient.shared import DATA_TYPES, DTYPES, parse, pb, serialize
 from vgfserve.errors import InvalidRequestError, PreconditionError, ServiceError, UnavailableError
 from vgfserve.frontend import outbox
-from vgfserve.frontend.access import Access, Role
+from vgfserve.frontend.access import Role
 from vgfserve.frontend.audit import audited
 from vgfserve.frontend.backend import Backend
 from vgfserve.frontend.feedback import FeedbackSequence
@@ -43,10 +43,9 @@ class RunStream:
     _model: Model  # the one that it was opened with
     _checked: _Checked  # for `_header`
 
-    def __init__(self, backend: Backend, access: Access, context: Call) -> None:
+    def __init__(self, backend: Backend, context: Call) -> None:
         self._backend = backend
         self._intake = backend.intake
-        self._access = access
         self._context = context
         self._inbox = Inbox(context)
         self._loop = asyncio.get_running_loop()
@@ -281,7 +280,7 @@ class RunStream:
             self._resources.enter_context(self._backend.models.holding(self._model))
 
     async def _receive_model(self, files: pb.ModelFiles, data: memoryview) -> Model:
-        self._access.require(self._context, Role.MANAGE, "an inline model")
+        self._backend.access.require(self._context, Role.MANAGE, "an inline model")
         async with start_upload(self._backend.models, files) as upload:
             if missing := await upload.begin():
                 raise PreconditionError(f"the server lacks the file {missing[0]}; attach it")

@@ -34,7 +34,7 @@ class GrpcServer:
         access = backend.access
         options = _options(backend.settings, listener)
         self._server = grpc.aio.server(options=options, interceptors=[access] if access.has_tokens else [])
-        WorkloadServicer(self._backend, access).add_to(self._server)
+        WorkloadServicer(backend).add_to(self._server)
         self._services = [SERVICE, add_kserve(self._server, kserve)]
         self._health = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)

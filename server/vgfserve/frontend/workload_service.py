@@ -7,7 +7,6 @@ import grpc
 from vgfclient.shared import SERVICE, parse, pb
 from vgfserve import __version__
 from vgfserve.errors import InvalidRequestError, NotFoundError
-from vgfserve.frontend.access import Access
 from vgfserve.frontend.audit import audited
 from vgfserve.frontend.backend import Backend
 from vgfserve.frontend.messages import describe_model, describe_profile, read_shapes, start_upload
@@ -18,9 +17,8 @@ from vgfserve.protocol.models import Model
 
 
 class WorkloadServicer:
-    def __init__(self, backend: Backend, access: Access) -> None:
+    def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._access = access
 
     def add_to(self, server: grpc.aio.Server) -> None:
         def unary(method: Any, request: Any, response: Any) -> Any:
@@ -46,7 +44,7 @@ class WorkloadServicer:
 
     @reports_errors
     async def RunWorkload(self, _requests: Any, context: Call) -> None:
-        await RunStream(self._backend, self._access, context).serve()
+        await RunStream(self._backend, context).serve()
 
     @reports_errors
     async def UploadModel(self, requests: Any, context: Call) -> pb.UploadModelResponse:

@@ -2,8 +2,9 @@
 
 import ipaddress
 import os
+import socket
 import ssl
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 
 class Address(NamedTuple):
@@ -23,6 +24,11 @@ class Address(NamedTuple):
             return ipaddress.ip_address(self.host).is_loopback
         except ValueError:
             return self.host.lower() == "localhost"
+
+    def resolve(self) -> list[tuple[socket.AddressFamily, tuple[Any, ...]]]:
+        """Each socket address that it stands for, once."""
+        found = socket.getaddrinfo(*self, type=socket.SOCK_STREAM)
+        return list(dict.fromkeys((family, place) for family, _, _, _, place in found))
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"

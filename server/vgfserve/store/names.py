@@ -102,6 +102,11 @@ class Names:
         data = self._read_note(name, _PIN)
         return None if data is None else Pin.decode(data)
 
+    def firmly_pinned(self, name: str) -> int:
+        """The version that is pinned for good, or 0."""
+        pin = self.pin(name)
+        return pin.version if pin and pin.is_firm else 0
+
     def set_pin(self, name: str, pin: Pin | None) -> None:
         self._write_note(name, _PIN, pin.encode() if pin else None)
 

@@ -154,12 +154,10 @@ class Catalog:
             return await self._rollouts.roll_back(name, version)
 
     async def assess_readiness(self) -> None:
-        configs = self._folder.config_problems if self._folder else {}
-        by_version = {(name, 0): problem for name, problem in configs.items()}
         problem = self.source_problem
         if not problem and not self.is_ready and self._folder and self._folder.is_loading:
             problem = "the model folder is loading"  # as after an outage. It does not count as empty
-        await self._inventory.assess(self.folder_problems, by_version, problem)
+        await self._inventory.assess(self.folder_problems, self.all_folder_problems, problem)
 
     async def follow_folder(self) -> None:
         try:

@@ -98,8 +98,7 @@ class Folder:
             pins = {}
             for name in names:
                 with suppress(OSError, UnicodeError):  # it stays as it was, and listings show the fault
-                    pin = self._store.names.pin(name)
-                    pins[name] = pin.version if pin and pin.is_firm else 0
+                    pins[name] = self._store.names.firmly_pinned(name)
             return pins
 
         for name, number in (await asyncio.to_thread(read)).items():

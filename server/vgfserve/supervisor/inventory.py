@@ -57,19 +57,15 @@ class Inventory:
         return Listing(models, broken | dict(folder_problems), standings)
 
     async def standing(self, name: str) -> Standing:
-        serving, pin = (
-            await self._registry.serving(name),
-            await asyncio.to_thread(self._store.names.pin, name),
-        )
-        return self._standing(
-            name, serving.id.version if serving else 0, pin.version if pin and pin.is_firm else 0
-        )
+        serving = await self._registry.serving(name)
+        pinned = await asyncio.to_thread(self._store.names.firmly_pinned, name)
+        return self._standing(name, serving.id.version if serving else 0, pinned)
 
-    async def assess(self, folder_problems: Problems, config_problems: Problems, source_problem: str) -> None:
+    async def assess(self, folder_problems: Problems, with_configs: Problems, source_problem: str) -> None:
         """Unnamed models and unloaded names count neither for readiness nor against it."""
         async with self._assessing:
             if self._strict:
-                obstacle = await self._find_any_fault({**config_problems, **folder_problems})
+                obstacle = await self._find_any_fault(with_configs)
                 if not obstacle and not self._sound:
                     obstacle = source_problem
             else:

@@ -6,7 +6,6 @@ answer, so neither passes while that is stuck.
 
 import asyncio
 import logging
-import socket
 import threading
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import partial
@@ -100,7 +99,7 @@ class _Server(ThreadingMixIn, WSGIServer):
     request_queue_size = 128
 
     def __init__(self, address: Address) -> None:
-        self.address_family, *_, found = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0]
+        self.address_family, found = address.resolve()[0]
         super().__init__((str(found[0]), address.port), _Handler)
 
     def handle_error(self, *_: object, **__: object) -> None:

@@ -22,12 +22,12 @@ def reserved(address: Address) -> Iterator[Address]:
         f"cannot listen on {address}: it is in use, or not an address of this machine"
     )
     try:
-        found = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)
+        found = address.resolve()
     except (OSError, UnicodeError):
         raise refusal from None
     with ExitStack() as held:
         port, hosts = address.port, set()
-        for family, (host, _, *scope) in dict.fromkeys((family, place) for family, _, _, _, place in found):
+        for family, (host, _, *scope) in found:
             try:
                 holder = held.enter_context(socket.socket(family))
                 holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

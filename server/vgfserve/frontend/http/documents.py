@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any, TypeVar
 
@@ -69,6 +70,14 @@ def objects(document: Mapping[str, Any], name: str, *, required: bool = False) -
     if not all(isinstance(value, dict) for value in values):
         raise InvalidRequestError(f"{name!r} must be an array of objects")
     return values
+
+
+@contextmanager
+def filling_a_message() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:  # protobuf's, for a number out of range or a lone surrogate
+        raise InvalidRequestError(f"the request has a value that it cannot hold: {error}") from None
 
 
 def copy_parameters(document: Mapping[str, Any], target: Any, files: Sequence[bytes] = ()) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from aiohttp import web
 
-from vgfserve.errors import ForbiddenError, InvalidRequestError
+from vgfserve.errors import ForbiddenError
 from vgfserve.frontend.access import Role
 from vgfserve.frontend.backend import Backend
 from vgfserve.frontend.caller import identify
@@ -14,7 +14,7 @@ from vgfserve.frontend.kserve import KServe, pb
 from vgfserve.protocol.settings import MIB
 
 from .body import Body
-from .documents import as_document, copy_parameters, field, parse_object
+from .documents import as_document, copy_parameters, field, filling_a_message, parse_object
 from .exchange import JSON, Exchange, HttpError, describe_error
 from .files import cut_files
 from .inference import HttpInference
@@ -85,13 +85,11 @@ class Handler:
             limit = MIB + settings.max_model_bytes * 4 // 3, "--max-model-bytes, as base64,"
         data, files = await cut_files(await body.read(None, *limit))
         document = parse_object(data) if data.strip() else {}
-        try:
+        with filling_a_message():
             for name, default in _BODY_FIELDS.get(call, {}).items():
                 setattr(message, name, field(document, name, type(default), default))
             if call == "RepositoryModelLoad":
                 copy_parameters(document, message.parameters, files)
-        except ValueError as error:
-            raise InvalidRequestError(f"the request has a value that it cannot hold: {error}") from None
 
 
 def _present(call: str, document: dict[str, Any]) -> tuple[int, object]:

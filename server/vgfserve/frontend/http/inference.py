@@ -9,15 +9,15 @@ from typing import Any
 from vgfserve.errors import InvalidRequestError, ServiceError
 from vgfserve.frontend.backend import Backend
 from vgfserve.frontend.kserve import DTYPES, Carriage, Inference, Source, flag, integer, pb, raw_input
+from vgfserve.frontend.layouts import MAX_RANK
 from vgfserve.frontend.ticket import Ticket
 
 from .arrays import BYTES_A_NUMBER, INDEX, Array, cut_arrays, write_numbers, write_strings
 from .body import Body
-from .documents import copy_parameters, field, objects, parse_object
+from .documents import copy_parameters, field, filling_a_message, objects, parse_object
 from .exchange import JSON, Exchange
 
 _JSON_LENGTH = "Inference-Header-Content-Length"
-_MAX_RANK = 64
 
 
 class HttpInference:
@@ -75,10 +75,8 @@ class HttpInference:
             raise InvalidRequestError(
                 f"{error}. {hint}" if length or b"binary_data_size" in rest else error
             ) from None
-        try:
+        with filling_a_message():
             tensors = _fill(request, document)
-        except ValueError as error:  # protobuf's, for a number out of range or a lone surrogate
-            raise InvalidRequestError(f"the request has a value that it cannot hold: {error}") from None
         sources = [
             self._locate(body, ticket, tensor, entry, arrays)
             for tensor, entry in zip(request.inputs, tensors, strict=True)
@@ -166,7 +164,7 @@ def _fill(request: pb.ModelInferRequest, document: dict[str, Any]) -> list[dict[
     inputs = objects(document, "inputs", required=True)
     for entry in inputs:
         shape = field(entry, "shape", list)
-        if len(shape) > _MAX_RANK or not all(type(size) is int and size >= 0 for size in shape):
+        if len(shape) > MAX_RANK or not all(type(size) is int and size >= 0 for size in shape):
             raise InvalidRequestError(f"a shape is an array of sizes, not {shape!r:.80}")
         name, datatype = field(entry, "name", str), field(entry, "datatype", str)
         copy_parameters(entry, request.inputs.add(name=name, datatype=datatype, shape=shape).parameters)

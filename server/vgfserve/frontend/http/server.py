@@ -78,8 +78,7 @@ class HttpServer:
         )
 
     async def listen(self) -> None:
-        places = socket.getaddrinfo(*self._address, type=socket.SOCK_STREAM)
-        for family, place in dict.fromkeys((family, place) for family, _, _, _, place in places):
+        for family, place in self._address.resolve():
             try:
                 # The supervisor has made sure that the port is ours.
                 listening = socket.create_server(
