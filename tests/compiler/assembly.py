@@ -3,13 +3,23 @@
 import numpy as np
 
 from tests.support.tosa import Type, tensor
-from vgfserve.compiler.tosa.reader import INSTRUCTION_SET, INSTRUCTIONS
+from vgfserve.compiler.tosa.reader import INSTRUCTION_SETS
 from vgfserve.spirv.enums import Decoration, Op
 from vgfserve.spirv.module import assemble as assemble_module
 from vgfserve.spirv.module import encode_string
 from vgfserve.vgf import DescriptorType, VgfBuilder
 
-_OPERATORS = {operator.name.lower(): operator for operator in INSTRUCTIONS.values()}
+_OPERATORS = {
+    operator.name.lower(): (instruction_set, number, operator)
+    for instruction_set, operators in INSTRUCTION_SETS.items()
+    for number, operator in operators.items()
+}
+# With these, a graph of integers is valid enough for a driver too.
+_HEADER = [
+    *((Op.CAPABILITY, (number,)) for number in (1, 22, 39, 4174, 4191, 5345)),
+    *((Op.EXTENSION, encode_string(name)) for name in ("SPV_ARM_tensors", "SPV_ARM_graph")),
+]
+_VULKAN_MEMORY_MODEL = Op.MEMORY_MODEL, (0, 3)
 _SCALARS = {
     "i1": (Op.TYPE_BOOL,),
     "i8": (Op.TYPE_INT, 8, 0),
@@ -35,9 +45,10 @@ _ENUMERATIONS = {
 _DEFAULTS = {"nan_mode": "PROPAGATE", "local_bound": False}
 
 
-def assemble(graph, *outputs, instruction_set=INSTRUCTION_SET, constant_type=lambda kind: kind):
+def assemble(graph, *outputs, instruction_set=None, constant_type=lambda kind: kind):
     """The tensors are named as the converter names them: input_0... and output_0...
 
+    `instruction_set` replaces each operator's own.
     `constant_type` changes the type that the SPIR-V declares for each graph constant.
     """
     writer = _Writer(graph, outputs, instruction_set, constant_type)
@@ -58,7 +69,7 @@ class _Writer:
     def __init__(self, graph, outputs, instruction_set, constant_type):
         self.constants, self._constant_type = [], constant_type
         self._last_id, self._declarations, self._body = 0, [], []
-        self._set = self._declare(Op.EXT_INST_IMPORT, None, *encode_string(instruction_set))
+        self._instruction_set, self._imports, self._decorations, self._known = instruction_set, [], [], {}
         ports = [*graph.inputs, *outputs]
         variables = [self._variable(value.type, binding) for binding, value in enumerate(ports)]
         self._ids = {
@@ -71,9 +82,11 @@ class _Writer:
             (Op.GRAPH_SET_OUTPUT_ARM, (self._ids[x], self._literal(i))) for i, x in enumerate(outputs)
         ]
         kind = self._declare(Op.TYPE_GRAPH_ARM, None, len(graph.inputs), *(self._type(x.type) for x in ports))
-        main = self._declare(Op.GRAPH_ARM, kind)
+        start = []
+        main = self._emit(start, Op.GRAPH_ARM, kind)
         entry = (Op.GRAPH_ENTRY_POINT_ARM, (main, *encode_string("main"), *variables))
-        instructions = [entry, *self._declarations, *self._body, (Op.GRAPH_END_ARM, ())]
+        instructions = [*_HEADER, *self._imports, _VULKAN_MEMORY_MODEL, *self._decorations]
+        instructions += [*self._declarations, entry, *start, *self._body, (Op.GRAPH_END_ARM, ())]
         self.code = assemble_module(0x10600, self._last_id + 1, instructions)
 
     def _emit(self, section, opcode, type_id, *operands):
@@ -81,13 +94,18 @@ class _Writer:
         section.append((opcode, (*([type_id] if type_id else []), self._last_id, *operands)))
         return self._last_id
 
-    def _declare(self, opcode, type_id, *operands):
-        return self._emit(self._declarations, opcode, type_id, *operands)
+    def _declare(self, *instruction):
+        """Each only once, as SPIR-V demands of types."""
+        if instruction not in self._known:
+            section = self._imports if instruction[0] is Op.EXT_INST_IMPORT else self._declarations
+            self._known[instruction] = self._emit(section, *instruction)
+        return self._known[instruction]
 
     def _variable(self, kind, binding):
-        variable = self._declare(Op.VARIABLE, self._declare(Op.TYPE_POINTER, None, 0, self._type(kind)), 0)
+        pointer = self._declare(Op.TYPE_POINTER, None, 0, self._type(kind))
+        variable = self._emit(self._declarations, Op.VARIABLE, pointer, 0)
         for decoration, value in (Decoration.DESCRIPTOR_SET, 0), (Decoration.BINDING, binding):
-            self._declarations.append((Op.DECORATE, (variable, decoration, value)))
+            self._decorations.append((Op.DECORATE, (variable, decoration, value)))
         return variable
 
     def _scalar_type(self, element):
@@ -117,11 +135,12 @@ class _Writer:
             kind = self._type(self._constant_type(results[0].type))
             return [self._declare(Op.GRAPH_CONSTANT_ARM, kind, len(self.constants) - 1)]
         kinds = [self._type(result.type) for result in results]
-        operator = _OPERATORS[operation.name]
+        name, number, operator = _OPERATORS[operation.name]
+        imported = self._declare(Op.EXT_INST_IMPORT, None, *encode_string(self._instruction_set or name))
         operands = [self._literal(attributes[each.name]) for each in operator.attributes if not each.after]
         operands += [self._ids[value] for value in operation.inputs]
         kind = kinds[0] if len(kinds) == 1 else self._declare(Op.TYPE_STRUCT, None, *kinds)
-        result = self._emit(self._body, Op.EXT_INST, kind, self._set, operator.tosa, *operands)
+        result = self._emit(self._body, Op.EXT_INST, kind, imported, number, *operands)
         if len(kinds) == 1:
             return [result]
         return [self._emit(self._body, Op.COMPOSITE_EXTRACT, kind, result, i) for i, kind in enumerate(kinds)]

@@ -12,11 +12,11 @@ from tests.compiler.tracing import Tracer
 from tests.support.tosa import DTYPES, Graph, convert, reference
 from vgfserve.compiler.kernels.meanings import COMPUTES, REDUCERS
 from vgfserve.compiler.operators import OPERATORS, Family
-from vgfserve.compiler.tosa.reader import INSTRUCTIONS
+from vgfserve.compiler.tosa.reader import INSTRUCTION_SETS, TOSA
 
 
 def test_no_operator_is_left_out():
-    assert sorted(BUILDERS) == sorted(operator.name.lower() for operator in INSTRUCTIONS.values())
+    assert sorted(BUILDERS) == sorted(operator.name.lower() for operator in INSTRUCTION_SETS[TOSA].values())
     assert len(BUILDERS) == 66
 
 
@@ -37,7 +37,7 @@ def test_the_manual_lists_every_operator():
         r"`([A-Z][A-Z0-9_]+)`", " ".join(re.findall(r"^\| (`[^|]+`) \| ", page, re.MULTILINE))
     )
 
-    assert set(listed) == {operator.name for operator in INSTRUCTIONS.values()}
+    assert set(listed) == {row.name for rows in INSTRUCTION_SETS.values() for row in rows.values()}
 
 
 @pytest.mark.parametrize("name", sorted(BUILDERS))

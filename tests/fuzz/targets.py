@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tests.aten.archive import families, read_archive
+from tests.compiler.motion import SPIRAL, Search, every_result
 from tests.support.models import convolution_vgf, every_feature
 from tests.support.pte import Method, program, quantized_program
 from tests.support.tensor_shader import shifting_shader
@@ -127,9 +128,10 @@ def shader_seeds(corpus):
 
 def graph_seeds(corpus):
     digits = (Path(cli.__file__).parent / "demo_model/digits.vgf").read_bytes()
+    motion = every_result(Search(search_pattern=SPIRAL), (1, 2, 4, 6), (1, 2, 4, 6))
     return [
         (bytes(module.code), partial(_read_graph, module.entry_point, file.graph_constants(segment)))
-        for file, segment, module in _segments([convolution_vgf(), digits, *corpus], ModuleKind.GRAPH)
+        for file, segment, module in _segments([convolution_vgf(), digits, motion, *corpus], ModuleKind.GRAPH)
     ]
 
 

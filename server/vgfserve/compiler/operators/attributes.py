@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 PROPAGATE_NAN, IGNORE_NAN = 1, 2
 NEAREST, BILINEAR = 1, 2
 SINGLE_ROUND, INEXACT_ROUND, DOUBLE_ROUND = 1, 2, 3
+RASTER, SPIRAL = 0, 1
 
 
 class Kind(Enum):
@@ -75,6 +76,19 @@ SCALING = (
     Attribute("rounding_mode", choices=(SINGLE_ROUND, INEXACT_ROUND, DOUBLE_ROUND)),
     *map(Attribute, ("per_channel", "input_unsigned", "output_unsigned")),
 )
+SEARCH = tuple(
+    Attribute(name, Kind.LIST)
+    for name in (
+        "kernel_sizes",
+        "search_window_sizes",
+        "input_strides",
+        "window_strides",
+        "window_offsets",
+        "padding",
+    )
+)
+BLOCKS = tuple(each for each in SEARCH if "window" not in each.name)
+SEARCH_PATTERN = Attribute("search_pattern", choices=(RASTER, SPIRAL))
 INDEX = Attribute("index")  # of a state tensor, among all of its model's
 # A strided view of a vector: where it starts, and how far each of its axes moves.
 FIRST, STEPS = Attribute("first"), Attribute("steps", Kind.LIST)

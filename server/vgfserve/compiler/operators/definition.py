@@ -54,6 +54,7 @@ class Operator:
     neutral: int | None = None  # the element that leaves a reduction unchanged
     lowered_types: Signatures = frozenset()  # further signatures, which only passes may use
     results: int = 1  # each is a node of its own, and has the attribute `part` if there are several
+    motion: int | None = None  # the instruction's number in Arm.MotionEngine.100, if it is one
 
     @cached_property
     def operand_count(self) -> int | None:

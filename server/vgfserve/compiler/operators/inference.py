@@ -53,9 +53,10 @@ def _infer(graph: Graph, input_shapes: Sequence[Sequence[int]]) -> Graph:
 def _apply_rules(node: Node) -> Shape:
     operator = OPERATORS[node.operator]
     is_from_tosa = node.origin == node.operator
+    definer = "TOSA" if operator.motion is None else "the motion engine"
     require(
         signature(node) in operator.types or (not is_from_tosa and signature(node) in operator.lowered_types),
-        f"TOSA does not define this operator for these types and a result of {node.dtype}",
+        f"{definer} does not define this operator for these types and a result of {node.dtype}",
     )
     try:
         return operator.shape(node)

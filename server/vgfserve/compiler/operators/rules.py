@@ -15,7 +15,7 @@ from vgfserve.compiler.operators.attributes import BILINEAR, DOUBLE_ROUND
 from vgfserve.compiler.operators.unknown import is_known, require, require_all
 
 
-def _shape(x: Node, rank: int) -> Shape:
+def shape_at_rank(x: Node, rank: int) -> Shape:
     require(len(x.shape) == rank, f"an operand has rank {len(x.shape)}, not {rank}")
     return x.shape
 
@@ -28,7 +28,7 @@ def _require_single(x: Node, what: str) -> None:
     require_all((size == 1 for size in x.shape), f"{what} must be a single value")
 
 
-def _list(node: Node, name: str, length: int, least: float = -math.inf) -> Shape:
+def checked_list(node: Node, name: str, length: int, least: float = -math.inf) -> Shape:
     values: Shape = node[name]
     require(len(values) == length, f"'{name}' has {len(values)} values, not {length}")
     require(min(values) >= least, f"'{name}' is {list(values)}, but may not be below {least}")
@@ -64,7 +64,7 @@ def declared(node: Node) -> Shape:
 
 def broadcast(node: Node, count: int | None = None) -> Shape:
     """Of the first `count` operands, or all."""
-    shapes = [_shape(operand, len(node.inputs[0].shape)) for operand in node.inputs[:count]]
+    shapes = [shape_at_rank(operand, len(node.inputs[0].shape)) for operand in node.inputs[:count]]
     result = []
     for sizes in zip(*shapes, strict=True):
         full = set(filter(is_known, sizes)) - {1}
@@ -83,7 +83,7 @@ def reduce(node: Node) -> Shape:
 
 
 def _slide(node: Node, sizes: Sequence[int], extents: Sequence[int]) -> Shape:
-    pad, stride = _list(node, "pad", 2 * len(sizes), 0), _list(node, "stride", len(sizes), 1)
+    pad, stride = checked_list(node, "pad", 2 * len(sizes), 0), checked_list(node, "stride", len(sizes), 1)
     spans = [size + pad[2 * i] + pad[2 * i + 1] for i, size in enumerate(sizes)]
     require_all((span < 2**31 for span in spans), "the padding is too large")
     return tuple(
@@ -92,13 +92,13 @@ def _slide(node: Node, sizes: Sequence[int], extents: Sequence[int]) -> Shape:
 
 
 def _slide_dilated(node: Node, sizes: Sequence[int], taps: Sequence[int]) -> Shape:
-    dilation = _list(node, "dilation", len(taps), 1)
+    dilation = checked_list(node, "dilation", len(taps), 1)
     return _slide(node, sizes, [(count - 1) * step + 1 for count, step in zip(taps, dilation, strict=True)])
 
 
 def pool(node: Node) -> Shape:
-    batch, height, width, channels = _shape(node.inputs[0], 4)
-    kernel = _list(node, "kernel", 2, 1)
+    batch, height, width, channels = shape_at_rank(node.inputs[0], 4)
+    kernel = checked_list(node, "kernel", 2, 1)
     sizes = _slide(node, (height, width), kernel)
     require_all(
         (pad < kernel[i // 2] for i, pad in enumerate(node["pad"])), "'pad' must be less than 'kernel'"
@@ -118,12 +118,12 @@ def convolution(node: Node) -> Shape:
     _accumulator(node)
     x, weight, bias, *points = node.inputs
     rank = 5 if node.operator == "CONV3D" else 4
-    batch, *sizes, channels = _shape(x, rank)
+    batch, *sizes, channels = shape_at_rank(x, rank)
     if node.operator == "DEPTHWISE_CONV2D":
-        *taps, weight_channels, multiplier = _shape(weight, rank)
+        *taps, weight_channels, multiplier = shape_at_rank(weight, rank)
         features = weight_channels * multiplier
     else:
-        features, *taps, weight_channels = _shape(weight, rank)
+        features, *taps, weight_channels = shape_at_rank(weight, rank)
     require(weight_channels == channels, "the input and the weights differ in channels")
     message = f"the bias must have 1 or {features} values"
     require(len(bias.shape) == 1, message)
@@ -133,14 +133,17 @@ def convolution(node: Node) -> Shape:
         _zero_point(point)
     if node.operator != "TRANSPOSE_CONV2D":
         return (batch, *_slide_dilated(node, sizes, taps), features)
-    pad, stride = _list(node, "out_pad", 4), _list(node, "stride", 2, 1)
+    pad, stride = checked_list(node, "out_pad", 4), checked_list(node, "stride", 2, 1)
     require_all((value > -taps[i // 2] for i, value in enumerate(pad)), "'out_pad' crops a whole kernel")
     grown = ((sizes[i] - 1) * stride[i] + pad[2 * i] + pad[2 * i + 1] + taps[i] for i in range(2))
     return (batch, *grown, features)
 
 
 def depthwise(node: Node) -> Shape:
-    (batch, *sizes, channels), (*taps, features) = _shape(node.inputs[0], 4), _shape(node.inputs[1], 3)
+    (batch, *sizes, channels), (*taps, features) = (
+        shape_at_rank(node.inputs[0], 4),
+        shape_at_rank(node.inputs[1], 3),
+    )
     _require_equal(tuple(taps), node["kernel"], "the weights do not match 'kernel'")
     require(features % channels == 0, "the features are not a multiple of the channels")
     return (batch, *_slide_dilated(node, sizes, taps), features)
@@ -148,22 +151,22 @@ def depthwise(node: Node) -> Shape:
 
 def contract(node: Node) -> Shape:
     (x, weight), taps = node.inputs, node["kernel"]
-    batch, *sizes, channels = _shape(x, len(taps) + 2)
+    batch, *sizes, channels = shape_at_rank(x, len(taps) + 2)
     if node["layout"] == "plain":
         groups, features, *rest = weight.shape
         _require_equal(tuple(rest), (*taps, channels), "the weights do not match 'kernel' and the channels")
     elif node["layout"] == "cooperative-matrix":
-        groups, features, depth = _shape(weight, 3)
+        groups, features, depth = shape_at_rank(weight, 3)
         require(depth >= math.prod(taps) * channels, "the weights are not as deep as the patches")
     else:
-        groups, steps, features, packing = _shape(weight, 4)
+        groups, steps, features, packing = shape_at_rank(weight, 4)
         require(steps * packing == math.prod(taps) * channels, "the weights are not as deep as the patches")
     require(groups in (1, batch), "the input and the weights differ in batch")
     return (batch, *_slide_dilated(node, sizes, taps), features)
 
 
 def matmul(node: Node) -> Shape:
-    a, b = (_shape(operand, 3) for operand in node.inputs[:2])
+    a, b = (shape_at_rank(operand, 3) for operand in node.inputs[:2])
     _require_equal((a[0], a[2]), b[:2], "the operands' shapes do not match")
     for point in node.inputs[2:]:
         _zero_point(point)
@@ -176,21 +179,21 @@ def attention(node: Node) -> Shape:
     The last three operands broadcast against 'shape', which is any shape of the scores that keeps their rows.
     """
     queries, keys, values, *masks = node.inputs
-    groups, heads, rows, depth = _shape(queries, 4)
-    _, length, width = _shape(values, 3)
+    groups, heads, rows, depth = shape_at_rank(queries, 4)
+    _, length, width = shape_at_rank(values, 3)
     _require_equal(keys.shape, (groups, length, depth), "the keys do not match the queries and values")
     require(values.shape[0] == groups, "the queries and the values differ in groups")
     scores = node["shape"]
     require((math.prod(scores[:-1]), scores[-1]) == (groups * heads * rows, length), "'shape' does not fit")
     for mask in masks:
-        sizes = zip(_shape(mask, len(scores)), scores, strict=True)
+        sizes = zip(shape_at_rank(mask, len(scores)), scores, strict=True)
         require(all(size in (1, full) for size, full in sizes), "a mask does not broadcast against 'shape'")
     require(0 < node["scale"] < math.inf, "'scale' must be positive")
     return groups, heads, rows, width
 
 
 def fourier(node: Node) -> Shape:
-    batch, height, width = shape = _shape(node.inputs[0], 3)
+    batch, height, width = shape = shape_at_rank(node.inputs[0], 3)
     _require_equal(node.inputs[-1].shape, shape, "the real and imaginary parts differ in shape")
     sizes = (size for part in node.inputs for size in part.shape[1:])
     require_all((size.bit_count() == 1 for size in sizes), "the height and width must be powers of two")
@@ -251,7 +254,7 @@ def rescale(node: Node) -> Shape:
 
 def concat(node: Node) -> Shape:
     axis, first = _axis(node), node.inputs[0].shape
-    shapes = [_shape(part, len(first)) for part in node.inputs]
+    shapes = [shape_at_rank(part, len(first)) for part in node.inputs]
     for sizes in zip(*(with_size(shape, axis, 0) for shape in shapes), strict=True):
         require(len(set(filter(is_known, sizes))) <= 1, "the shapes differ off the axis")
     return with_size(first, axis, sum(shape[axis] for shape in shapes))
@@ -260,7 +263,7 @@ def concat(node: Node) -> Shape:
 def pad(node: Node) -> Shape:
     x, fill = node.inputs
     _require_single(fill, "'pad_const'")
-    padding = _list(node, "padding", 2 * len(x.shape), 0)
+    padding = checked_list(node, "padding", 2 * len(x.shape), 0)
     return tuple(size + padding[2 * i] + padding[2 * i + 1] for i, size in enumerate(x.shape))
 
 
@@ -279,9 +282,12 @@ def reverse(node: Node) -> Shape:
 
 def slice_(node: Node) -> Shape:
     shape = node.inputs[0].shape
-    left = [full - start for full, start in zip(shape, _list(node, "start", len(shape), 0), strict=True)]
+    left = [
+        full - start for full, start in zip(shape, checked_list(node, "start", len(shape), 0), strict=True)
+    ]
     sizes = [
-        rest if size == -1 else size for rest, size in zip(left, _list(node, "size", len(shape)), strict=True)
+        rest if size == -1 else size
+        for rest, size in zip(left, checked_list(node, "size", len(shape)), strict=True)
     ]
     require_all(
         [*(size > 0 for size in sizes), *map(operator.le, sizes, left)], "the slice leaves the tensor"
@@ -290,8 +296,8 @@ def slice_(node: Node) -> Shape:
 
 
 def strided(node: Node) -> Shape:
-    (length,), sizes = _shape(node.inputs[0], 1), tuple(node["size"])
-    steps = _list(node, "steps", len(sizes), 0)
+    (length,), sizes = shape_at_rank(node.inputs[0], 1), tuple(node["size"])
+    steps = checked_list(node, "steps", len(sizes), 0)
     last = node["first"] + sum((size - 1) * step for size, step in zip(sizes, steps, strict=True))
     require(node["first"] >= 0 and last < length, "the view leaves the tensor")
     return sizes
@@ -300,7 +306,8 @@ def strided(node: Node) -> Shape:
 def tile(node: Node) -> Shape:
     shape = node.inputs[0].shape
     return tuple(
-        size * count for size, count in zip(shape, _list(node, "multiples", len(shape), 1), strict=True)
+        size * count
+        for size, count in zip(shape, checked_list(node, "multiples", len(shape), 1), strict=True)
     )
 
 
@@ -311,8 +318,8 @@ def transpose(node: Node) -> Shape:
 
 
 def gather(node: Node) -> Shape:
-    batch, _, channels = _shape(node.inputs[0], 3)
-    index_batch, count = _shape(node.inputs[1], 2)
+    batch, _, channels = shape_at_rank(node.inputs[0], 3)
+    index_batch, count = shape_at_rank(node.inputs[1], 2)
     require(index_batch == batch, "the values and the indices differ in batch")
     return batch, count, channels
 
@@ -325,7 +332,7 @@ def scatter(node: Node) -> Shape:
 def scatter_state(node: Node) -> Shape:
     """Its values are the version that it overwrites: given `shape`, transposed, and then cut into rows."""
     version, indices, updates = node.inputs
-    batch, count, channels = _shape(updates, 3)
+    batch, count, channels = shape_at_rank(updates, 3)
     _require_equal(indices.shape, (batch, count), "the updates do not match the indices")
     require(version.size % (batch * channels) == 0, "the state is not a whole number of rows")
     require(sorted(node["perms"]) == list(range(len(node["shape"]))), "'perms' does not fit 'shape'")
@@ -333,7 +340,7 @@ def scatter_state(node: Node) -> Shape:
 
 
 def merge(node: Node) -> Shape:
-    pairs, runs, length = _shape(node.inputs[0], 3)
+    pairs, runs, length = shape_at_rank(node.inputs[0], 3)
     require(runs == 2, "the runs are not in pairs")
     require(node["kept"] <= 2 * length, "'kept' is more than a pair of runs holds")
     return pairs, node["kept"]
@@ -349,8 +356,12 @@ def resize_by_mode(node: Node) -> Shape:
 
 
 def resize(node: Node) -> Shape:
-    batch, *sizes, channels = _shape(node.inputs[0], 4)
-    scale, offset, border = _list(node, "scale", 4, 1), _list(node, "offset", 2), _list(node, "border", 2)
+    batch, *sizes, channels = shape_at_rank(node.inputs[0], 4)
+    scale, offset, border = (
+        checked_list(node, "scale", 4, 1),
+        checked_list(node, "offset", 2),
+        checked_list(node, "border", 2),
+    )
     resized = []
     for i, size in enumerate(sizes):
         up, down = scale[2 * i : 2 * i + 2]

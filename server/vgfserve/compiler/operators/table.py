@@ -1,8 +1,8 @@
 """Every operator of the IR. A row and a file in kernels/operators/ are all that a new one needs."""
 
-from vgfserve.compiler.element_types import BOOLEAN, FP32, INT32, INT48, INT64
+from vgfserve.compiler.element_types import BOOLEAN, FP32, INT8, INT32, INT48, INT64
 from vgfserve.compiler.operators import attributes as a
-from vgfserve.compiler.operators import rules, types
+from vgfserve.compiler.operators import motion, rules, types
 from vgfserve.compiler.operators.definition import Family, Operator, Trait
 from vgfserve.compiler.operators.types import ALL, ALL_INTEGERS, ALL_NUMBERS, FLOATS, binary, unary
 
@@ -10,6 +10,7 @@ _POOL = (a.KERNEL, a.STRIDE, a.PAD)
 _CONVOLUTION = (a.PAD, a.STRIDE, a.DILATION, a.ACC_TYPE, a.LOCAL_BOUND)
 _TAPS = (*_POOL, a.DILATION, a.FILL)
 _EXTREME = (a.AXIS, a.NAN_MODE)
+_SEARCH = (*a.SEARCH, a.SEARCH_PATTERN)
 _MOVES = (Trait.READS_ONCE, Trait.KEEPS_NEIGHBOURS)
 _RELABELS = (Trait.READS_ONCE, Trait.KEEPS_ORDER)
 _REPEATS = (Trait.KEEPS_NEIGHBOURS,)
@@ -38,6 +39,10 @@ _ROWS = (
     Operator("RFFT2D", 8, Family.COMPOSITE, unary(FP32), (a.LOCAL_BOUND,), rules.fourier, results=2),
     Operator("RESIZE", 63, Family.COMPOSITE, unary(*ALL) | types.BILINEAR, (a.MODE, *a.SAMPLING),
              rules.resize_by_mode),
+    Operator("MIN_SAD", None, Family.COMPOSITE, binary(INT8), _SEARCH, motion.vectors, motion=0),
+    Operator("MIN_SAD_COST", None, Family.COMPOSITE, types.MATCHES, _SEARCH, motion.vectors_and_costs,
+             results=2, motion=1),
+    Operator("RAW_SAD", None, Family.COMPOSITE, types.MATCHES, a.SEARCH, motion.all_costs, motion=2),
 
     Operator("ABS", 31, Family.ELEMENTWISE, unary(*ALL_NUMBERS)),
     Operator("ADD", 14, Family.ELEMENTWISE, binary(*ALL_NUMBERS), traits=[Trait.ADJUSTS_SUMS],
@@ -116,6 +121,7 @@ _ROWS = (
     Operator("TRANSPOSE", 60, Family.VIEW, unary(*ALL), (a.PERMS,), rules.transpose, [Trait.READS_ONCE]),
     Operator("WRITE_STATE", None, Family.VIEW, unary(*ALL), (a.INDEX,), traits=[*_RELABELS, Trait.IN_SLOT]),
 
+    Operator("BEST_MATCH", None, Family.WINDOW, types.BEST_MATCH, a.BLOCKS, motion.best_match),
     Operator("DEPTHWISE", None, Family.WINDOW, types.SUM_OF_PRODUCTS, _TAPS, rules.depthwise, [Trait.SLIDES]),
     Operator("MAX_POOL2D", 7, Family.WINDOW, unary(*ALL_NUMBERS), (*_POOL, a.NAN_MODE), rules.pool,
              [Trait.SLIDES]),

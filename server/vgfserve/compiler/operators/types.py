@@ -78,6 +78,8 @@ ATTENDED = (FP16, BF16, FP32)
 ATTENTION = signatures(
     (q, k, v, FP32, BOOLEAN, FP32, FP32) for q in ATTENDED for k in ATTENDED for v in ATTENDED
 )
+MATCHES = signatures((INT8, INT8, cost) for cost in (INT8, INT16))
+BEST_MATCH = signatures([(INT8, INT8, INT32, INT64)])
 SUM = signatures((t, FP32 if t.is_float else INT32) for t in NUMBERS)
 
 # By the value of `acc_type`: the accumulator, and the inputs that may use it.

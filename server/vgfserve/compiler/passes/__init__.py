@@ -11,6 +11,7 @@ from vgfserve.compiler.passes.grouped import join_groups
 from vgfserve.compiler.passes.interface import add_request_axis, isolate_interface
 from vgfserve.compiler.passes.layouts import lay_out_contractions
 from vgfserve.compiler.passes.merging import merge_products
+from vgfserve.compiler.passes.motion import lower_motion_searches
 from vgfserve.compiler.passes.operands import normalise_operands
 from vgfserve.compiler.passes.pools import lower_pools
 from vgfserve.compiler.passes.reductions import merge_reductions
@@ -31,6 +32,7 @@ PASSES: tuple[Pass, ...] = (
     join_groups,
     merge_products,
     lower_fourier_transforms,
+    lower_motion_searches,
     lower_pools,
     lower_convolutions,
     fold_constants,

@@ -15,8 +15,11 @@ from vgfserve.compiler.tosa.declarations import MAX_RANK, Declarations, TensorTy
 from vgfserve.spirv.enums import Decoration, Op
 from vgfserve.spirv.module import Instruction, Module, SpirvError, decode_string
 
-INSTRUCTION_SET = "TOSA.001000.1"
-INSTRUCTIONS = {operator.tosa: operator for operator in OPERATORS.values() if operator.tosa is not None}
+TOSA, MOTION_ENGINE = "TOSA.001000.1", "Arm.MotionEngine.100"
+INSTRUCTION_SETS = {
+    TOSA: {row.tosa: row for row in OPERATORS.values() if row.tosa is not None},
+    MOTION_ENGINE: {row.motion: row for row in OPERATORS.values() if row.motion is not None},
+}
 
 
 def read_graph(
@@ -169,13 +172,14 @@ class _Reader:
         return numbers if is_list else numbers[0]
 
     def _read_operator(self, type_id: int, id: int, set_name: str, number: int, operands: list[int]) -> None:
-        if set_name != INSTRUCTION_SET:
+        if set_name not in INSTRUCTION_SETS:
             raise UnsupportedGraphError(
-                f"the graph uses the instruction set {set_name!r}; only {INSTRUCTION_SET} is supported"
+                f"the graph uses the instruction set {set_name!r}; "
+                f"only {' and '.join(INSTRUCTION_SETS)} are supported"
             )
-        if number not in INSTRUCTIONS:
-            raise UnsupportedGraphError(f"{INSTRUCTION_SET} has no instruction {number}")
-        operator = INSTRUCTIONS[number]
+        if number not in INSTRUCTION_SETS[set_name]:
+            raise UnsupportedGraphError(f"{set_name} has no instruction {number}")
+        operator = INSTRUCTION_SETS[set_name][number]
         name, count = operator.name, len(operands) - len(operator.attributes)
         if count < 1 or operator.operand_count not in (None, count):
             raise InvalidGraphError(f"{name} cannot have {len(operands)} operands")
