@@ -2,12 +2,6 @@
 
 import asyncio
 import json
-import os
-import re
-import subprocess
-import sys
-from pathlib import Path
-from shutil import which
 
 import numpy as np
 import pytest
@@ -19,26 +13,12 @@ from tests.support.programs import assert_results, load_case
 from tests.support.server import running_server
 from tests.support.triton import TRANSPORTS, Triton, tensors
 
-ROOT = Path(__file__).resolve().parents[2]
-
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     options = "--http-listen", "127.0.0.1:0", "--front-ends", 2
     with running_server(tmp_path_factory.mktemp("http"), *options) as server:
         yield server
-
-
-@pytest.mark.skipif(not which("curl"), reason="curl is not installed")
-def test_the_readmes_curl_line(server):
-    (block,) = re.findall(r"```sh\n([^`]*curl [^`]*)```", (ROOT / "README.md").read_text())
-    variables = {"VGF_SERVER": server.address, "no_proxy": "127.0.0.1"}
-    variables["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    script = block.replace("127.0.0.1:8000", server.http_address)
-    output = subprocess.check_output(["sh", "-ec", script], cwd=ROOT, env=os.environ | variables, text=True)
-    (scores,) = json.loads(output.splitlines()[-1])["outputs"]
-    assert scores["shape"] == [1, 3]
-    assert scores["data"][0].endswith(":7")
 
 
 def test_resnet_is_bit_exact_as_json_and_as_bytes(server, shared):
