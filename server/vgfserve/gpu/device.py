@@ -13,6 +13,7 @@ from vgfserve.gpu import nvidia
 from vgfserve.gpu.api import Handle, Struct, check, ffi_for, struct, vk
 from vgfserve.gpu.errors import DeviceLostError, DeviceUnavailableError
 from vgfserve.gpu.features import feature_request, supported_features
+from vgfserve.gpu.pace import Pace
 from vgfserve.gpu.physical import PhysicalDevice
 
 
@@ -33,6 +34,7 @@ class Device:
         self.handle = handle
         self.features = frozenset(features)
         self.target = physical.target(self.features)
+        self.pace = Pace.of(physical)
         self.queue = queue
         self.upload_queue: Queue | None = None
         self.download_queue: Queue | None = None

@@ -122,7 +122,7 @@ class PhysicalDevice:
         x, y, z = limits.maxComputeWorkGroupCount
         target = Target(
             is_cpu=self.info.is_cpu,
-            multiprocessors=self._multiprocessors(),
+            multiprocessors=self.multiprocessors or Target.multiprocessors,
             subgroup_size=version_11.subgroupSize,
             max_workgroup_count=(x, y, z),
             max_workgroup_size=min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]),
@@ -178,7 +178,9 @@ class PhysicalDevice:
             workgroup_matrix_bytes=limits.cooperativeMatrixWorkgroupScopeReservedSharedMemory,
         )
 
-    def _multiprocessors(self) -> int:
+    @cached_property
+    def multiprocessors(self) -> int | None:
+        """None if the driver does not say."""
         if "VK_NV_shader_sm_builtins" in self.extensions:
             return int(self.more_properties("VkPhysicalDeviceShaderSMBuiltinsPropertiesNV").shaderSMCount)
         if "VK_AMD_shader_core_properties" in self.extensions:
@@ -186,7 +188,7 @@ class PhysicalDevice:
             return int(
                 cores.shaderEngineCount * cores.shaderArraysPerEngineCount * cores.computeUnitsPerShaderArray
             )
-        return Target.multiprocessors
+        return None
 
     @cached_property
     def _matrix_shapes(self) -> tuple[MatrixShape, ...]:
