@@ -1,5 +1,8 @@
 """Joins emitted kernels into a program: their order, their barriers, and a home for every tensor."""
 
+import math
+from functools import cache
+
 from vgfserve.compiler.buffers import Buffer, StateBuffer, stored_bytes
 from vgfserve.compiler.errors import UnsupportedGraphError
 from vgfserve.compiler.ir import Graph, Node
@@ -7,6 +10,7 @@ from vgfserve.compiler.kernels.context import EmittedKernel
 from vgfserve.compiler.memory import Access, Block, assign_waves, place_blocks
 from vgfserve.compiler.passes.settings import Settings
 from vgfserve.compiler.program import Binding, Constant, Dispatch, Kernel, Program, Space
+from vgfserve.compiler.work import count
 
 
 def link(graph: Graph, emitted: list[EmittedKernel], settings: Settings) -> Program:
@@ -44,6 +48,7 @@ def link(graph: Graph, emitted: list[EmittedKernel], settings: Settings) -> Prog
         homes[node] = (Space.CONSTANT, constants.setdefault(constant, len(constants)), 0)
 
     kernels: dict[Kernel, int] = {}
+    counts_of = cache(count)
     dispatches = []
     previous_wave = 0
     for wave, kernel in in_order:
@@ -53,17 +58,18 @@ def link(graph: Graph, emitted: list[EmittedKernel], settings: Settings) -> Prog
             bindings.append(
                 Binding(space, index, offset + use.offset, use.size, use.buffer in kernel.results)
             )
-        number = kernels.setdefault(Kernel(kernel.spirv, len(bindings), kernel.subgroup_size), len(kernels))
+        code = Kernel(kernel.spirv, len(bindings), kernel.subgroup_size)
         dispatches.append(
             Dispatch(
                 name=kernel.name,
                 path=kernel.path,
                 detail=kernel.detail,
                 operators=kernel.operators,
-                kernel=number,
+                kernel=kernels.setdefault(code, len(kernels)),
                 grid=kernel.grid,
                 bindings=tuple(bindings),
                 barrier=wave != previous_wave,
+                work=counts_of(code).work(sum(use.size for use in kernel.uses), math.prod(kernel.grid)),
             )
         )
         previous_wave = wave

@@ -53,6 +53,7 @@ class Dispatch:
     grid: tuple[int, int, int]
     bindings: tuple[Binding, ...]
     barrier: bool  # whether it must wait for the dispatches before it; never set on the first
+    work: int  # of one workgroup, at most; see work.py
 
 
 @dataclass(frozen=True)

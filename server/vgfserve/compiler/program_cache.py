@@ -154,8 +154,9 @@ def _decode(record: bytes, stored: _StoredConstants) -> Program:
                 tuple(grid),
                 tuple(Binding(Space(space), *rest) for space, *rest in bindings),
                 barrier,
+                work,
             )
-            for name, path, detail, operators, kernel, grid, bindings, barrier in dispatches
+            for name, path, detail, operators, kernel, grid, bindings, barrier, work in dispatches
         ),
         stored.constants(constants),
         tuple(scratch),
