@@ -17,6 +17,12 @@ RUN python3 -m venv /opt/vgf-serve \
     && useradd --uid 10001 --user-group --home-dir /var/cache/vgf-serve --shell /usr/sbin/nologin vgf \
     && install -d -o vgf -g vgf /var/lib/vgf-serve /var/cache/vgf-serve
 
+# GKE mounts NVIDIA's driver in /usr/local/nvidia, and sets no path to it. These add to the usual places,
+# so Mesa's drivers are still found, and so is one that NVIDIA's toolkit mounts.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    VK_ADD_DRIVER_FILES=/usr/local/nvidia/share/vulkan/icd.d \
+    __EGL_VENDOR_LIBRARY_DIRS=/usr/local/nvidia/share/glvnd/egl_vendor.d:/etc/glvnd/egl_vendor.d:/usr/share/glvnd/egl_vendor.d
+
 # Without `graphics`, NVIDIA's toolkit mounts no Vulkan driver. `compute` adds libcuda, for --keep-gpu-awake.
 # `gpu` makes a missing GPU an error, where Mesa's lavapipe would quietly serve from the CPU.
 ENV PATH=/opt/vgf-serve/bin:$PATH \

@@ -9,6 +9,7 @@ import pytest
 from vgfserve.cli.doctor_host import AMD, INTEL, NVIDIA, Host, missing_gpu_advice
 
 NVIDIA_FILES = "dev/nvidiactl etc/vulkan/icd.d/nvidia_icd.json"
+GKE_LIBRARY = "usr/local/nvidia/lib64/libGLX_nvidia.so.0"
 MESA_FILES = "dev/dri/renderD128 usr/share/vulkan/icd.d/radeon_icd.x86_64.json"
 
 
@@ -87,6 +88,8 @@ def host(root, vendor, files="", broken="", **environment):
         (NVIDIA, NVIDIA_FILES, "libEGL.so", "install libegl1"),
         (NVIDIA, NVIDIA_FILES + " .dockerenv", "nvidia", "set it to graphics,compute,utility"),
         (NVIDIA, NVIDIA_FILES, "nvidia", "libnvidia-gl"),
+        (NVIDIA, f"{NVIDIA_FILES} {GKE_LIBRARY} .dockerenv", "nvidia", "add /usr/local/nvidia/lib64 to LD_"),
+        (NVIDIA, f"{NVIDIA_FILES} {GKE_LIBRARY}", "", "MIG"),
         (NVIDIA, "dev/nvidiactl", "", "no nvidia_icd.json"),
         (NVIDIA, NVIDIA_FILES, "", "MIG"),
         (AMD, MESA_FILES.split()[1], "", "--device /dev/dri"),

@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +11,8 @@ _MESA_DRIVERS = {AMD: ("AMD", "radeon_icd"), INTEL: ("Intel", "intel_icd")}
 _DISPLAY_CLASS = "0x03"
 _MANIFEST_FOLDERS = ("etc/vulkan/icd.d", "usr/share/vulkan/icd.d", "usr/local/share/vulkan/icd.d")
 _NVIDIA_NEEDS = {"libEGL.so.1": "libegl1", "libXext.so.6": "libxext6"}
+_EGL_FOLDERS = ("etc/glvnd/egl_vendor.d", "usr/share/glvnd/egl_vendor.d")
+_GKE_MOUNT = "usr/local/nvidia"
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,16 @@ class Host:
     def can_open(self, node: Path) -> bool:
         return os.access(node, os.R_OK | os.W_OK)
 
+    def has_file(self, folders: Iterable[str], pattern: str) -> bool:
+        return any(any((self.root / folder).glob(pattern)) for folder in folders)
+
     def has_manifest(self, prefix: str) -> bool:
-        return any(any((self.root / folder).glob(f"{prefix}*.json")) for folder in _MANIFEST_FOLDERS)
+        folders = (*_MANIFEST_FOLDERS, *self.folders_in("VK_ADD_DRIVER_FILES"))
+        return self.has_file(folders, f"{prefix}*.json")
+
+    def folders_in(self, variable: str) -> list[str]:
+        """Relative to the root."""
+        return [each.strip("/") for each in self.environment.get(variable, "").split(":") if each]
 
     def gpu_vendors(self) -> set[int]:
         """A container sees the host's PCI bus even where it has been given no device."""
@@ -72,7 +82,14 @@ def _nvidia_advice(host: Host) -> list[str]:
     has_driver = host.can_load("libGLX_nvidia.so.0") or host.can_load("libEGL_nvidia.so.0")
     capabilities = host.environment.get("NVIDIA_DRIVER_CAPABILITIES") or "compute,utility"
     in_container = "NVIDIA_VISIBLE_DEVICES" in host.environment or (host.root / ".dockerenv").exists()
-    if in_container and not has_driver and not {"graphics", "display", "all"} & set(capabilities.split(",")):
+    if unset := list(_paths_that_gke_needs(host, has_driver=has_driver)):
+        advice.append(
+            f"NVIDIA's driver is mounted in /{_GKE_MOUNT}, as on GKE, where nothing looks for it; "
+            f"add {', and '.join(unset)}."
+        )
+    elif (
+        in_container and not has_driver and not {"graphics", "display", "all"} & set(capabilities.split(","))
+    ):
         advice.append(
             f"NVIDIA_DRIVER_CAPABILITIES is {capabilities}, which leaves Vulkan out of the container; "
             "set it to graphics,compute,utility."
@@ -89,10 +106,22 @@ def _nvidia_advice(host: Host) -> list[str]:
         )
     return advice or [
         "NVIDIA's driver is installed, but offers no Vulkan device. A GPU split with MIG may have none, "
-        "and an "
-        "old base image may lack the glibc that the driver needs. "
+        "and an old base image may lack the glibc that the driver needs. "
         "VK_LOADER_DEBUG=error,driver shows the cause."
     ]
+
+
+def _paths_that_gke_needs(host: Host, *, has_driver: bool) -> Iterator[str]:
+    """Each part of the driver that is only in the mount, unless its variable names it already."""
+    has_egl_manifest = host.has_file(_EGL_FOLDERS, "*nvidia*.json")
+    for is_found, part, pattern, variable in (
+        (has_driver, "lib64", "lib*_nvidia.so.0", "LD_LIBRARY_PATH"),
+        (host.has_manifest("nvidia_icd"), "share/vulkan/icd.d", "nvidia_icd*.json", "VK_ADD_DRIVER_FILES"),
+        (has_egl_manifest, "share/glvnd/egl_vendor.d", "*nvidia*.json", "__EGL_VENDOR_LIBRARY_DIRS"),
+    ):
+        folder = f"{_GKE_MOUNT}/{part}"
+        if not is_found and host.has_file([folder], pattern) and folder not in host.folders_in(variable):
+            yield f"/{folder} to {variable}"
 
 
 def _mesa_advice(host: Host, vendor: int) -> list[str]:
