@@ -11,11 +11,13 @@ import pytest
 
 from tests.engine.harness import arrays_of, stalled, until
 from tests.engine.models import adder
-from vgfserve.engine import device_queue, model_files
+from vgfserve.engine import batch, device_queue, model_files
 from vgfserve.engine.slot import Slot
 from vgfserve.errors import CancelledError, LimitError
+from vgfserve.gpu.pace import Pace
 from vgfserve.protocol.engine import Warmup
 from vgfserve.runtime import DeviceTimeoutError, OutOfDeviceMemoryError, StagedExecution
+from vgfserve.runtime._context.context import device_of
 
 FAULTS = pytest.mark.parametrize(("fault", "words"), [("hang-on-wait", "hung"), ("lose-on-wait", "was lost")])
 
@@ -187,3 +189,25 @@ async def test_a_batch_that_fails_harms_no_other_and_keeps_no_bytes(harness, mon
     assert await harness.run(model, [1] * 4) == [2] * 4
     x = weakref.ref(x)
     assert x() is None
+
+
+async def test_the_loop_submits_neither_a_long_run_nor_one_behind_it(harness, faults, monkeypatch):
+    device_of(harness.context).device.pace = Pace(1, 30e-6)
+    monkeypatch.setattr(batch, "POLL_SECONDS", 0)  # so that threads wait for every run
+    size = 32_768
+    long, short = await harness.add(adder(63, size), Warmup()), await harness.add(adder(1), Warmup())
+    on_loop, submit = [], StagedExecution.submit
+
+    def watch(*arguments, **options):
+        on_loop.append(threading.current_thread() is threading.main_thread())
+        submit(*arguments, **options)
+
+    monkeypatch.setattr(StagedExecution, "submit", watch)
+    assert await harness.run(short, [1] * 4) == [2] * 4
+    with faults.during("slow-device"):
+        first = harness.run(long, [1] * size)
+        await until(lambda: faults.count("held-waits"))
+        second = harness.run(short, [2] * 4)
+        await until(lambda: len(on_loop) == 3)
+    assert [await first, await second] == [[64] * size, [3] * 4]
+    assert on_loop == [True, False, False]

@@ -102,7 +102,8 @@ class DeviceQueue:
         if self._with_threads or not work.ends_quickly:
             self._stop_polling()
             self._with_threads += 1
-            if work.starts_quickly:
+            # Submitting a long run, or behind one, may wait for the device.
+            if work.starts_quickly and not any(each.slot.is_long for each in self._unfinished):
                 self._start_for_thread(work)
             else:
                 self._copiers.submit(self._start_for_thread, work)

@@ -39,6 +39,7 @@ class Slot:
         self.execution.poll_seconds = 0
         # Otherwise a run must be told which of its rows are padding.
         self.ignores_padding = not (self.traits.uses_state or self.traits.has_checks)
+        self.is_long = hosting.is_long(compiled, self.execution.plan)
         self.has_run = False
         self._inputs, self._outputs = _dense(self.execution.inputs), _dense(self.execution.outputs)
         self.output_row_bytes = {name: array[:1].nbytes for name, array in self.execution.outputs.items()}

@@ -1,5 +1,7 @@
 """Recording commands."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
@@ -7,8 +9,11 @@ from vgfserve.gpu.api import Handle, Struct, struct, vk
 from vgfserve.gpu.device import Device
 from vgfserve.gpu.images import Image
 from vgfserve.gpu.memory import Span
+from vgfserve.gpu.pace import Grid
 from vgfserve.gpu.pipelines import Pipeline
 from vgfserve.gpu.tensors import Tensor
+
+_WIDEST_ELEMENT_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -17,26 +22,51 @@ class Launch:
 
     pipeline: Pipeline
     sets: tuple[Handle, ...]
-    grid: tuple[int, int, int]
+    grid: Grid
     after_barrier: bool = False
     graph_session: Handle | None = None
+    work: int = 0  # of one workgroup, if it is known. If the grid must be cut, the pipeline must allow that
 
 
 class Recorder:
-    """Writes into a command buffer that is being recorded."""
+    """Writes into a command buffer that is being recorded.
 
-    def __init__(self, device: Device, handle: Handle) -> None:
+    When that holds as much as one submit may take, `turn_over` ends it and begins another. Barriers and
+    queries follow a queue's order across submits, so nothing else changes at such a cut.
+    """
+
+    def __init__(
+        self, device: Device, handle: Handle, turn_over: Callable[["Recorder"], Handle] | None = None
+    ) -> None:
         self.device = device
         self.handle = handle
+        self.seconds = 0.0  # the estimate for what is in this command buffer
+        self._pace = device.pace
+        self._turn_over = turn_over
         self._unfinished = False
 
     def launch(self, launch: Launch, push_constants: bytes = b"") -> None:
+        for first, size in self._pace.cut_grid(launch.grid, launch.work):
+            self._make_room(self._pace.dispatch_seconds(size, launch.work))
+            # Pieces write different elements, but the validation layer sees only that they share a buffer.
+            if launch.after_barrier or any(first):
+                self._finish_kernels()
+            self._bind(launch, push_constants)
+            if launch.graph_session is not None:
+                self.device.function("vkCmdDispatchDataGraphARM")(self.handle, launch.graph_session, vk.NULL)
+            elif any(first):
+                vk.vkCmdDispatchBase(self.handle, *first, *size)
+            else:
+                vk.vkCmdDispatch(self.handle, *size)
+
+    def _finish_kernels(self) -> None:
+        """Narrow, because a full barrier would also flush caches that kernels never touch."""
+        compute = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
+        access = vk.VK_ACCESS_SHADER_READ_BIT | vk.VK_ACCESS_SHADER_WRITE_BIT
+        self._barrier(compute, vk.VK_ACCESS_SHADER_WRITE_BIT, compute, access)
+
+    def _bind(self, launch: Launch, push_constants: bytes) -> None:
         pipeline, layout = launch.pipeline, launch.pipeline.layout
-        if launch.after_barrier:
-            # Narrow, because a full barrier would also flush caches that kernels never touch.
-            compute = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
-            access = vk.VK_ACCESS_SHADER_READ_BIT | vk.VK_ACCESS_SHADER_WRITE_BIT
-            self._barrier(compute, vk.VK_ACCESS_SHADER_WRITE_BIT, compute, access)
         vk.vkCmdBindPipeline(self.handle, pipeline.bind_point, pipeline.handle)
         if launch.sets:
             vk.vkCmdBindDescriptorSets(
@@ -46,10 +76,12 @@ class Recorder:
             data = vk.ffi.from_buffer(push_constants[pushed.start :])
             stage = vk.VK_SHADER_STAGE_COMPUTE_BIT
             vk.vkCmdPushConstants(self.handle, layout.handle, stage, pushed.start, len(pushed), data)
-        if launch.graph_session is None:
-            vk.vkCmdDispatch(self.handle, *launch.grid)
-        else:
-            self.device.function("vkCmdDispatchDataGraphARM")(self.handle, launch.graph_session, vk.NULL)
+
+    def _make_room(self, seconds: float) -> None:
+        """Comes before each command that does work."""
+        if self._turn_over and self.seconds and self.seconds + seconds > self._pace.submit_seconds:
+            self.handle, self.seconds = self._turn_over(self), 0.0
+        self.seconds += seconds
         self._unfinished = True
 
     def finish_earlier(self, *, always: bool = False) -> None:
@@ -70,37 +102,43 @@ class Recorder:
         )
 
     def zero(self, span: Span) -> None:
-        vk.vkCmdFillBuffer(self.handle, span.buffer, span.offset, span.size, 0)
-        self._unfinished = True
+        for start, size in self._pace.cut_bytes(span.size):
+            self._make_room(self._pace.copy_seconds(size))
+            vk.vkCmdFillBuffer(self.handle, span.buffer, span.offset + start, size, 0)
 
     def copy(self, source: Span, destination: Span) -> None:
         """Copy as many bytes as the smaller holds."""
-        size = min(source.size, destination.size)
-        region = struct("VkBufferCopy", srcOffset=source.offset, dstOffset=destination.offset, size=size)
-        vk.vkCmdCopyBuffer(self.handle, source.buffer, destination.buffer, 1, region)
-        self._unfinished = True
+        for start, size in self._pace.cut_bytes(min(source.size, destination.size)):
+            self._make_room(self._pace.copy_seconds(size))
+            region = struct(
+                "VkBufferCopy",
+                srcOffset=source.offset + start,
+                dstOffset=destination.offset + start,
+                size=size,
+            )
+            vk.vkCmdCopyBuffer(self.handle, source.buffer, destination.buffer, 1, region)
 
     def copy_to_image(self, source: Span, row_texels: int, image: Image) -> None:
+        self._make_room(self._pace.copy_seconds(source.size))
         region = _image_region(source, row_texels, image)
         vk.vkCmdCopyBufferToImage(
             self.handle, source.buffer, image.handle, vk.VK_IMAGE_LAYOUT_GENERAL, 1, region
         )
-        self._unfinished = True
 
     def copy_from_image(self, image: Image, destination: Span, row_texels: int) -> None:
+        self._make_room(self._pace.copy_seconds(destination.size))
         region = _image_region(destination, row_texels, image)
         vk.vkCmdCopyImageToBuffer(
             self.handle, image.handle, vk.VK_IMAGE_LAYOUT_GENERAL, destination.buffer, 1, region
         )
-        self._unfinished = True
 
     def copy_tensor(self, source: Tensor, destination: Tensor) -> None:
+        self._make_room(self._pace.copy_seconds(math.prod(source.shape) * _WIDEST_ELEMENT_BYTES))
         region = struct("VkTensorCopyARM", dimensionCount=len(source.shape), pExtent=source.shape)
         copy = struct(
             "VkCopyTensorInfoARM", srcTensor=source.handle, dstTensor=destination.handle, pRegions=[region]
         )
         self.device.function("vkCmdCopyTensorARM")(self.handle, copy)
-        self._unfinished = True
 
     def make_general(self, image: Image, old_layout: int) -> None:
         barrier = struct(

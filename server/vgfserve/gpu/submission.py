@@ -4,12 +4,14 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from vgfserve.gpu.api import Handle, Struct, struct, vk
 from vgfserve.gpu.commands import Recorder
 from vgfserve.gpu.device import Device, Queue, Scope, temporary
+from vgfserve.gpu.errors import DeviceError, DeviceLostError
 from vgfserve.gpu.fence import Fence
 from vgfserve.gpu.memory import Need, allocate_spans
 
@@ -18,12 +20,20 @@ Part = tuple[Queue, Callable[[Recorder], None]]
 KEPT_RECORDINGS = 4
 
 
+class Commands(NamedTuple):
+    """A command buffer that is short enough for one submit."""
+
+    handle: Handle
+    seconds: float  # an estimate
+
+
 @dataclass(frozen=True)
 class _Recorded:
+    """One part of a job."""
+
     queue: Queue
-    commands: Handle
-    submit: Struct
-    fence: Handle
+    commands: list[Commands]
+    submits: list[tuple[Struct, Handle]]  # each with its fence, if any
 
 
 class CommandPool:
@@ -33,22 +43,39 @@ class CommandPool:
         self._device = scope.device
         self._handle = scope.create("CommandPool", struct("VkCommandPoolCreateInfo", queueFamilyIndex=family))
 
-    def record(self, write: Callable[[Recorder], None]) -> Handle:
+    def record(self, write: Callable[[Recorder], None]) -> list[Commands]:
+        """One command buffer, or several if the commands are too long for one submit."""
+        recorded = []
+
+        def end(recorder: Recorder) -> None:
+            self._device.check(vk.vkEndCommandBuffer(recorder.handle), "vkEndCommandBuffer")
+            recorded.append(Commands(recorder.handle, recorder.seconds))
+
+        def turn_over(recorder: Recorder) -> Handle:
+            end(recorder)
+            return self._begin()
+
+        recorder = Recorder(self._device, self._begin(), turn_over)
+        write(recorder)
+        end(recorder)
+        return recorded
+
+    def free(self, recorded: Sequence[Commands]) -> None:
+        handles = [each.handle for each in recorded]
+        self._device.call("vkFreeCommandBuffers", self._handle, len(handles), handles)
+
+    def _begin(self) -> Handle:
         created = vk.ffi.new("VkCommandBuffer*")
         request = struct("VkCommandBufferAllocateInfo", commandPool=self._handle, commandBufferCount=1)
         self._device.call("vkAllocateCommandBuffers", request, created)
         begin = struct("VkCommandBufferBeginInfo")
         self._device.check(vk.vkBeginCommandBuffer(created[0], begin), "vkBeginCommandBuffer")
-        write(Recorder(self._device, created[0]))
-        self._device.check(vk.vkEndCommandBuffer(created[0]), "vkEndCommandBuffer")
         return created[0]
-
-    def free(self, commands: Handle) -> None:
-        self._device.call("vkFreeCommandBuffers", self._handle, 1, [commands])
 
 
 class Submitter:
     """Runs one job at a time. A job is a list of parts, each on its own queue and after the one before.
+    A part is one submit, unless it is too long for that.
 
     Wait for a job through `fence`, which must be the newest object of its scope.
     """
@@ -73,42 +100,68 @@ class Submitter:
             self.forget(next(iter(self._recordings)))
         recorded = []
         for position, (queue, write) in enumerate(parts):
-            last = position == len(parts) - 1
             commands = self._pools[queue.family].record(write)
             waits = [self._links[position - 1]] if position else []
-            submit = struct(
-                "VkSubmitInfo",
-                pWaitSemaphores=waits,
-                pWaitDstStageMask=[vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT] * len(waits),
-                pCommandBuffers=[commands],
-                pSignalSemaphores=[] if last else [self._links[position]],
-            )
-            recorded.append(_Recorded(queue, commands, submit, self.fence.handle if last else vk.NULL))
+            signals = [self._links[position]] if position < len(parts) - 1 else []
+            recorded.append(_Recorded(queue, commands, self._submits(commands, waits, signals)))
         self._recordings[key] = recorded
 
     def forget(self, key: Hashable) -> None:
         for old in self._recordings.pop(key, ()):
             self._pools[old.queue.family].free(old.commands)
 
-    def submit(self, key: Hashable, first: Sequence[Handle] = ()) -> None:
-        """Other command buffers may go `first`, in the same submission, if the job has only one part."""
+    def submit(self, key: Hashable, first: Sequence[Commands] = ()) -> None:
+        """Other command buffers may go `first`, if the job has only one part."""
         device = self._device
         device.check_alive()
         self._recordings.move_to_end(key)
         parts = self._recordings[key]
         if first:
             [only] = parts
-            parts = [replace(only, submit=struct("VkSubmitInfo", pCommandBuffers=[*first, only.commands]))]
+            parts = [replace(only, submits=self._submits([*first, *only.commands]))]
         self.fence.reset()
-        for position, part in enumerate(parts):
-            with part.queue.lock:
-                result = vk.vkQueueSubmit(part.queue.handle, 1, part.submit, part.fence)
-            if result:
-                if position:  # the parts already running have no fence, so nothing can be freed safely
-                    device.abandon()
-                    device.check_alive()
-                device.check(result, "vkQueueSubmit")
-        self.fence.pending = True
+        has_begun = False
+        try:
+            for part in parts:
+                with part.queue.lock:  # throughout, so that no other job's commands come between
+                    # One call for each, since Mesa merges those of one call into one job of the kernel's.
+                    for submit, fence in part.submits:
+                        if result := vk.vkQueueSubmit(part.queue.handle, 1, submit, fence):
+                            device.check(result, "vkQueueSubmit")
+                        has_begun = True
+            self.fence.pending = True
+        except BaseException as error:
+            if has_begun:  # what is running has no fence, so nothing can be freed safely
+                device.abandon()
+                if isinstance(error, DeviceError):
+                    raise DeviceLostError(f"a run could not go on: {error}; create a new context") from error
+            raise
+
+    def _submits(
+        self, commands: Sequence[Commands], waits: Sequence[Handle] = (), signals: Sequence[Handle] = ()
+    ) -> list[tuple[Struct, Handle]]:
+        """As few as are each short enough. A part that signals no other is the last, and gets the fence."""
+        limit, total = self._device.pace.submit_seconds, 0.0
+        groups: list[list[Handle]] = [[]]
+        for handle, seconds in commands:
+            total += seconds
+            if total > limit and groups[-1]:
+                groups.append([])
+                total = seconds
+            groups[-1].append(handle)
+        submits = []
+        for group in groups:
+            is_last = group is groups[-1]
+            submit = struct(
+                "VkSubmitInfo",
+                pWaitSemaphores=waits,
+                pWaitDstStageMask=[vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT] * len(waits),
+                pCommandBuffers=group,
+                pSignalSemaphores=signals if is_last else [],
+            )
+            submits.append((submit, self.fence.handle if is_last and not signals else vk.NULL))
+            waits = []  # a wait holds back all that follows on the queue
+        return submits
 
 
 def run_once(device: Device, write: Callable[[Recorder], None]) -> None:

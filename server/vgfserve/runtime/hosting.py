@@ -13,7 +13,7 @@ from vgfserve.compiler import Budget, CompileInterruptedError, aten
 from vgfserve.gpu.fence import POLL_SECONDS
 from vgfserve.runtime._build.compiled import CompiledExecution, precision_on, variants_of
 from vgfserve.runtime._build.options import Limits
-from vgfserve.runtime._build.plan import programs_of
+from vgfserve.runtime._build.plan import Plan, programs_of
 from vgfserve.runtime._build.shapes import InputShapes
 from vgfserve.runtime._build.variants import INTERRUPTED, NEEDS_COMPUTE, budget_of
 from vgfserve.runtime._context.closable import check_open, keep_alive
@@ -40,6 +40,7 @@ __all__ = [
     "hash_graphs",
     "interruptible",
     "is_batchable",
+    "is_long",
     "is_whole_program",
     "open_slot",
     "outline",
@@ -174,6 +175,13 @@ def open_slot(compiled: CompiledExecution) -> StateSlot:
 def submits_quickly(execution: StagedExecution, slab: Hashable) -> bool:
     """Whether it has run sequences of this slab before, and so has its descriptors and commands."""
     return has_bound(execution, slab)
+
+
+def is_long(compiled: CompiledExecution, plan: Plan) -> bool:
+    """Whether its kernels take several submits. A driver with many queued makes the next one wait."""
+    pace = device_of(compiled.context).device.pace
+    dispatches = (each for program in programs_of(plan) for each in program.dispatches)
+    return sum(pace.dispatch_seconds(each.grid, each.work) for each in dispatches) > pace.submit_seconds
 
 
 def check_without_shapes(compiled: CompiledExecution) -> None:

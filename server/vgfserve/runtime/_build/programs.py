@@ -73,26 +73,28 @@ class Kernels:
     """Pipelines, each built once however many programs use its kernel."""
 
     def __init__(self) -> None:
-        self._pipelines = _Shared[Kernel, Pipeline]()
+        self._pipelines = _Shared[tuple[Kernel, bool], Pipeline]()
 
-    def build(self, context: BuildContext, kernels: Sequence[Kernel]) -> list[Pipeline]:
-        distinct = list(dict.fromkeys(kernels))
+    def build(self, context: BuildContext, program: Program) -> list[Pipeline]:
+        """Only a kernel whose grid must be cut pays for an offset to its workgroups' numbers."""
+        pace = context.scope.device.pace
+        cut = {each.kernel for each in program.dispatches if pace.must_cut(each.grid, each.work)}
+        in_pieces = [number in cut for number in range(len(program.kernels))]
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_BUILD_THREADS), "vgf-pipeline") as pool:
-            built = dict(zip(distinct, pool.map(partial(self._build, context), distinct), strict=True))
-        return [built[kernel] for kernel in kernels]
+            return list(pool.map(partial(self._build, context), program.kernels, in_pieces))
 
-    def _build(self, context: BuildContext, kernel: Kernel) -> Pipeline:
-        if pipeline := self._pipelines.take(kernel, context.scope):
+    def _build(self, context: BuildContext, kernel: Kernel, in_pieces: bool) -> Pipeline:
+        if pipeline := self._pipelines.take((kernel, in_pieces), context.scope):
             return pipeline
         context.budget.check_time()
         with temporary(context.scope.device) as scope:
             buffers = {
                 (0, binding): vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER for binding in range(kernel.binding_count)
             }
-            shader = Shader(kernel.spirv, subgroup_size=kernel.subgroup_size)
+            shader = Shader(kernel.spirv, subgroup_size=kernel.subgroup_size, in_pieces=in_pieces)
             pipeline = create_compute_pipeline(scope, create_layout(scope, buffers), shader, context.cache)
             context.scope.hold(scope)
-            self._pipelines.add(kernel, scope, pipeline)
+            self._pipelines.add((kernel, in_pieces), scope, pipeline)
         return pipeline
 
 
@@ -115,7 +117,7 @@ class ProgramStage:
         spans = self._weights.load(context.scope, constants)
         self._constants = [spans[constant.digest] for constant in constants]
         self.program = replace(self.program, constants=())  # the device has them now
-        self._pipelines = self._kernels.build(context, self.program.kernels)
+        self._pipelines = self._kernels.build(context, self.program)
 
     def launches(self, memory: ExecutionMemory) -> list[Launch]:
         spaces: dict[Space, Sequence[Bindable]] = {
@@ -142,6 +144,6 @@ class ProgramStage:
             for each in dispatches
         ]
         return [
-            Launch(self._pipelines[each.kernel], sets, each.grid, each.barrier)
+            Launch(self._pipelines[each.kernel], sets, each.grid, each.barrier, work=each.work)
             for each, sets in zip(dispatches, create_descriptor_sets(memory.scope, wanted), strict=True)
         ]

@@ -14,11 +14,10 @@ from functools import partial
 import numpy as np
 
 from vgfserve.compiler import Constant, slot_bytes
-from vgfserve.gpu.api import Handle
 from vgfserve.gpu.commands import Recorder
 from vgfserve.gpu.device import Scope
 from vgfserve.gpu.memory import Need, allocate_spans
-from vgfserve.gpu.submission import CommandPool
+from vgfserve.gpu.submission import CommandPool, Commands
 from vgfserve.runtime._build.ledger import MemoryLedger
 from vgfserve.runtime._build.programs import Weights
 from vgfserve.runtime._context.open_device import OpenDevice
@@ -71,11 +70,11 @@ class Slab:
         loaded = weights.load(scope, [each for each in initial if each])
         self._initial = [loaded[each.digest] if each else None for each in initial]
         self._pool = CommandPool(scope, scope.device.queue.family)
-        self._resets: dict[int, Handle] = {}
+        self._resets: dict[int, list[Commands]] = {}
         self._lock = threading.Lock()
 
-    def reset_commands(self, slot: int) -> Handle:
-        """A command buffer that gives a slot the initial values, to submit ahead of its first run."""
+    def reset_commands(self, slot: int) -> list[Commands]:
+        """Commands that give a slot the initial values, to submit ahead of its first run."""
         with self._lock:
             if slot not in self._resets:
                 self._resets[slot] = self._pool.record(partial(self._reset, slot))

@@ -1,6 +1,7 @@
 """The device that workloads run on."""
 
 import logging
+import math
 import os
 from collections.abc import Collection
 from contextlib import ExitStack, closing
@@ -23,6 +24,7 @@ from vgfserve.runtime._workload.resources import Resource, ResourceKind, Shape, 
 Backend = Literal["auto", "compute", "data-graph"]
 
 _MATRIX_VARIABLE = "VGF_COOPERATIVE_MATRIX"
+_SUBMIT_VARIABLE = "VGF_SUBMIT_SECONDS"
 
 log = logging.getLogger("vgfserve.runtime")
 
@@ -49,6 +51,8 @@ class Context(ContextManaged):
     def __init__(self, device: Device, backend: Backend, cache_dir: str | os.PathLike[str] | None) -> None:
         """Use `create` or `wrap`."""
         physical = device.physical
+        if seconds := _submit_seconds():
+            device.pace = replace(device.pace, submit_seconds=seconds)
         self.info: DeviceInfo = replace(physical.info, cooperative_matrix=bool(device.target.matrix_shapes))
         self.backend: Backend = backend
         self.features: frozenset[str] = device.features
@@ -212,6 +216,18 @@ def _wants_cooperative_matrices(device: DeviceInfo) -> bool:
         raise UsageError(f"{_MATRIX_VARIABLE} must be auto, on or off, not {choice!r}")
     # A CPU driver emulates them, several times more slowly than it runs the vector kernels.
     return not device.is_cpu if choice == "auto" else choice == "on"
+
+
+def _submit_seconds() -> float | None:
+    if not (text := os.environ.get(_SUBMIT_VARIABLE, "").strip()):
+        return None
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not seconds > 0:
+        raise UsageError(f"{_SUBMIT_VARIABLE} must be a number of seconds above 0, or inf, not {text!r}")
+    return seconds
 
 
 def _choose(instance: Instance, wanted: str | int) -> PhysicalDevice:

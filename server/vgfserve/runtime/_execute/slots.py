@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from vgfserve.gpu.api import Handle
 from vgfserve.gpu.device import Scope, building
 from vgfserve.gpu.memory import Need, allocate_spans
-from vgfserve.gpu.submission import KEPT_RECORDINGS, Submitter
+from vgfserve.gpu.submission import KEPT_RECORDINGS, Commands, Submitter
 from vgfserve.runtime._build.state import Lease, Slab, StatePool
 from vgfserve.runtime._context.closable import Closable, keep_alive
 from vgfserve.runtime._errors import UsageError, expect
@@ -85,7 +84,7 @@ class SlotRunner:
                 record(key, binding.launches)
                 binding.recordings = {*filter(submitter.has, binding.recordings), key}
             self._write_numbers([slot for lease in leases for slot in lease.slots])
-            resets = [slab.reset_commands(slot) for lease in fresh for slot in lease.slots]
+            resets = [each for lease in fresh for slot in lease.slots for each in slab.reset_commands(slot)]
             return self._launch(submitter, key, resets, leases, sequences or ())
         finally:
             if not sequences:
@@ -117,7 +116,7 @@ class SlotRunner:
         self,
         submitter: Submitter,
         key: Hashable,
-        resets: Sequence[Handle],
+        resets: Sequence[Commands],
         leases: Sequence[Lease],
         sequences: Sequence[StateSlot],
     ) -> Scope:
