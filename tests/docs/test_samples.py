@@ -46,18 +46,24 @@ def run_tool(name, script, text=None):
     subprocess.run(["sh", "-ec", script], input=text, text=True, env=variables, check=True)
 
 
-def run_command(arguments, address):
-    """In this process, which is quicker."""
-    if arguments[0] == "bench":
-        arguments = [*arguments, "--duration", "0.05"]
-        address = "" if Path(arguments[1]).is_file() else address
+def failure_of(arguments, address):
+    """Runs `vgf-serve` in this process, which is quicker."""
     with (
         mock.patch.object(sys, "argv", ["vgf-serve", *arguments]),
         mock.patch.dict(os.environ, VGF_SERVER=address),
         pytest.raises(SystemExit) as ending,
     ):
         main()
-    assert not ending.value.code, arguments
+    return ending.value.code
+
+
+def run_command(arguments, address):
+    if arguments[0] == "bench":
+        address = "" if Path(arguments[1]).is_file() else address
+        # On a busy machine no answer may come in so short a time. The line as written then decides.
+        if any(not failure_of([*arguments, "--duration", seconds], address) for seconds in ("0.05", "0.3")):
+            return
+    assert not failure_of(arguments, address), arguments
 
 
 @pytest.fixture
