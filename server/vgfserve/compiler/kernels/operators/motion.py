@@ -9,7 +9,8 @@ from vgfserve.compiler.kernels.wide import Wide
 from vgfserve.compiler.schedule.schedules import MAX_WINDOW_LANES
 from vgfserve.spirv.values import Value
 
-_MAX_UNROLLED_PIXELS = 32
+_MAX_UNROLLED_PIXELS = 32  # of one block
+_MAX_HELD_PIXELS = 64  # of all of a thread's blocks; each takes a register
 _NO_COST = 2**31 - 1
 
 
@@ -19,11 +20,10 @@ def _best_match(context: KernelContext, read: Read, node: Node, points: Points) 
     template, search, moves = node.inputs
     builder, (rows, columns), share = context.builder, node["kernel_sizes"], moves.shape[2]
     pixels = rows * columns
-    unroll = next(count for count in (pixels, columns, 1) if count <= _MAX_UNROLLED_PIXELS)
 
-    def position(point: Point, pixel: Index) -> list[Value]:
+    def position(point: Point, pixel: Index) -> Point:
         axes = zip(point[4:], node["input_strides"], divmod(pixel, columns), node["padding"], strict=True)
-        return [context.value(block * stride + within - pad) for block, stride, within, pad in axes]
+        return tuple(block * stride + within - pad for block, stride, within, pad in axes)
 
     def brightness(image: Node, point: Point, at: list[Value]) -> Value:
         """Unsigned, and zero outside the image."""
@@ -34,15 +34,24 @@ def _best_match(context: KernelContext, read: Read, node: Node, points: Points) 
         return (has_row & has_column).select(value & 0xFF, 0)
 
     def difference(point: Point, move: Index, pixel: Index) -> Value:
-        here = position(point, pixel)
+        here = list(map(context.value, position(point, pixel)))
         distances = read(moves, [(point[0], point[3], move, Index(axis)) for axis in range(2)]).values
         there = list(map(Value.__add__, here, distances))
         return abs(brightness(template, point, here) - brightness(search, point, there))
 
-    if unroll == pixels:  # a small block is loaded once, and stays in registers
-        for point in points:
-            for pixel in map(Index, range(pixels)):
-                brightness(template, point, position(point, pixel))
+    def first_pixels(count: int) -> list[Point]:
+        """Of the thread's blocks, which share those where they overlap."""
+        every = ((*point[:3], *position(point, Index(i))) for point in points for i in range(count))
+        return list(dict.fromkeys(every))
+
+    unroll = next(
+        count
+        for count in (pixels, columns, 1)
+        if count <= _MAX_UNROLLED_PIXELS and len(first_pixels(count)) <= _MAX_HELD_PIXELS
+    )
+    if unroll == pixels:  # small blocks are loaded once, before the loop
+        for pixel in first_pixels(pixels):
+            brightness(template, pixel, list(map(context.value, pixel[3:])))
     states = [[builder.variable(builder.integer(start)) for start in (0, _NO_COST, 0)] for _ in points]
     for number in context.loop(share * pixels, unroll=unroll, loops=MAX_WINDOW_LANES):
         move, pixel = divmod(number, pixels)
