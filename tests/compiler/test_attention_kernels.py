@@ -219,6 +219,19 @@ def test_other_schedules_agree(device, path, seed):
     assert_close(run(device, path, exported, arrays, schedules=(schedule,)), expected(*arrays))
 
 
+@pytest.mark.parametrize("path", [PATHS["subgroups"]], indirect=True)
+def test_queries_may_stay_in_shared_memory(device, path):
+    arrays = operands(path.queries, 45, depth=20, width=16)
+    inputs = leaves(arrays)
+    module, target = module_of(inputs, [exported(*inputs)], {}), replace(device.target, **path.limits)
+    [(chosen, _)] = list_schedules(module, [x.shape for x in inputs], target, Options(batch=REQUESTS))
+
+    result = run(device, path, exported, arrays, schedules=(replace(chosen, queries="shared memory"),))
+
+    assert chosen.queries == "registers"
+    assert_close(result, expected(*arrays))
+
+
 def test_tensors_span_bindings_and_workgroups_fill_a_small_grid(device, path):
     limits = {"max_workgroup_count": (2, 5, 65535), "max_binding_bytes": 1 << 13}
     name = "subgroup-attention" if path.needs == "workgroup_shapes" else path.name

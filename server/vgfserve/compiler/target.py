@@ -35,6 +35,10 @@ class Target:
     is_cpu: bool = False
     multiprocessors: int = 16
     subgroup_size: int = 32
+    # Vulkan does not report these. They are the words that a thread can keep before its compiler spills.
+    registers: int = 256
+    matrix_registers: int = 256  # in a kernel with cooperative matrices
+    operand_threads: int | None = None  # if so few hold a matrix operand, the others hold copies of it
 
     max_workgroup_count: tuple[int, int, int] = (65535, 65535, 65535)
     max_workgroup_size: int = 128  # invocations, all along x
@@ -50,10 +54,11 @@ class Target:
     storage_16bit: bool = False  # storageBuffer16BitAccess
     packed_dot_product: bool = False  # shaderIntegerDotProduct, with signed 4x8-bit products accelerated
     preserves_nan: bool = False  # shaderSignedZeroInfNanPreserveFloat32
-    rounds_halves: bool = False  # shaderFloat16 and shaderRoundingModeRTEFloat16, whatever fp32's mode is
+    # Whether a kernel can ask for results rounded to the nearest value. Otherwise a driver may truncate.
+    rounds_halves: bool = False  # shaderFloat16 and shaderRoundingModeRTEFloat16
+    rounds_singles: bool = False  # shaderRoundingModeRTEFloat32
     shuffles: bool = False  # subgroups can be held at `subgroup_size`, and their threads can exchange values
-    # These need cooperativeMatrix, vulkanMemoryModel, shaderInt8, shaderFloat16, subgroupSizeControl
-    # and computeFullSubgroups.
+    # These need cooperativeMatrix, vulkanMemoryModel, shaderInt8, shaderFloat16, and subgroups that are held.
     matrix_shapes: tuple[MatrixShape, ...] = ()
     # These also need all of VK_NV_cooperative_matrix2 but its block loads.
     workgroup_shapes: tuple[WorkgroupShape, ...] = ()

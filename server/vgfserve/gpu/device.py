@@ -63,7 +63,10 @@ class Device:
         if "pipelineRobustness" in features:  # then only clients' shaders pay for bounds checks
             features.discard("robustBufferAccess")
         if not cooperative_matrix:
-            features -= {"cooperativeMatrix", *nvidia.FEATURES}
+            features.discard("cooperativeMatrix")
+        # Intel's driver has a part of the extension, under which every matrix must have a size of at most 0.
+        if not features.issuperset(["cooperativeMatrix", *nvidia.FEATURES]):
+            features -= set(nvidia.FEATURES)
         counts = _choose_queues(physical, data_graph)
         chain, extensions = feature_request(features, physical.extensions)
         description = struct(

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 from vgfserve.compiler.target import MatrixShape, Target, WorkgroupShape
-from vgfserve.gpu import nvidia
+from vgfserve.gpu import nvidia, vendors
 from vgfserve.gpu.api import Handle, Struct, enumerate_all, query, struct, text, vk
 from vgfserve.gpu.errors import DeviceUnavailableError
 from vgfserve.gpu.instance import EMULATION_LAYERS, instance_function, split_version
@@ -17,16 +17,13 @@ _KINDS: tuple[DeviceKind, ...] = ("other", "integrated", "discrete", "virtual", 
 _PREFERENCE = ("discrete", "integrated", "virtual", "other", "cpu")
 _MINIMUM_VERSION = (1, 2)
 _LLVMPIPE_LOOP_BUDGET = 65535
-_MATRIX_FEATURES = frozenset(
-    (
-        "cooperativeMatrix",
-        "vulkanMemoryModel",
-        "shaderInt8",
-        "shaderFloat16",
-        "subgroupSizeControl",
-        "computeFullSubgroups",
-    )
-)
+_SUBGROUP_FEATURES = frozenset(("subgroupSizeControl", "computeFullSubgroups"))
+_MATRIX_FEATURES = _SUBGROUP_FEATURES | {
+    "cooperativeMatrix",
+    "vulkanMemoryModel",
+    "shaderInt8",
+    "shaderFloat16",
+}
 
 
 @dataclass(frozen=True)
@@ -120,12 +117,23 @@ class PhysicalDevice:
                 largest_buffer, self.more_properties("VkPhysicalDeviceMaintenance4Properties").maxBufferSize
             )
         x, y, z = limits.maxComputeWorkGroupCount
+        holds_subgroups = _SUBGROUP_FEATURES.issubset(features)
+        subgroup_size = version_11.subgroupSize
+        workgroup_size = min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])
+        vendor, control = self.info.vendor_id, self._subgroup_control
+        if holds_subgroups and self.can_choose_subgroup_size:
+            subgroup_size = vendors.best_subgroup_size(
+                vendor, control.minSubgroupSize, control.maxSubgroupSize
+            )
+            workgroup_size = min(workgroup_size, subgroup_size * control.maxComputeWorkgroupSubgroups)
+        rounds_singles = bool(version_12.shaderRoundingModeRTEFloat32)
+        has_one_mode = version_12.roundingModeIndependence == vk.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE
         target = Target(
             is_cpu=self.info.is_cpu,
             multiprocessors=self.multiprocessors or Target.multiprocessors,
-            subgroup_size=version_11.subgroupSize,
+            subgroup_size=subgroup_size,
             max_workgroup_count=(x, y, z),
-            max_workgroup_size=min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]),
+            max_workgroup_size=workgroup_size,
             max_shared_bytes=limits.maxComputeSharedMemorySize,
             max_bindings=min(
                 limits.maxPerStageDescriptorStorageBuffers,
@@ -144,20 +152,34 @@ class PhysicalDevice:
             preserves_nan=bool(version_12.shaderSignedZeroInfNanPreserveFloat32),
             rounds_halves="shaderFloat16" in features
             and bool(version_12.shaderRoundingModeRTEFloat16)
-            and version_12.roundingModeIndependence != vk.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE,
-            shuffles=self._can_hold_subgroups(features)
+            and (rounds_singles or not has_one_mode),
+            rounds_singles=rounds_singles,
+            shuffles=holds_subgroups
             and bool(version_11.subgroupSupportedOperations & vk.VK_SUBGROUP_FEATURE_SHUFFLE_BIT),
             matrix_shapes=self._matrix_shapes if _MATRIX_FEATURES.issubset(features) else (),
         )
+        target = vendors.with_registers(target, vendor, control.minSubgroupSize)
         if target.matrix_shapes and {"storageBuffer16BitAccess", *nvidia.FEATURES}.issubset(features):
             return self._with_workgroup_matrices(target)
         return target
 
-    def _can_hold_subgroups(self, features: Collection[str]) -> bool:
-        if not {"subgroupSizeControl", "computeFullSubgroups"}.issubset(features):
-            return False
-        control = self.more_properties("VkPhysicalDeviceSubgroupSizeControlProperties")
-        return bool(control.requiredSubgroupSizeStages & vk.VK_SHADER_STAGE_COMPUTE_BIT)
+    @cached_property
+    def can_choose_subgroup_size(self) -> bool:
+        """If not, a kernel gets the default size, since none of ours allows it to vary."""
+        return bool(self._subgroup_control.requiredSubgroupSizeStages & vk.VK_SHADER_STAGE_COMPUTE_BIT)
+
+    @property
+    def may_emulate_matrices(self) -> bool:
+        """Whether its cooperative matrices may be ordinary arithmetic, and slower than our vector kernels."""
+        least = self._subgroup_control.minSubgroupSize
+        return self.info.is_cpu or vendors.may_emulate_matrices(self.info.vendor_id, least)
+
+    @cached_property
+    def _subgroup_control(self) -> Struct:
+        """All zeros on a driver that predates it."""
+        name = "VkPhysicalDeviceSubgroupSizeControlProperties"
+        is_known = self.version >= (1, 3) or "VK_EXT_subgroup_size_control" in self.extensions
+        return self.more_properties(name) if is_known else struct(name)
 
     def _with_workgroup_matrices(self, target: Target) -> Target:
         limits = self.more_properties("VkPhysicalDeviceCooperativeMatrix2PropertiesNV")

@@ -121,7 +121,8 @@ def create_compute_pipeline(
 ) -> Pipeline:
     device = scope.device
     sized, robust = [], []
-    if shader.subgroup_size is not None and "subgroupSizeControl" in device.features:
+    holds_subgroups = shader.subgroup_size is not None and "subgroupSizeControl" in device.features
+    if holds_subgroups and device.physical.can_choose_subgroup_size:
         name = "VkPipelineShaderStageRequiredSubgroupSizeCreateInfo"
         sized.append(struct(name, requiredSubgroupSize=shader.subgroup_size))
     if shader.robustness is not None:
@@ -133,7 +134,7 @@ def create_compute_pipeline(
         stage = struct(
             "VkPipelineShaderStageCreateInfo",
             pNext=sized,
-            flags=vk.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT if sized else 0,
+            flags=vk.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT if holds_subgroups else 0,
             stage=vk.VK_SHADER_STAGE_COMPUTE_BIT,
             module=shader.create_module(brief),
             pName=shader.entry_point,

@@ -74,12 +74,14 @@ class Builder:
         *,
         preserve_nan: bool = False,
         round_halves: bool = False,
+        round_singles: bool = False,
         vulkan_memory_model: bool = False,
     ) -> None:
         self.rounds_halves = round_halves  # conversions to fp16 go to the nearest value, ties to even
         self.workgroup_size = workgroup_size
         self.uses_vulkan_memory_model = vulkan_memory_model
         self._preserve_nan = preserve_nan
+        self._rounded_widths = [16] * round_halves + [32] * round_singles
         self._main, self.glsl_set, self._entry_label = 1, 2, 3
         self._bound = 4
         self._label = self._entry_label
@@ -95,7 +97,7 @@ class Builder:
         self._in_scope: dict[Hashable, Any] = {}
         if preserve_nan:
             self.require(Capability.SIGNED_ZERO_INF_NAN_PRESERVE)
-        if round_halves:
+        if self._rounded_widths:
             self.require(Capability.ROUNDING_MODE_RTE)
         if vulkan_memory_model:
             self.require(Capability.VULKAN_MEMORY_MODEL)
@@ -350,7 +352,7 @@ class Builder:
         body = self._definition(self._main, self._entry_label, Type(Op.TYPE_VOID), ()) + self._functions
         modes = [(self._main, ExecutionMode.LOCAL_SIZE, self.workgroup_size, 1, 1)]
         controls = [(self._main, ExecutionMode.SIGNED_ZERO_INF_NAN_PRESERVE, 32)] * self._preserve_nan
-        controls += [(self._main, ExecutionMode.ROUNDING_MODE_RTE, 16)] * self.rounds_halves
+        controls += [(self._main, ExecutionMode.ROUNDING_MODE_RTE, width) for width in self._rounded_widths]
         memory_model = _VULKAN_MEMORY_MODEL if self.uses_vulkan_memory_model else _GLSL_MEMORY_MODEL
         instructions = [
             *((Op.CAPABILITY, (capability,)) for capability in sorted(self._capabilities)),

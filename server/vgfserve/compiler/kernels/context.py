@@ -58,7 +58,8 @@ class KernelContext:
         self.builder = Builder(
             threads,
             preserve_nan=target.preserves_nan,
-            round_halves=any(node.is_relaxed for node in group.members),
+            round_halves=target.rounds_halves,
+            round_singles=target.rounds_singles,
             vulkan_memory_model=matrices,
         )
         self._subgroup_size = target.subgroup_size if matrices or shuffles else None

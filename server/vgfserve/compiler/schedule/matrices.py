@@ -16,7 +16,7 @@ _PIPELINES = (1, 1), (1, 2), (2, 2)  # buffers, and steps ahead
 _MAX_SUBGROUPS = 16
 # Of a thread. A chunk takes four registers, and fragments and addresses take the others.
 _MAX_SUMS, _MAX_STAGED_CHUNKS, _MAX_LOADS_IN_FLIGHT = 128, 12, 16
-_MAX_REGISTERS, _OTHER_REGISTERS = 255, 32
+_OTHER_REGISTERS = 32
 _MAX_EMULATED_FRAGMENTS = 2  # a CPU driver unrolls each multiplication, and takes minutes to build many
 
 
@@ -94,5 +94,5 @@ def _fits(tiling: MatrixSchedule, target: Target) -> bool:
         and staged <= _MAX_STAGED_CHUNKS
         and staged * tiling.ahead <= _MAX_LOADS_IN_FLIGHT
         and sums <= _MAX_SUMS
-        and registers <= min(_MAX_REGISTERS, REGISTERS // threads)
+        and registers <= min(target.matrix_registers - 1, REGISTERS // threads)
     )

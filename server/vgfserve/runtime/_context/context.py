@@ -74,8 +74,8 @@ class Context(ContextManaged):
     ) -> Self:
         """Open a device: "auto", "gpu", "cpu" or an index from `list_devices`.
 
-        Compiled kernels and pipelines are kept in `cache_dir`. A GPU's cooperative matrices are used unless
-        `cooperative_matrix`, or else VGF_COOPERATIVE_MATRIX (auto, on or off), says otherwise.
+        Compiled kernels and pipelines are kept in `cache_dir`. Cooperative matrices are used where they
+        are hardware, unless `cooperative_matrix`, or else VGF_COOPERATIVE_MATRIX (auto, on or off), decides.
         """
         backend = _checked_backend(backend)
         with ExitStack() as unless_kept:
@@ -92,7 +92,7 @@ class Context(ContextManaged):
                 physical = _choose(instance, device)
             data_graph = backend == "data-graph" or (backend == "auto" and physical.runs_graphs_natively())
             if cooperative_matrix is None:
-                cooperative_matrix = _wants_cooperative_matrices(physical.info)
+                cooperative_matrix = _wants_cooperative_matrices(physical)
             opened = Device.create(
                 physical, instance.close, data_graph=data_graph, cooperative_matrix=cooperative_matrix
             )
@@ -210,12 +210,11 @@ def _checked_backend(backend: str) -> str:
     return name
 
 
-def _wants_cooperative_matrices(device: DeviceInfo) -> bool:
+def _wants_cooperative_matrices(device: PhysicalDevice) -> bool:
     choice = os.environ.get(_MATRIX_VARIABLE, "").strip().lower() or "auto"
     if choice not in ("auto", "on", "off"):
         raise UsageError(f"{_MATRIX_VARIABLE} must be auto, on or off, not {choice!r}")
-    # A CPU driver emulates them, several times more slowly than it runs the vector kernels.
-    return not device.is_cpu if choice == "auto" else choice == "on"
+    return not device.may_emulate_matrices if choice == "auto" else choice == "on"
 
 
 def _submit_seconds() -> float | None:

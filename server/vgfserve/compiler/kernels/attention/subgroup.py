@@ -7,7 +7,7 @@ next ones into registers while it multiplies.
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from vgfserve.compiler.build import divide_up, round_up
@@ -16,7 +16,7 @@ from vgfserve.compiler.groups import Group
 from vgfserve.compiler.ir import Node
 from vgfserve.compiler.kernels.attention.common import LOWEST_PEAK, Attention, pairwise
 from vgfserve.compiler.kernels.context import EmittedKernel, KernelContext
-from vgfserve.compiler.kernels.elements import Lanes
+from vgfserve.compiler.kernels.elements import Lanes, round_to
 from vgfserve.compiler.kernels.index import ZERO, Index
 from vgfserve.compiler.schedule.attention import Sizes
 from vgfserve.compiler.schedule.attention.subgroup import SubgroupSchedule
@@ -26,6 +26,8 @@ from vgfserve.spirv.matrices import Matrices
 from vgfserve.spirv.values import FLOAT, INT, Value, vector
 
 _CELL_WORDS, _CELL_HALVES = WIDEST_ACCESS // 4, WIDEST_ACCESS // 2
+
+_Queries = Callable[[int], list[Value]]  # from a place along the depth to each band's fragment there
 
 
 class SubgroupKernel:
@@ -44,7 +46,8 @@ class SubgroupKernel:
         self._row = context.clamp(block * schedule.threads + context.thread, sizes.rows)
         self._depth, self._width = round_up(sizes.depth, shape.k), round_up(sizes.width, shape.n)
 
-        # Shared memory has the threads' rows, then the keys, then the values. Positions in it count cells.
+        # Shared memory has the threads' rows, then the keys, the values and perhaps the queries.
+        # Positions in it count cells.
         self._shared = builder.shared(vector(INT, _CELL_WORDS), schedule.shared_bytes(sizes) // WIDEST_ACCESS)
         self._row_cells, self._key_cells, self._value_cells = (
             size // WIDEST_ACCESS
@@ -52,9 +55,11 @@ class SubgroupKernel:
         )
         self._keys_at = schedule.threads * self._row_cells
         self._values_at = self._keys_at + schedule.keys * self._key_cells
+        self._queries_at = self._values_at + schedule.keys * self._value_cells
         self._own_row = context.thread * self._row_cells
         first_row = context.thread // target.subgroup_size * target.subgroup_size
-        self._bands = [(first_row + row) * self._row_cells for row in range(0, target.subgroup_size, shape.m)]
+        self._band_rows = [first_row + row for row in range(0, target.subgroup_size, shape.m)]
+        self._bands = [row * self._row_cells for row in self._band_rows]
 
         self._peak = builder.variable(builder.constant(FLOAT, LOWEST_PEAK))
         self._total = builder.variable(builder.constant(FLOAT, 0))
@@ -67,7 +72,7 @@ class SubgroupKernel:
         context, builder, schedule = self._context, self._builder, self._schedule
         steps = divide_up(self._sizes.keys, schedule.keys)
         staged = [builder.variable(cell) for cell in self._fetch(ZERO)]
-        queries = self._load_queries()
+        queries = self._hold_queries() if schedule.queries == "registers" else self._share_queries()
         for step in context.loop(steps):
             for (has_cell, _, _, _, at), cell in zip(self._tile_cells(), staged, strict=True):
                 with builder.when(has_cell):
@@ -117,8 +122,8 @@ class SubgroupKernel:
             cells.append(self._read_cell(operand, row, exists, start))
         return cells
 
-    def _load_queries(self) -> list[list[Value]]:
-        """The fragments of each band of rows. They pass through the rows in as few rounds as fit."""
+    def _hold_queries(self) -> _Queries:
+        """They pass through the threads' rows in as few rounds as fit."""
         context, k = self._context, self._schedule.shape.k
         fitting = self._row_cells * _CELL_HALVES // k * k
         fragments: list[list[Value]] = [[] for _ in self._bands]
@@ -133,7 +138,22 @@ class SubgroupKernel:
             for band, loaded in zip(self._bands, fragments, strict=True):
                 loaded += (self._load_halves(band, start) for start in range(0, size, k))
             self._matrices.barrier()
-        return fragments
+        return lambda start: [band[start // k] for band in fragments]
+
+    def _share_queries(self) -> _Queries:
+        """The first step's barrier comes before any is loaded."""
+        context, cells = self._context, self._key_cells
+        for start in range(0, self._depth, _CELL_HALVES):
+            cell = self._read_cell(self._attention.queries, self._row, self._has_row, Index(start))
+            self._shared[context.value(context.thread * cells + self._queries_at + start // _CELL_HALVES)] = (
+                cell
+            )
+
+        def load(start: int) -> list[Value]:
+            places = (row * cells + self._queries_at + start // _CELL_HALVES for row in self._band_rows)
+            return [self._matrices.load_a(self._shared, context.value(at), cells) for at in places]
+
+        return load
 
     def _load_halves(self, band: Index, start: int) -> Value:
         at = self._context.value(band + start // _CELL_HALVES)
@@ -152,16 +172,16 @@ class SubgroupKernel:
             cell = self._builder.compose(words[first : first + _CELL_WORDS])
             self._shared[self._context.value(self._own_row + first // _CELL_WORDS)] = cell
 
-    def _multiply_keys(self, queries: list[list[Value]]) -> None:
+    def _multiply_keys(self, queries: _Queries) -> None:
         matrices, shape = self._matrices, self._schedule.shape
         for key in range(0, self._schedule.keys, shape.n):
             products = [matrices.zero() for _ in self._bands]
-            for number, start in enumerate(range(0, self._depth, shape.k)):
+            for start in range(0, self._depth, shape.k):
                 at = self._builder.integer(self._keys_at + key * self._key_cells + start // _CELL_HALVES)
                 keys = matrices.load_b(self._shared, at, self._key_cells)
                 products = [
-                    matrices.multiply_add(band[number], keys, total)
-                    for band, total in zip(queries, products, strict=True)
+                    matrices.multiply_add(band, keys, total)
+                    for band, total in zip(queries(start), products, strict=True)
                 ]
             for band, total in zip(self._bands, products, strict=True):
                 self._store_floats(total, band, key)
@@ -175,8 +195,11 @@ class SubgroupKernel:
         old = self._peak.value
         self._peak.value = peak = pairwise(Value.maximum, [old, *scores])
         shrink = attention.weight(old, peak)
-        words = Lanes(FP16, [attention.weight(score, peak) for score in scores]).words
-        # The total is of the rounded weights, so a device that truncates them does not bias the result.
+        weights = [attention.weight(score, peak) for score in scores]
+        if not self._builder.rounds_halves:
+            weights = [round_to(FP16, weight) for weight in weights]
+        words = Lanes(FP16, weights).words
+        # The total is of the weights as they are multiplied, so their rounding does not bias the result.
         rounded = Lanes(FP16, words=words).values
         self._total.value = self._total.value.multiply_add(shrink, pairwise(operator.add, rounded))
         self._write_words(words + [shrink.bitcast(INT)] * schedule.shape.n)

@@ -16,7 +16,6 @@ RUN = 8  # neighbouring elements of a key or value that a thread loads at once
 _MAX_STREAMED_ROWS = 16
 _MAX_ROWS = 4  # of a workgroup
 _MAX_SHARE = 128  # elements of a key or value that one thread holds
-_LOADED = 64  # elements of keys that a thread has in flight, and as many of values
 _THREADS = 256
 _LONE_THREADS = 64  # without teams, each thread has a part of its own to be merged
 
@@ -63,13 +62,14 @@ class StreamScheduler(AttentionScheduler[StreamSchedule]):
     def __init__(self, group: Group, target: Target) -> None:
         super().__init__(group, target)
         self._team = _team(self._sizes, target)
+        self._loaded = target.registers // 4  # elements of keys in flight in a thread, and as many of values
 
     def choose(self) -> StreamSchedule:
         sizes, target, team = self._sizes, self.target, self._team
         share = divide_up(max(sizes.depth, sizes.width), team)
         crowding = sizes.groups * sizes.rows / target.multiprocessors
         # Rows that share a workgroup share its loads, which pays once the device is full.
-        most_rows = max(1, _LOADED // share) if crowding > _MAX_ROWS else 1
+        most_rows = max(1, self._loaded // share) if crowding > _MAX_ROWS else 1
         rows = max(rows for rows in self._row_counts() if rows <= most_rows)
         # While multiprocessors are idle, the time is one workgroup's, so that should take few steps.
         most = _LONE_THREADS if team == 1 else _THREADS * (2 if crowding <= 1 else 1)
@@ -78,7 +78,7 @@ class StreamScheduler(AttentionScheduler[StreamSchedule]):
         threads = round_up(threads, least)
         while threads > least and any(self._faults(StreamSchedule(threads, team, rows, 1))):
             threads //= 2
-        loaded = 0 if target.is_cpu else _LOADED // min(rows, 2)
+        loaded = 0 if target.is_cpu else self._loaded // min(rows, 2)
         keys = min(loaded // share, RUN, divide_up(sizes.keys * team, threads))
         return StreamSchedule(threads, team, rows, power_of_two_below(keys))
 
@@ -89,7 +89,7 @@ class StreamScheduler(AttentionScheduler[StreamSchedule]):
         sizes, target = self._sizes, self.target
         # A CPU driver takes long to build what is unrolled.
         counts = (8, 32) if target.is_cpu else (32, 128, 256, 512, 1024)
-        loaded = _LOADED // 4 if target.is_cpu else _LOADED
+        loaded = self._loaded // 4 if target.is_cpu else self._loaded
         teams = sorted({self._team, max(1, self._team // 2)})
         for threads, team, rows, keys in itertools.product(counts, teams, self._row_counts(), (1, 2, 4, 8)):
             is_small = keys == 1 or keys * divide_up(max(sizes.depth, sizes.width), team) <= loaded

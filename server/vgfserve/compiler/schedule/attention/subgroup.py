@@ -4,14 +4,15 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from vgfserve.compiler.build import divide_up, round_up
 from vgfserve.compiler.schedule.attention.problem import AttentionSchedule, AttentionScheduler, Sizes
 from vgfserve.compiler.target import WIDEST_ACCESS, MatrixShape, Target
 
-_MAX_HEAD = 128  # a thread keeps a query and its result in registers
+_MAX_HEAD = 128  # a thread keeps its result in registers
 _SMALL_HEAD = 64
+_OTHER_REGISTERS = 24
 
 
 def _padded(size: int) -> int:
@@ -25,9 +26,10 @@ class SubgroupSchedule(AttentionSchedule):
 
     shape: MatrixShape
     keys: int  # at each step
+    queries: Literal["registers", "shared memory"] = "registers"  # where they stay between steps
 
     def __str__(self) -> str:
-        return f"{self.threads} rows x {self.keys} keys"
+        return f"{self.threads} rows x {self.keys} keys, queries in {self.queries}"
 
     @property
     def row_bytes(self) -> int:
@@ -41,15 +43,39 @@ class SubgroupSchedule(AttentionSchedule):
         return _padded(2 * round_up(sizes.width, self.shape.n))
 
     def shared_bytes(self, sizes: Sizes) -> int:
-        return self.threads * self.row_bytes + self.keys * (self.key_bytes(sizes) + self.value_bytes(sizes))
+        queries = 0 if self.queries == "registers" else self.threads * self.key_bytes(sizes)
+        tiles = self.keys * (self.key_bytes(sizes) + self.value_bytes(sizes))
+        return self.threads * self.row_bytes + tiles + queries
+
+    def registers(self, sizes: Sizes, target: Target) -> int:
+        """About how many a thread needs: for its sums, its scores, the next tiles, and its queries."""
+        depth, width = round_up(sizes.depth, self.shape.k), round_up(sizes.width, self.shape.n)
+        staged = divide_up(self.keys * (depth + width) // 2, self.threads)
+        copies = target.subgroup_size // (target.operand_threads or target.subgroup_size)
+        queries = (depth if self.queries == "registers" else self.shape.k) // 2 * copies
+        return _OTHER_REGISTERS + width + self.keys + staged + queries
 
 
 def can_multiply(sizes: Sizes, target: Target) -> bool:
     shape = target.matrix_shape("fp16")
     if shape is None or not _suits(shape, target) or max(sizes.depth, sizes.width) > _MAX_HEAD:
         return False
-    least = SubgroupSchedule(target.subgroup_size, shape, math.lcm(shape.n, shape.k))
-    return least.threads <= target.max_workgroup_size and least.shared_bytes(sizes) <= target.max_shared_bytes
+    return any(_fitting(sizes, shape, target))
+
+
+def _fitting(sizes: Sizes, shape: MatrixShape, target: Target) -> Iterator[SubgroupSchedule]:
+    """Within the device's limits, and its registers."""
+    places: tuple[Literal["registers", "shared memory"], ...] = "registers", "shared memory"
+    steps = range(1, 3 if target.is_cpu else 5)
+    for subgroups, fragments, place in itertools.product((1, 2, 4, 8), steps, places):
+        keys = fragments * math.lcm(shape.n, shape.k)
+        schedule = SubgroupSchedule(subgroups * target.subgroup_size, shape, keys, place)
+        if (
+            schedule.threads <= target.max_workgroup_size
+            and schedule.shared_bytes(sizes) <= target.max_shared_bytes
+            and (target.is_cpu or schedule.registers(sizes, target) < target.matrix_registers)
+        ):
+            yield schedule
 
 
 def _suits(shape: MatrixShape, target: Target) -> bool:
@@ -68,16 +94,17 @@ class SubgroupScheduler(AttentionScheduler[SubgroupSchedule]):
         threads = min(threads, sizes.rows)
         return min(
             self.candidates(),
-            key=lambda each: (abs(math.log(each.keys / keys)), abs(math.log(each.threads / threads))),
+            key=lambda each: (
+                each.queries != "registers",
+                abs(math.log(each.keys / keys)),
+                abs(math.log(each.threads / threads)),
+            ),
         )
 
     def _proposals(self) -> Iterator[SubgroupSchedule]:
         shape = self.target.matrix_shape("fp16")
         assert shape is not None
-        for subgroups, fragments in itertools.product((1, 2, 4, 8), range(1, 3 if self.target.is_cpu else 5)):
-            yield SubgroupSchedule(
-                subgroups * self.target.subgroup_size, shape, fragments * math.lcm(shape.n, shape.k)
-            )
+        return _fitting(self._sizes, shape, self.target)
 
     def _faults(self, schedule: SubgroupSchedule) -> Iterator[str]:
         shape, target = schedule.shape, self.target

@@ -92,7 +92,8 @@ def _place(node: Node, members: Container[Node], target: Target) -> Placed | Non
 
 
 def suits_workgroups(group: Group, target: Target) -> bool:
-    if not target.workgroup_shapes or Sizes.of(group).queries < _MIN_QUERIES:
+    # Its weights and results never leave their matrices, so only the driver can round them.
+    if not (target.workgroup_shapes and target.rounds_halves) or Sizes.of(group).queries < _MIN_QUERIES:
         return False
     return placements(group, target) is not None and any(WorkgroupScheduler(group, target).candidates())
 
