@@ -3,9 +3,10 @@
 import logging
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
+import typer
 from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
@@ -24,6 +25,7 @@ from vgfserve.runtime import (
 )
 
 from .display import console, print_json
+from .doctor_check import check_kernels
 from .doctor_host import Host, missing_gpu_advice
 from .errors import CommandError
 from .options import BackendOption, DeviceOption, JsonOption
@@ -42,9 +44,18 @@ class Finding:
 
 
 def doctor(
-    device: DeviceOption = "auto", backend: BackendOption = "auto", as_json: JsonOption = False
+    device: DeviceOption = "auto",
+    backend: BackendOption = "auto",
+    as_json: JsonOption = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Also test every kernel family against known answers.")
+    ] = False,
 ) -> None:
     """Check that a model runs on the Vulkan device, and explain what is missing."""
+    if check and backend.strip().lower() == "data-graph":
+        raise CommandError(
+            "--check tests the kernels of the compute back end; leave out --backend data-graph"
+        )
     logging.getLogger("vgfserve.runtime").setLevel(logging.ERROR)  # its warning would refer to this command
     devices, findings = _find_devices()
     working = {each.vendor_id for each in devices if not each.is_cpu}
@@ -53,19 +64,37 @@ def doctor(
         findings += [_try_model(device, backend), _check_data_graph(devices)]
     findings.append(_check_glslang())
     failed = [finding.subject for finding in findings if finding.status == "failed"]
+    report: dict[str, Any] = {
+        "ok": not failed,
+        "devices": list(map(asdict, devices)),
+        "findings": list(map(asdict, findings)),
+    }
+    if not as_json:
+        _print_findings(findings)
+    if check:
+        try:
+            report["check"] = check_kernels(device, lambda text: as_json or print(text, end="", flush=True))
+            report["ok"] &= report["check"]["ok"]
+        except DeviceError:
+            if not failed:  # or else a finding has said why there is no device to test
+                raise
     if as_json:
-        print_json(
-            {"ok": not failed, "devices": list(map(asdict, devices)), "findings": list(map(asdict, findings))}
-        )
-    else:
-        table = Table.grid(padding=(0, 2))
-        for finding in findings:
-            table.add_row(
-                Text(finding.status, _COLOURS[finding.status]), Text(finding.subject, "bold"), finding.detail
-            )
-        console.print(table)
+        print_json(report)
     if failed:
         raise CommandError(f"models cannot run here; see the line for {failed[0]!r}")
+    if not report["ok"]:
+        raise CommandError(
+            "some kernels fail on this device. Update its driver, or paste this report into a bug"
+        )
+
+
+def _print_findings(findings: list[Finding]) -> None:
+    table = Table.grid(padding=(0, 2))
+    for finding in findings:
+        table.add_row(
+            Text(finding.status, _COLOURS[finding.status]), Text(finding.subject, "bold"), finding.detail
+        )
+    console.print(table)
 
 
 def _find_devices() -> tuple[tuple[DeviceInfo, ...], list[Finding]]:

@@ -9,7 +9,8 @@ from dataclasses import replace
 from threading import Event
 from typing import NamedTuple
 
-from vgfserve.compiler import Budget, CompileInterruptedError, aten
+from vgfserve.compiler import Budget, CompileInterruptedError, Target, aten
+from vgfserve.compiler.ir import Graph
 from vgfserve.gpu.fence import POLL_SECONDS
 from vgfserve.runtime._build.compiled import CompiledExecution, precision_on, variants_of
 from vgfserve.runtime._build.options import Limits
@@ -17,13 +18,21 @@ from vgfserve.runtime._build.plan import Plan, programs_of
 from vgfserve.runtime._build.shapes import InputShapes
 from vgfserve.runtime._build.variants import INTERRUPTED, NEEDS_COMPUTE, budget_of
 from vgfserve.runtime._context.closable import check_open, keep_alive
-from vgfserve.runtime._context.context import device_of
+from vgfserve.runtime._context.context import Context, device_of
 from vgfserve.runtime._errors import InvalidWorkloadError, UnsupportedError, UsageError
 from vgfserve.runtime._execute.slots import StateSlot
 from vgfserve.runtime._execute.staged import StagedExecution, has_bound
 from vgfserve.runtime._execute.wiring import check_stageable
 from vgfserve.runtime._workload.executables import ExecutableKind
-from vgfserve.runtime._workload.model import Definition, Interface, Method, ProgramMethod, Signature
+from vgfserve.runtime._workload.graph_importer import import_nodes
+from vgfserve.runtime._workload.model import (
+    Definition,
+    Interface,
+    Method,
+    ProgramMethod,
+    Signature,
+    StateTensor,
+)
 from vgfserve.runtime._workload.workload import Workload, definition_of, model_of
 
 __all__ = [
@@ -49,9 +58,11 @@ __all__ = [
     "refusals",
     "signature",
     "submits_quickly",
+    "target_of",
     "traits",
     "trial_workload",
     "warnings",
+    "workload_of_nodes",
 ]
 
 
@@ -150,6 +161,16 @@ def trial_workload(workload: Workload) -> Workload:
 
     default = model.default and _brief(model.default)
     return Workload(replace(model, default=default, read_interface=read_interface))
+
+
+def workload_of_nodes(name: str, graph: Graph, state: Sequence[StateTensor]) -> Workload:
+    """For a context with no disk cache, which would know the graph by its name alone."""
+    return Workload(import_nodes(name, graph, state))
+
+
+def target_of(context: Context) -> Target:
+    """All that the compiler knows of the device."""
+    return device_of(context).target
 
 
 def is_batchable(workload: Workload, backend: str, method: str | None = None) -> bool:

@@ -1,0 +1,1 @@
+from tests.compiler.conftest import device  # noqa: F401
