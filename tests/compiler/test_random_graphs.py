@@ -1,5 +1,7 @@
 """However it is fused, a graph equals the reference model, and a batch equals its requests run one by one."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from tests.compiler.programs import read_module
 from tests.compiler.random_graphs import SEEDS, random_case
 from tests.compiler.random_state import StateCase
 from vgfserve.compiler import Precision
+from vgfserve.vgf import read_vgf
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -31,7 +34,11 @@ def test_random_graph_at_the_default_precision(device, seed):
 @pytest.mark.parametrize("seed", SEEDS[::2])
 def test_random_graph_from_slots_to_slots(device, seed):
     case = random_case(seed)
-    module = read_module(case.vgf)
+    file, module = read_vgf(case.vgf), read_module(case.vgf)
+    # Where operators cancel, the converter aliases an output to an input, and the graph lacks that output.
+    names = {output.resource: output.name for output in file.outputs}
+    written = [names[slot.resource] for slot in file.segments[0].outputs]
+    case = replace(case, outputs={name: case.outputs[name] for name in written})
     before = [*case.inputs.values(), *(np.ones_like(x.data) for x in case.outputs.values())]
 
     limits = OTHER_DEVICES[seed // 2 % 4]
