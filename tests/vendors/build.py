@@ -12,6 +12,7 @@ from vgfserve.runtime import CompiledExecution, Context, Session, Workload
 from vgfserve.runtime._context.context import device_of
 from vgfserve.runtime.hosting import programs_of
 from vgfserve.selftest import FAMILIES, all_problems, workload_of
+from vgfserve.spirv.pieces import with_first_workgroup
 
 MOST_SPILLS = 32  # in any one kernel, as its driver counts them
 _BATCHES = 1, 32
@@ -60,7 +61,10 @@ def build(name, models):
         faults = list(_differences(opened.target, gpu.target))
         opened.target = replace(opened.target, **gpu.changes)
         built = {kernel.spirv: step for each in workloads for step, kernel in _dispatches(context, each)}
-    spills = {code: statistics[code][gpu.driver.spills] for code in built}
+    spills = {
+        code: (statistics.get(code) or statistics[with_first_workgroup(code)])[gpu.driver.spills]
+        for code in built
+    }
     families = Counter(step.path for step in built.values())
     print(
         f"{name}: {context.info.name.strip()}, {context.info.driver}\n"

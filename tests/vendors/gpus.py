@@ -39,7 +39,8 @@ GPUS = {
     "rdna3-plain-wave32": Gpu(RADV, _PLAIN_RDNA3 | _WAVE32, _PLAIN_RDNA),
     "rdna3-plain-wave64": Gpu(RADV, _PLAIN_RDNA3, _PLAIN_RDNA, _WAVE64),
     "rdna4": Gpu(RADV, {"AMDGPU_GPU_ID": "gfx1201"}, replace(targets.RDNA, multiprocessors=64)),
-    "vega": Gpu(RADV, {"AMDGPU_GPU_ID": "vega20"}, targets.VEGA),
+    # With so short a bound, the larger kernels are built to run in pieces.
+    "vega": Gpu(RADV, {"AMDGPU_GPU_ID": "vega20", "VGF_SUBMIT_SECONDS": "0.0005"}, targets.VEGA),
     # The shim's card has two multiprocessors, for which no real tile would be chosen.
     "ampere": Gpu(
         NVK, {"NOUVEAU_CHIPSET": "174"}, replace(targets.AMPERE, multiprocessors=2), {"multiprocessors": 82}

@@ -23,7 +23,7 @@ def recording():
 
     def describe(name, **members):
         if name == "VkComputePipelineCreateInfo":
-            members["flags"] = members.get("flags", 0) | vk.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR
+            members["flags"] = vk.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR
         return struct(name, **members)
 
     def create(scope, layout, shader, cache):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from struct import pack
 
 from vgfserve.gpu.api import Handle, Struct, struct, vk
 from vgfserve.gpu.device import Device
@@ -25,7 +26,8 @@ class Launch:
     grid: Grid
     after_barrier: bool = False
     graph_session: Handle | None = None
-    work: int = 0  # of one workgroup, if it is known. If the grid must be cut, the pipeline must allow that
+    # Of one workgroup, if it is known. A kernel whose grid is cut gets each piece's start as push constants.
+    work: int = 0
 
 
 class Recorder:
@@ -51,11 +53,9 @@ class Recorder:
             # Pieces write different elements, but the validation layer sees only that they share a buffer.
             if launch.after_barrier or any(first):
                 self._finish_kernels()
-            self._bind(launch, push_constants)
+            self._bind(launch, pack("<3I", *first) if launch.work else push_constants)
             if launch.graph_session is not None:
                 self.device.function("vkCmdDispatchDataGraphARM")(self.handle, launch.graph_session, vk.NULL)
-            elif any(first):
-                vk.vkCmdDispatchBase(self.handle, *first, *size)
             else:
                 vk.vkCmdDispatch(self.handle, *size)
 

@@ -42,7 +42,8 @@ class Pace:
         return size / _COPIED_BYTES_A_SECOND
 
     def must_cut(self, grid: Grid, work: int) -> bool:
-        return work > 0 and self.dispatch_seconds(grid, work) > self.submit_seconds
+        can_cut = work > 0 and math.prod(grid) > self.multiprocessors
+        return can_cut and self.dispatch_seconds(grid, work) > self.submit_seconds
 
     def cut_grid(self, grid: Grid, work: int) -> Iterator[tuple[Grid, Grid]]:
         """The first workgroup and the size of each box. One workgroup on each multiprocessor is the least."""

@@ -45,7 +45,6 @@ class Shader:
     entry_point: str = "main"
     subgroup_size: int | None = None
     robustness: tuple[int, int] | None = None  # the behaviour of buffers, and of images
-    in_pieces: bool = False  # whether a dispatch may start at another workgroup than the first
 
     def create_module(self, scope: Scope) -> Handle:
         description = struct("VkShaderModuleCreateInfo", codeSize=len(self.spirv), pCode=self.spirv)
@@ -139,10 +138,7 @@ def create_compute_pipeline(
             module=shader.create_module(brief),
             pName=shader.entry_point,
         )
-        flags = vk.VK_PIPELINE_CREATE_DISPATCH_BASE_BIT if shader.in_pieces else 0
-        description = struct(
-            "VkComputePipelineCreateInfo", pNext=robust, flags=flags, stage=stage, layout=layout.handle
-        )
+        description = struct("VkComputePipelineCreateInfo", pNext=robust, stage=stage, layout=layout.handle)
         device.call("vkCreateComputePipelines", cache_handle, 1, description, vk.NULL, created)
         return Pipeline(scope.own("Pipeline", created[0]), layout, vk.VK_PIPELINE_BIND_POINT_COMPUTE)
 

@@ -43,7 +43,7 @@ class Submits:
 @pytest.fixture
 def submits(monkeypatch):
     seen, estimates = Submits(), {}
-    record, submit, dispatch = CommandPool.record, vk.vkQueueSubmit, vk.vkCmdDispatchBase
+    record, submit, push = CommandPool.record, vk.vkQueueSubmit, vk.vkCmdPushConstants
 
     def watch_record(pool, write):
         recorded = record(pool, write)
@@ -58,13 +58,13 @@ def submits(monkeypatch):
         seen.fenced.append(bool(fence))
         return submit(queue, count, info, fence)
 
-    def watch_dispatch(*arguments):
-        seen.offset_dispatches += 1
-        dispatch(*arguments)
+    def watch_push(*arguments):
+        seen.offset_dispatches += any(bytes(vk.ffi.buffer(arguments[-1])))
+        push(*arguments)
 
     monkeypatch.setattr(CommandPool, "record", watch_record)
     monkeypatch.setattr(vk, "vkQueueSubmit", watch_submit)
-    monkeypatch.setattr(vk, "vkCmdDispatchBase", watch_dispatch)
+    monkeypatch.setattr(vk, "vkCmdPushConstants", watch_push)
     return seen
 
 

@@ -24,6 +24,7 @@ from vgfserve.gpu.transfer import upload
 from vgfserve.runtime._build.plan import Step
 from vgfserve.runtime._build.shapes import Graph
 from vgfserve.runtime._build.stages import BuildContext, ExecutionMemory
+from vgfserve.spirv.pieces import FIRST_WORKGROUP_BYTES, with_first_workgroup
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -91,8 +92,10 @@ class Kernels:
             buffers = {
                 (0, binding): vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER for binding in range(kernel.binding_count)
             }
-            shader = Shader(kernel.spirv, subgroup_size=kernel.subgroup_size, in_pieces=in_pieces)
-            pipeline = create_compute_pipeline(scope, create_layout(scope, buffers), shader, context.cache)
+            code = with_first_workgroup(kernel.spirv) if in_pieces else kernel.spirv
+            layout = create_layout(scope, buffers, range(FIRST_WORKGROUP_BYTES if in_pieces else 0))
+            shader = Shader(code, subgroup_size=kernel.subgroup_size)
+            pipeline = create_compute_pipeline(scope, layout, shader, context.cache)
             context.scope.hold(scope)
             self._pipelines.add((kernel, in_pieces), scope, pipeline)
         return pipeline
