@@ -19,8 +19,6 @@ from vgfserve.spirv.enums import BuiltIn, Op, StorageClass
 from vgfserve.spirv.values import FLOAT, INT, Type, Value, vector
 
 _CELL = vector(INT, 4)
-_OWN_CELLS = 4096  # of each thread, for its parts of matrices
-_LOADS = 256  # of matrices in a kernel's code. Each has one of the first cells, for its turn
 
 
 def within_reach(target, device):
@@ -107,18 +105,17 @@ class _Matrices:
         self._rows = m // self._apart
         [lane] = builder.built_in(BuiltIn.SUBGROUP_LOCAL_INVOCATION_ID)
         self._first_row, self._column = lane.apply(Op.U_DIV, n), lane & n - 1
-        kind = Type(Op.TYPE_ARRAY, (_CELL,), (builder.integer(_OWN_CELLS).id,))
+        length = builder._new_id()
+        self._length = [builder.type_id(INT), length, 0]  # a constant that grows as places are taken
+        builder._globals.append((Op.CONSTANT, self._length))
+        kind = Type(Op.TYPE_ARRAY, (_CELL,), (length,))
         id = builder.declare_variable(kind, StorageClass.FUNCTION)
-        self._own, self._taken = Array(builder, (id,), _CELL, StorageClass.FUNCTION, False), _LOADS
-        self._turns = iter(range(_LOADS))
-        with builder.repeat(_LOADS) as at:
-            self._own[at] = builder.constant(_CELL, 0)
+        self._own = Array(builder, (id,), _CELL, StorageClass.FUNCTION, False)
         self._zero = self._sums(lambda _: builder.integer(0))
 
     def _take(self, cells):
-        self._taken += cells
-        assert self._taken <= _OWN_CELLS
-        return self._builder.integer(self._taken - cells)
+        self._length[-1] += cells
+        return self._builder.integer(self._length[-1] - cells)
 
     def _sums(self, element):
         place = self._take(self._rows)
@@ -132,9 +129,11 @@ class _Matrices:
     def _operand(self, rows, cell):
         """Its two places take turns, since a kernel may load a step's matrix before it has used the last."""
         size, builder = rows * self._cells, self._builder
-        turn = builder.integer(next(self._turns))
-        parity = self._own[turn].components()[0]
-        self._own[turn] = builder.compose([parity ^ 1] * 4)
+        turn = builder.declare_variable(INT, StorageClass.FUNCTION)
+        opcode, operands = builder._locals.pop()
+        builder._locals.append((opcode, (*operands, builder.integer(0).id)))  # its value before any loop
+        parity = builder.impure(Op.LOAD, INT, turn)
+        builder.statement(Op.STORE, turn, (parity ^ 1).id)
         place = self._take(2 * size) + parity * size
         with builder.repeat(size) as at:
             self._own[place + at] = cell(at.apply(Op.U_DIV, self._cells), at & self._cells - 1)
