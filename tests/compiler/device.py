@@ -22,7 +22,6 @@ MINIMAL = {
     "storage_16bit": False,
     "packed_dot_product": False,
     "rounds_halves": False,
-    "rounds_singles": False,
     "shuffles": False,
     "matrix_shapes": (),
     "workgroup_shapes": (),

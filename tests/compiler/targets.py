@@ -19,7 +19,6 @@ HOPPER = Target(
     packed_dot_product=True,
     preserves_nan=True,
     rounds_halves=True,
-    rounds_singles=True,
     shuffles=True,
     matrix_shapes=(
         *(MatrixShape("fp16", 16, n, k) for n, k in ((16, 16), (8, 16), (8, 8))),
@@ -49,7 +48,6 @@ _MESA = Target(
     packed_dot_product=True,
     preserves_nan=True,
     rounds_halves=True,
-    rounds_singles=True,
     shuffles=True,
 )
 VEGA = replace(_MESA, multiprocessors=60, subgroup_size=64, operand_threads=16, max_shared_bytes=65536)
@@ -64,7 +62,7 @@ AMPERE = replace(
     multiprocessors=82,
     matrix_shapes=(*HOPPER.matrix_shapes, MatrixShape("int8", 16, 8, 16), MatrixShape("int8", 8, 8, 16)),
 )
-XE = replace(_MESA, subgroup_size=16, registers=64, matrix_registers=72)
+XE = replace(_MESA, subgroup_size=16, registers=64, matrix_registers=72, has_one_rounding_mode=True)
 XE2 = replace(
     XE, registers=128, matrix_shapes=(MatrixShape("fp16", 8, 16, 16), MatrixShape("int8", 8, 16, 32))
 )

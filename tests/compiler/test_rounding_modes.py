@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.compiler.programs import compile_module
-from tests.compiler.targets import HOPPER
+from tests.compiler.targets import HOPPER, XE2
 from vgfserve.compiler.kernels import elements
 from vgfserve.runtime import Session
 from vgfserve.runtime._context.context import device_of
@@ -24,10 +24,13 @@ def kernels(name, target):
 
 
 @pytest.mark.parametrize("name", ["rounding to fp16, bf16 and fp8", "attention", "attention with odd sizes"])
-def test_every_kernel_asks_for_rounding_to_the_nearest(name):
-    for code in kernels(name, HOPPER):
-        modes = {tuple(operands[1:]) for opcode, operands in code if opcode == Op.EXECUTION_MODE}
-        assert modes > {(ExecutionMode.ROUNDING_MODE_RTE, 16), (ExecutionMode.ROUNDING_MODE_RTE, 32)}
+@pytest.mark.parametrize(
+    ("target", "widths"), [(HOPPER, [16]), (XE2, [16, 32])], ids=["own modes", "one mode"]
+)
+def test_every_kernel_asks_for_rounding_to_the_nearest(name, target, widths):
+    for code in kernels(name, target):
+        modes = [operands[1:] for opcode, operands in code if opcode == Op.EXECUTION_MODE]
+        assert [width for mode, width, *_ in modes if mode == ExecutionMode.ROUNDING_MODE_RTE] == widths
 
 
 def test_where_it_cannot_ask_the_driver_converts_nothing():

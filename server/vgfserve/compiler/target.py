@@ -54,9 +54,10 @@ class Target:
     storage_16bit: bool = False  # storageBuffer16BitAccess
     packed_dot_product: bool = False  # shaderIntegerDotProduct, with signed 4x8-bit products accelerated
     preserves_nan: bool = False  # shaderSignedZeroInfNanPreserveFloat32
-    # Whether a kernel can ask for results rounded to the nearest value. Otherwise a driver may truncate.
+    # Whether a kernel can ask for fp16 rounded to the nearest value. Otherwise a driver may truncate.
     rounds_halves: bool = False  # shaderFloat16 and shaderRoundingModeRTEFloat16
-    rounds_singles: bool = False  # shaderRoundingModeRTEFloat32
+    # Whether it must then ask the same for fp32. Elsewhere it does not: NVIDIA would slow every division.
+    has_one_rounding_mode: bool = False
     shuffles: bool = False  # subgroups can be held at `subgroup_size`, and their threads can exchange values
     # These need cooperativeMatrix, vulkanMemoryModel, shaderInt8, shaderFloat16, and subgroups that are held.
     matrix_shapes: tuple[MatrixShape, ...] = ()

@@ -126,7 +126,6 @@ class PhysicalDevice:
                 vendor, control.minSubgroupSize, control.maxSubgroupSize
             )
             workgroup_size = min(workgroup_size, subgroup_size * control.maxComputeWorkgroupSubgroups)
-        rounds_singles = bool(version_12.shaderRoundingModeRTEFloat32)
         has_one_mode = version_12.roundingModeIndependence == vk.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE
         target = Target(
             is_cpu=self.info.is_cpu,
@@ -152,8 +151,8 @@ class PhysicalDevice:
             preserves_nan=bool(version_12.shaderSignedZeroInfNanPreserveFloat32),
             rounds_halves="shaderFloat16" in features
             and bool(version_12.shaderRoundingModeRTEFloat16)
-            and (rounds_singles or not has_one_mode),
-            rounds_singles=rounds_singles,
+            and bool(version_12.shaderRoundingModeRTEFloat32 or not has_one_mode),
+            has_one_rounding_mode=has_one_mode,
             shuffles=holds_subgroups
             and bool(version_11.subgroupSupportedOperations & vk.VK_SUBGROUP_FEATURE_SHUFFLE_BIT),
             matrix_shapes=self._matrix_shapes if _MATRIX_FEATURES.issubset(features) else (),

@@ -59,7 +59,7 @@ class KernelContext:
             threads,
             preserve_nan=target.preserves_nan,
             round_halves=target.rounds_halves,
-            round_singles=target.rounds_singles,
+            round_singles=target.rounds_halves and target.has_one_rounding_mode,
             vulkan_memory_model=matrices,
         )
         self._subgroup_size = target.subgroup_size if matrices or shuffles else None
