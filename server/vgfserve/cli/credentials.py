@@ -6,7 +6,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TypeAlias
 
-from vgfclient.shared import read_pem
 from vgfserve.protocol.listener import Certificates, Credentials
 
 from .errors import CommandError
@@ -33,6 +32,8 @@ class CredentialFiles:
             return None
         if not (certificate and key):
             raise CommandError("TLS needs both --tls-cert and --tls-key")
+        from vgfclient.shared import read_pem  # only here, since it loads all of gRPC
+
         authority = read_pem(client_ca, "CERTIFICATE") if client_ca else None
         return _checked(
             Certificates(read_pem(certificate, "CERTIFICATE"), read_pem(key, "PRIVATE KEY"), authority)
