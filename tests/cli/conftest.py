@@ -9,7 +9,7 @@ from tests.support.server import running_server
 from vgfserve.cli import main
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def server(tmp_path_factory):
     with running_server(tmp_path_factory.mktemp("commands")) as server:
         yield server

@@ -5,7 +5,7 @@ from tests.support.server import running_server
 from vgfclient import Client
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def server(tmp_path_factory):
     """Serves `toys.absolute()` as "abs"."""
     with running_server(tmp_path_factory.mktemp("client")) as server:

@@ -64,14 +64,14 @@ def in_threads(count, function):
         return list(threads.map(function, range(count)))
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def live(tmp_path_factory):
     """A server that tests share, with `faults`, a watched `folder`, and `adder(1)` as "plus1"."""
     root = tmp_path_factory.mktemp("live")
     faults, folder = Faults(root), root / "models"
     folder.mkdir()
     with running_server(
-        root, "--models", folder, "--poll-seconds", 0.05, "--front-ends", 2, prelude=faults.prelude
+        root, "--models", folder, "--poll-seconds", 0.1, "--front-ends", 2, prelude=faults.prelude
     ) as server:
         server.faults, server.folder = faults, folder
         with server.client() as client:

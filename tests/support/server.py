@@ -22,10 +22,11 @@ PATIENCE = 60  # seconds; only a broken test waits this long
 
 def wait_until(condition, what="the condition"):
     """Returns the condition's first true value."""
-    deadline = time.monotonic() + PATIENCE
+    start = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
+        waited = time.monotonic() - start
+        assert waited < PATIENCE, f"gave up waiting for {what}"
+        time.sleep(min(0.02 + waited / 10, 0.2))  # asking takes CPU time from what is awaited
     return value
 
 
@@ -72,9 +73,10 @@ class Server:
 
     def metric(self, name, /, **labels):
         """The sum of the samples that have these labels."""
+        lines = [line for line in self.metrics_text().splitlines() if line.startswith(name)]  # quick to parse
         return sum(
             sample.value
-            for family in text_string_to_metric_families(self.metrics_text())
+            for family in text_string_to_metric_families("\n".join(lines))
             for sample in family.samples
             if sample.name == name and labels.items() <= sample.labels.items()
         )

@@ -56,12 +56,12 @@ def running_stand_in(folder, *arguments, prelude="", environment=None):
         yield server
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def stand_in(tmp_path_factory):
     """A server that tests share, with a watched `folder`, and `adder(1)` as "plus1"."""
     root = tmp_path_factory.mktemp("stand-in")
     (folder := root / "models").mkdir()
-    with running_stand_in(root, "--models", folder, "--poll-seconds", 0.05, "--front-ends", 2) as server:
+    with running_stand_in(root, "--models", folder, "--poll-seconds", 0.1, "--front-ends", 2) as server:
         server.folder = folder
         with server.client() as client:
             client.upload(adder(1), name="plus1")

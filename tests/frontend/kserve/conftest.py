@@ -10,7 +10,7 @@ from tests.support.triton import TRANSPORTS, Triton
 from vgfclient import Client
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def server(tmp_path_factory):
     options = "--shared-memory", "--http-listen", "127.0.0.1:0", "--max-json-bytes", "8MiB"
     with running_stand_in(tmp_path_factory.mktemp("kserve"), *options) as server:
