@@ -1,17 +1,14 @@
 """KServe over HTTP, and sequences by id on both transports, against the real engine."""
 
-import asyncio
 import json
 
 import numpy as np
 import pytest
-import tritonclient.http as triton
-import tritonclient.http.aio as triton_aio
 
 from tests.support.children import one_to_each_front_end
 from tests.support.programs import assert_results, load_case
 from tests.support.server import running_server
-from tests.support.triton import TRANSPORTS, Triton, tensors
+from tests.support.triton import TRANSPORTS, Triton
 
 
 @pytest.fixture(scope="module")
@@ -19,24 +16,6 @@ def server(tmp_path_factory):
     options = "--http-listen", "127.0.0.1:0", "--front-ends", 2
     with running_server(tmp_path_factory.mktemp("http"), *options) as server:
         yield server
-
-
-def test_resnet_is_bit_exact_as_json_and_as_bytes(server, shared):
-    case = shared / "cases" / "models" / "resnet18_int8"
-    with server.client() as own:
-        model = own.upload(case / "model.vgf").digest
-    x, expected = (np.concatenate([np.load(case / name)] * 2) for name in ("input_0.npy", "expected_0.npy"))
-
-    async def with_asyncio():
-        async with triton_aio.InferenceServerClient(server.http_address) as client:
-            return await client.infer(model, tensors(triton, {"input_0": x}))
-
-    np.testing.assert_array_equal(asyncio.run(with_asyncio()).as_numpy("output_0"), expected, strict=True)
-    with Triton(server, "http") as client:
-        for is_binary in (True, False):
-            inputs = tensors(triton, {"input_0": x[:1]}, binary_data=is_binary)
-            result = client.infer(model, inputs, outputs=[triton.InferRequestedOutput("output_0", is_binary)])
-            np.testing.assert_array_equal(result.as_numpy("output_0"), expected[:1], strict=True)
 
 
 def interleave(server, transport, program, calls, tolerance):

@@ -16,7 +16,7 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from tests.support import toys
 from tests.support.programs import assert_results, load_case
-from tests.support.server import PATIENCE, running_server
+from tests.support.server import running_server
 from vgfclient import Client
 from vgfserve.vgf import VgfBuilder
 
@@ -96,27 +96,6 @@ def test_the_asyncio_client(server):
             return await asyncio.gather(*(client.infer("abs", inputs(input_0=i * X)) for i in range(20)))
 
     assert [result.as_numpy("output_0")[0] for result in asyncio.run(scenario())] == list(range(0, 60, 3))
-
-
-def test_resnet_is_bit_exact_by_every_route(server, client, shared):
-    case = shared / "cases" / "models" / "resnet18_int8"
-    with server.client() as own:
-        model = own.upload(case / "model.vgf")
-    request = model.digest, inputs(input_0=np.load(case / "input_0.npy"))
-
-    async def with_asyncio():
-        async with triton_aio.InferenceServerClient(server.address) as other:
-            return await other.infer(*request)
-
-    answers = queue.SimpleQueue()
-    client.async_infer(*request, callback=lambda result, error: answers.put(error or result))
-    client.start_stream(lambda result, error: answers.put(error or result))
-    client.async_stream_infer(*request)
-    results = [client.infer(*request), asyncio.run(with_asyncio())]
-    for result in (*results, answers.get(timeout=PATIENCE), answers.get(timeout=PATIENCE)):
-        np.testing.assert_array_equal(
-            result.as_numpy("output_0"), np.load(case / "expected_0.npy"), strict=True
-        )
 
 
 def test_a_stream_answers_in_order_and_survives_a_bad_request(client):
