@@ -1,5 +1,6 @@
 """Fixtures that tests of every package use."""
 
+import gc
 import logging
 import os
 import subprocess
@@ -13,6 +14,14 @@ import pytest
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 os.environ.setdefault("VGF_TEST_VERIFY_IR", "1")
+# NumPy's and the reference model's threads would spin for longer than these small tensors take.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+gc.set_threshold(20_000)  # at Python's own, collecting takes a tenth of the compiler's time
+
+
+def pytest_collection_finish():
+    gc.freeze()  # full collections then skip the modules and the tests themselves
 
 
 @pytest.fixture(autouse=True)
