@@ -15,10 +15,17 @@ conda_tools() {
     echo "$*" >"$prefix/installed"
 }
 
+# pip_into ENVIRONMENT PACKAGE...: makes the environment, if need be. It borrows the newer pip in .venv.
+pip_into() {
+    local prefix=$1
+    shift
+    [ -x "$prefix/bin/python" ] || .venv/bin/python -m venv --without-pip "$prefix"
+    .venv/bin/pip --python "$prefix" install --quiet --disable-pip-version-check "$@"
+}
+
 # python_tools PACKAGE...: in an environment of their own, so that they hold back none of the project's packages.
 python_tools() {
-    [ -x .tools/python/bin/pip ] || .venv/bin/python -m venv .tools/python
-    .tools/python/bin/pip install --quiet --disable-pip-version-check "$@"
+    pip_into .tools/python "$@"
     PATH=$PATH:$PWD/.tools/python/bin
 }
 
