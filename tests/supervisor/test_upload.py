@@ -31,7 +31,7 @@ def test_a_refused_upload_leaves_nothing(stand_in, stand_in_client, file, name):
     with refused("INVALID_ARGUMENT"):
         stand_in_client.upload(file, name)
     wait_until(lambda: set(stand_in.store.rglob("*")) == files)
-    assert stand_in.metric("vgf_cache_models") <= loaded
+    wait_until(lambda: stand_in.metric("vgf_cache_models") <= loaded)  # once the front ends have let go
     assert add(stand_in_client, "plus1") == 1
 
 
