@@ -18,7 +18,7 @@ BY_HAND = {
     "PyTorch": r"executorch|^@case|python export\.py|export_cases\.py|tests\.aten\.export",
     "an exported model": r"^python (rerank|generate|classify)\.py",
     "fixed ports, or other services": r"vgf-serve serve|^export AWS_",
-    "minutes, or a GPU": r"scripts/|^\.ci/run|benchmarks[/.]|tests\.fuzz|doctor .*--check",
+    "minutes, or a GPU": r"scripts/|^\.ci/run|benchmarks[/.]|tests\.(fuzz|vendors)|doctor .*--check",
     "glibc 2.38": r"^perf_analyzer",
     "a container engine or a cluster": r"\bdocker |^kubectl|^cd deploy|VGF_SERVE_MANAGE_TOKEN",
 }
