@@ -211,3 +211,17 @@ async def test_the_loop_submits_neither_a_long_run_nor_one_behind_it(harness, fa
         await until(lambda: len(on_loop) == 3)
     assert [await first, await second] == [[64] * size, [3] * 4]
     assert on_loop == [True, False, False]
+
+
+async def test_a_hang_that_holds_up_a_long_runs_submit_is_reported(start, monkeypatch):
+    harness, size = start(max_run_seconds=0.2), 32_768
+    device_of(harness.context).device.pace = Pace(1, 30e-6)
+    model = await harness.add(adder(63, size), Warmup())
+    assert await harness.run(model, [1] * size) == [64] * size
+    with stalled(monkeypatch, StagedExecution, "submit") as reached:
+        answer = harness.submit(model, [1] * size)
+        await until(lambda: harness.losses)
+    await answer
+    assert reached.is_set()
+    assert harness.losses[0].hung == model
+    assert "--max-run-seconds" in harness.losses[0].reason

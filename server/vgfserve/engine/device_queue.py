@@ -7,6 +7,7 @@ would take longer than the device does. Other work goes to threads, which copy i
 import asyncio
 import threading
 import time
+import weakref
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
@@ -107,11 +108,27 @@ class DeviceQueue:
                 self._start_for_thread(work)
             else:
                 self._copiers.submit(self._start_for_thread, work)
+            if work.slot.is_long:
+                self._watch_submit(weakref.ref(work), _SLICES)
         elif _start(work):
             self._polled.append(work)
             self._poll_soon()
         else:
             self._loop.call_soon(self._finish, work)
+
+    def _watch_submit(self, reference: "weakref.ref[Work]", slices: int) -> None:
+        """A device that hangs may never let a long run's submit return, and so never be waited for."""
+        work = reference()  # a timer must not keep its requests' bytes
+        if work is None or work.accepted:
+            return
+        ahead = (each for each in self._unfinished if each.accepted or each.slot.is_long)
+        # Time spent copying, or behind other work, is not this one's.
+        if work.submitted and not any(0 < each.submitted < work.submitted for each in ahead):
+            slices -= 1
+        if slices < 0:
+            self._report_hang(work)
+        else:
+            self._loop.call_later(self._seconds_for(work) / _SLICES, self._watch_submit, reference, slices)
 
     def _poll_soon(self) -> None:
         if not self._poll_is_due:
@@ -195,7 +212,8 @@ class DeviceQueue:
 
     def _report_hang(self, work: Work) -> None:
         # The device keeps the order of submission, but threads that submit at once may swap places.
-        ahead = {each.digest for each in self._unfinished if 0 < each.submitted <= work.accepted}
+        accepted = work.accepted or time.monotonic()
+        ahead = {each.digest for each in self._unfinished if 0 < each.submitted <= accepted}
         seconds = self._settings.max_run_seconds
         self._lost(
             f"the device hung: a batch ran for longer than {seconds:g} s (--max-run-seconds)",
