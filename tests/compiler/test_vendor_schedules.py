@@ -7,7 +7,11 @@ from dataclasses import replace
 import pytest
 
 from tests.compiler import targets
+from tests.compiler.attention import exported
+from tests.compiler.programs import compile_module
+from tests.compiler.stateful import given, module_of
 from tests.compiler.subgroups import standing_in, within_reach
+from vgfserve.compiler.element_types import FP16
 from vgfserve.runtime._context.context import device_of
 from vgfserve.selftest import all_problems, try_problem
 
@@ -22,7 +26,7 @@ TARGETS = {
     "Adreno": targets.ADRENO,
     "Apple": targets.APPLE,
 }
-# Each takes seconds to build, so these are the ones that differ most from what NVIDIA's GPUs get.
+# All of them take minutes. These differ most from what NVIDIA's GPUs get.
 SAMPLE = [
     ("RDNA", "int8 product of odd sizes", "cooperative-matrix"),
     ("RDNA", "causal attention with large heads", "subgroup-attention"),
@@ -50,3 +54,20 @@ def test_a_vendors_schedules_give_right_answers(device, monkeypatch, vendor, nam
         outcome = try_problem(device.context, PROBLEMS[name], (1,) if device.target.is_cpu else (1, 32))
     assert not outcome.fault, outcome.steps
     assert family in (None, *outcome.families)
+
+
+@pytest.mark.parametrize(
+    ("vendor", "tokens", "size", "plan"),
+    [
+        ("Ampere", 128, 128, "queries in registers"),
+        ("RDNA", 128, 64, "queries in registers"),
+        ("RDNA", 128, 128, "queries in shared memory"),
+        ("Xe2", 128, 64, None),
+        ("Xe2", 4096, 128, "queries in shared memory"),  # it spills, but its scores would take gigabytes
+    ],
+)
+def test_attention_is_fused_where_registers_allow_or_memory_demands(vendor, tokens, size, plan):
+    operands = [given(1, tokens, 8, size, dtype=FP16) for _ in range(3)]
+    program = compile_module(module_of(operands, [exported(*operands)], {}), TARGETS[vendor], batch=32)
+    fused = [each.detail.rpartition(", ")[2] for each in program.dispatches if each.name == "attention"]
+    assert fused == ([plan] if plan else [])

@@ -13,6 +13,7 @@ from vgfserve.compiler.target import WIDEST_ACCESS, MatrixShape, Target
 _MAX_HEAD = 128  # a thread keeps its result in registers
 _SMALL_HEAD = 64
 _OTHER_REGISTERS = 24
+_MAX_STORED_SCORES = 1 << 21  # of one request. More would cost more than spills do, and soon not fit
 
 
 def _padded(size: int) -> int:
@@ -60,22 +61,23 @@ def can_multiply(sizes: Sizes, target: Target) -> bool:
     shape = target.matrix_shape("fp16")
     if shape is None or not _suits(shape, target) or max(sizes.depth, sizes.width) > _MAX_HEAD:
         return False
-    return any(_fitting(sizes, shape, target))
+    is_large = sizes.groups * sizes.rows * sizes.keys > _MAX_STORED_SCORES
+    return any(is_large or _has_room(each, sizes, target) for each in _within_limits(sizes, shape, target))
 
 
-def _fitting(sizes: Sizes, shape: MatrixShape, target: Target) -> Iterator[SubgroupSchedule]:
-    """Within the device's limits, and its registers."""
+def _within_limits(sizes: Sizes, shape: MatrixShape, target: Target) -> Iterator[SubgroupSchedule]:
     places: tuple[Literal["registers", "shared memory"], ...] = "registers", "shared memory"
     steps = range(1, 3 if target.is_cpu else 5)
     for subgroups, fragments, place in itertools.product((1, 2, 4, 8), steps, places):
         keys = fragments * math.lcm(shape.n, shape.k)
         schedule = SubgroupSchedule(subgroups * target.subgroup_size, shape, keys, place)
-        if (
-            schedule.threads <= target.max_workgroup_size
-            and schedule.shared_bytes(sizes) <= target.max_shared_bytes
-            and (target.is_cpu or schedule.registers(sizes, target) < target.matrix_registers)
-        ):
+        fits = schedule.shared_bytes(sizes) <= target.max_shared_bytes
+        if fits and schedule.threads <= target.max_workgroup_size:
             yield schedule
+
+
+def _has_room(schedule: SubgroupSchedule, sizes: Sizes, target: Target) -> bool:
+    return target.is_cpu or schedule.registers(sizes, target) < target.matrix_registers
 
 
 def _suits(shape: MatrixShape, target: Target) -> bool:
@@ -102,9 +104,13 @@ class SubgroupScheduler(AttentionScheduler[SubgroupSchedule]):
         )
 
     def _proposals(self) -> Iterator[SubgroupSchedule]:
-        shape = self.target.matrix_shape("fp16")
+        """Those that should not spill, or else the one that spills least."""
+        sizes, target = self._sizes, self.target
+        shape = target.matrix_shape("fp16")
         assert shape is not None
-        return _fitting(self._sizes, shape, self.target)
+        legal = list(_within_limits(sizes, shape, target))
+        roomy = [each for each in legal if _has_room(each, sizes, target)]
+        yield from roomy or [min(legal, key=lambda each: each.registers(sizes, target))]
 
     def _faults(self, schedule: SubgroupSchedule) -> Iterator[str]:
         shape, target = schedule.shape, self.target
