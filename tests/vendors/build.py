@@ -25,7 +25,7 @@ def _differences(reported, recorded):
         if name == "matrix_shapes":
             value, expected = (sorted(map(str, shapes)) for shapes in (value, expected))
         if value < expected if name in _ROOM else value != expected:
-            yield f"{name} is {value}, but tests/compiler/targets.py has {expected}"
+            yield f"{name} is {value}, but tests/compiler/targets.py has {expected}, from Mesa 26.1"
 
 
 def _expected_families(target):
@@ -38,6 +38,11 @@ def _expected_families(target):
     if target.matrix_registers < 128:
         unused.add("subgroup-attention")
     return set(FAMILIES) - unused
+
+
+def _wrapped(context):
+    with Context.wrap(*vars(context.handles).values(), features=context.features) as wrapped:
+        return device_of(wrapped).target
 
 
 def _dispatches(context, workload):
@@ -59,6 +64,8 @@ def build(name, models):
     with recording() as statistics, Context.create("gpu", "compute") as context:
         opened = device_of(context)
         faults = list(_differences(opened.target, gpu.target))
+        if bool(_wrapped(context).matrix_shapes) != bool(opened.target.matrix_shapes):
+            faults.append("a wrapped device makes another choice of matrices")
         opened.target = replace(opened.target, **gpu.changes)
         built = {kernel.spirv: step for each in workloads for step, kernel in _dispatches(context, each)}
     spills = {
@@ -78,6 +85,8 @@ def build(name, models):
     ]
     if not models and (missing := _expected_families(gpu.target) - set(families)):
         faults.append(f"no kernel was built for {sorted(missing)}")
+    if "VGF_SUBMIT_SECONDS" in gpu.variables and statistics.keys() <= built.keys():
+        faults.append("no kernel was built to run in pieces")
     return faults + [record.getMessage() for record in messages.buffer]
 
 

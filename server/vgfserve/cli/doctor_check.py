@@ -19,9 +19,10 @@ Write = Callable[[str], object]
 
 def check_kernels(device: str, write: Write) -> dict[str, Any]:
     """Writes the report as it goes, so that a driver's crash shows where it happened. Returns it as data."""
-    start, problems = time.monotonic(), all_problems()
+    start = time.monotonic()
     with Context.create(device, "compute") as context:
-        facts = _facts(context)
+        facts, keeps_nan = _facts(context), target_of(context).preserves_nan
+        problems = [each for each in all_problems() if keeps_nan or not each.has_special_values]
         write("".join(f"\n{label + ':':<9}{_in_words(value)}" for label, value in facts.items()) + "\n\n")
         usual = list(_try_each(context, problems, write))
         is_lost = context.lost

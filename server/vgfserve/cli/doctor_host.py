@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-NVIDIA, AMD, INTEL = 0x10DE, 0x1002, 0x8086
+from vgfserve.gpu.vendors import AMD, INTEL, NVIDIA
+
 _MESA_DRIVERS = {AMD: ("AMD", "radeon_icd"), INTEL: ("Intel", "intel_icd")}
 _DISPLAY_CLASS = "0x03"
 _MANIFEST_FOLDERS = ("etc/vulkan/icd.d", "usr/share/vulkan/icd.d", "usr/local/share/vulkan/icd.d")

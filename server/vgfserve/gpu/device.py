@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -93,6 +93,10 @@ class Device:
 
         device._destroy = destroy
         return device
+
+    def avoid_matrices(self) -> None:
+        """Our own kernels then use none, though a client's shader still may."""
+        self.target = replace(self.target, matrix_shapes=(), workgroup_shapes=())
 
     @property
     def queues(self) -> list[Queue]:

@@ -171,7 +171,7 @@ class PhysicalDevice:
     def may_emulate_matrices(self) -> bool:
         """Whether its cooperative matrices may be ordinary arithmetic, and slower than our vector kernels."""
         least = self._subgroup_control.minSubgroupSize
-        return self.info.is_cpu or vendors.may_emulate_matrices(self.info.vendor_id, least)
+        return vendors.may_emulate_matrices(self.info.vendor_id, least)
 
     @cached_property
     def _subgroup_control(self) -> Struct:

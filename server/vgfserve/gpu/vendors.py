@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from vgfserve.compiler.target import Target
 
-AMD, INTEL = 0x1002, 0x8086
+NVIDIA, AMD, INTEL = 0x10DE, 0x1002, 0x8086
 
 _SUBGROUP_SIZE = 32  # what the kernels are tuned for
 # Intel's threads share their subgroup's registers, so a wider one leaves each too few.

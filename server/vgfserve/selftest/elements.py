@@ -99,7 +99,7 @@ def special_values() -> Problem:
     def answer(a: Array, b: Array) -> list[Array]:
         return [np.maximum(a, b), a + b, a.astype(np.float16), a > b]
 
-    return Problem("infinities and NaN", [x, np.sort(x)], graph, answer)
+    return Problem("infinities and NaN", [x, np.sort(x)], graph, answer, has_special_values=True)
 
 
 def scatter() -> Problem:
@@ -144,21 +144,20 @@ def depthwise() -> Problem:
 
 def motion() -> Problem:
     """Dim images make many costs equal, and the first of those must win."""
+    search = {"kernel_sizes": (5, 5), "input_strides": (2, 2), "padding": (2, 2)}
+    search |= {"search_window_sizes": (7, 7), "window_strides": (1, 1), "window_offsets": (3, 3)}
+    moves = np.array(list(np.ndindex(7, 7)))
 
-    def graph(template: Tensor, search: Tensor) -> list[Tensor]:
-        blocks = {"kernel_sizes": (3, 3), "input_strides": (2, 2), "padding": (1, 1)}
-        window = {"search_window_sizes": (5, 5), "window_strides": (1, 1), "window_offsets": (2, 2)}
-        return [apply("MIN_SAD", INT8, template, search, **blocks, **window, search_pattern=RASTER)]
+    def graph(*images: Tensor) -> list[Tensor]:
+        best = apply("MIN_SAD", INT8, *images, **search, search_pattern=RASTER)
+        return [best, apply("RAW_SAD", INT16, *images, **search)]
 
-    def answer(template: Array, search: Array) -> list[Array]:
-        blocks, areas = (
-            patches(x.reshape(1, 48, 64, 1), size, 2) for x, size in ((template, 3), (search, 7))
-        )
-        moves = np.array(list(np.ndindex(5, 5)))
-        costs = np.stack([abs(blocks - areas[..., y : y + 3, x : x + 3]).sum((-1, -2)) for y, x in moves])
-        return [(moves[costs.argmin(0), ::-1] - 2).reshape(1, 1, 24, -1)]
+    def answer(first: Array, second: Array) -> list[Array]:
+        blocks, areas = patches(first[0, ..., None], 5, 2), patches(second[0, ..., None], 11, 2)
+        costs = np.stack([abs(blocks - areas[..., y : y + 5, x : x + 5]).sum((-1, -2)) for y, x in moves])
+        return [(moves[costs.argmin(0), ::-1] - 3).reshape(1, 1, 24, -1), costs.reshape(1, -1, 24, 32)]
 
-    arguments = [integers(seed, INT8, REQUESTS, 1, 1, 48, 64, limits=(0, 7)) for seed in (1, 2)]
+    arguments = [integers(seed, INT8, REQUESTS, 1, 1, 48, 64, limits=(0, 3)) for seed in (1, 2)]
     return Problem("motion search", arguments, graph, answer)
 
 

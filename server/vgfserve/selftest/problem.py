@@ -33,6 +33,7 @@ class Problem:
     # How far a result may be off, as a share of its size or of 1, whichever is more. With 0, they are equal.
     tolerance: float = 0
     state: Sequence[Array] = ()  # its initial values
+    has_special_values: bool = False  # which a driver need not keep, unless it says that it does
 
 
 def normal(seed: int, dtype: ElementType, *shape: int, scale: float = 1) -> Array:

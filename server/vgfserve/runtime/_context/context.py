@@ -91,11 +91,13 @@ class Context(ContextManaged):
                 instance = unless_kept.enter_context(closing(Instance(emulation=True)))
                 physical = _choose(instance, device)
             data_graph = backend == "data-graph" or (backend == "auto" and physical.runs_graphs_natively())
-            if cooperative_matrix is None:
-                cooperative_matrix = _wants_cooperative_matrices(physical)
+            choice = _matrix_choice() if cooperative_matrix is None else cooperative_matrix
+            # A CPU driver emulates them, several times more slowly than it runs the vector kernels.
+            enabled = not physical.info.is_cpu if choice is None else choice
             opened = Device.create(
-                physical, instance.close, data_graph=data_graph, cooperative_matrix=cooperative_matrix
+                physical, instance.close, data_graph=data_graph, cooperative_matrix=enabled
             )
+            _apply_matrix_choice(opened, choice)
             unless_kept.pop_all()
             unless_kept.callback(opened.close)
             if instance.layers:
@@ -152,6 +154,7 @@ class Context(ContextManaged):
         wrapped = Device(
             physical, handle("VkDevice", device), Queue(handle("VkQueue", queue), queue_family), features
         )
+        _apply_matrix_choice(wrapped, _matrix_choice())
         return cls(wrapped, "data-graph" if data_graph else "compute", cache_dir)
 
     @property
@@ -210,11 +213,16 @@ def _checked_backend(backend: str) -> str:
     return name
 
 
-def _wants_cooperative_matrices(device: PhysicalDevice) -> bool:
+def _matrix_choice() -> bool | None:
     choice = os.environ.get(_MATRIX_VARIABLE, "").strip().lower() or "auto"
     if choice not in ("auto", "on", "off"):
         raise UsageError(f"{_MATRIX_VARIABLE} must be auto, on or off, not {choice!r}")
-    return not device.may_emulate_matrices if choice == "auto" else choice == "on"
+    return None if choice == "auto" else choice == "on"
+
+
+def _apply_matrix_choice(device: Device, choice: bool | None) -> None:
+    if device.physical.may_emulate_matrices if choice is None else not choice:
+        device.avoid_matrices()
 
 
 def _submit_seconds() -> float | None:

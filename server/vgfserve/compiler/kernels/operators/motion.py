@@ -10,7 +10,6 @@ from vgfserve.compiler.schedule.schedules import MAX_WINDOW_LANES
 from vgfserve.spirv.values import Value
 
 _MAX_UNROLLED_PIXELS = 32  # of one block
-_MAX_HELD_PIXELS = 64  # of all of a thread's blocks; each takes a register
 _NO_COST = 2**31 - 1
 
 
@@ -44,10 +43,11 @@ def _best_match(context: KernelContext, read: Read, node: Node, points: Points) 
         every = ((*point[:3], *position(point, Index(i))) for point in points for i in range(count))
         return list(dict.fromkeys(every))
 
+    held = context.target.registers // 8  # pixels of all of a thread's blocks; each takes a register
     unroll = next(
         count
         for count in (pixels, columns, 1)
-        if count <= _MAX_UNROLLED_PIXELS and len(first_pixels(count)) <= _MAX_HELD_PIXELS
+        if count <= _MAX_UNROLLED_PIXELS and len(first_pixels(count)) <= held
     )
     if unroll == pixels:  # small blocks are loaded once, before the loop
         for pixel in first_pixels(pixels):
