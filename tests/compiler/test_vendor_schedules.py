@@ -1,4 +1,4 @@
-"""The schedules that other vendors' GPUs get, run for their answers on this device."""
+"""The schedules that other vendors' GPUs get, run for their answers on lavapipe."""
 
 import itertools
 import os
@@ -11,6 +11,7 @@ from tests.compiler.attention import exported
 from tests.compiler.programs import compile_module
 from tests.compiler.stateful import given, module_of
 from tests.compiler.subgroups import standing_in, within_reach
+from tests.support.devices import cpu_context  # noqa: F401
 from vgfserve.compiler.element_types import FP16
 from vgfserve.runtime._context.context import device_of
 from vgfserve.selftest import all_problems, try_problem
@@ -47,11 +48,12 @@ IS_WHOLE = os.environ.get("VGF_TEST_VENDOR_SCHEDULES") == "all"
 @pytest.mark.parametrize(
     ("vendor", "name", "family"), list(itertools.product(TARGETS, PROBLEMS, [None])) if IS_WHOLE else SAMPLE
 )
-def test_a_vendors_schedules_give_right_answers(device, monkeypatch, vendor, name, family):
-    target = within_reach(TARGETS[vendor], device.target)
-    monkeypatch.setattr(device_of(device.context), "target", target)
-    with standing_in(target):
-        outcome = try_problem(device.context, PROBLEMS[name], (1,) if device.target.is_cpu else (1, 32))
+def test_a_vendors_schedules_give_right_answers(cpu_context, vendor, name, family):  # noqa: F811
+    """On lavapipe, since NVIDIA's compiler cannot build the largest of the emulated matrices."""
+    opened = device_of(cpu_context)
+    opened.target = within_reach(TARGETS[vendor], opened.target)
+    with standing_in(opened.target):
+        outcome = try_problem(cpu_context, PROBLEMS[name], (1, 32) if IS_WHOLE else (1,))
     assert not outcome.fault, outcome.steps
     assert family in (None, *outcome.families)
 

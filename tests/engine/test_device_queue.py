@@ -1,6 +1,7 @@
 """Work that the event loop polls, its passing to threads, and what is reported when the device fails."""
 
 import asyncio
+import math
 import threading
 import weakref
 from collections import deque
@@ -214,6 +215,7 @@ async def test_the_loop_submits_neither_a_long_run_nor_one_behind_it(harness, fa
 
 
 async def test_a_hang_that_holds_up_a_long_runs_submit_is_reported(start, monkeypatch):
+    monkeypatch.setattr(batch, "POLL_SECONDS", math.inf)  # so that it seems quick, as on a fast GPU
     harness, size = start(max_run_seconds=0.2), 32_768
     device_of(harness.context).device.pace = Pace(1, 30e-6)
     model = await harness.add(adder(63, size), Warmup())

@@ -100,7 +100,7 @@ class DeviceQueue:
     def _launch(self, work: Work) -> None:
         self._unfinished.append(work)
         self._activity.enter(work.digest)
-        if self._with_threads or not work.ends_quickly:
+        if self._with_threads or not work.ends_quickly or work.slot.is_long:
             self._stop_polling()
             self._with_threads += 1
             # Submitting a long run, or behind one, may wait for the device.
