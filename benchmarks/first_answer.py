@@ -1,4 +1,4 @@
-"""Measure the time and memory that a fresh server takes to give an ExecuTorch program's first answer.
+"""Measure the time and memory that a fresh server takes to give a model's first answer.
 
     python -m benchmarks.first_answer model.pte [--method NAME] [--device cpu]
 
@@ -18,6 +18,8 @@ from benchmarks.processes import memory_bytes, processor_seconds
 from tests.support.server import running_server
 from vgfclient import Client
 
+_CACHES = "MESA_SHADER_CACHE_DIR", "__GL_SHADER_DISK_CACHE_PATH"  # the drivers' own, which must be empty too
+
 
 def first_answer(client: Client, program: Path, method: str) -> float:
     start = time.monotonic()
@@ -36,7 +38,7 @@ def main() -> None:
     with (
         tempfile.TemporaryDirectory() as scratch,
         running_server(
-            Path(scratch), "--device", args.device, environment={"MESA_SHADER_CACHE_DIR": scratch}
+            Path(scratch), "--device", args.device, environment=dict.fromkeys(_CACHES, scratch)
         ) as server,
         server.client(timeout=600) as client,
         ThreadPoolExecutor(1) as thread,
@@ -51,7 +53,7 @@ def main() -> None:
         processor = processor_seconds(server.tree()) - processor
         size, added = args.program.stat().st_size, peak - idle
         print(
-            f"{size / 1e6:.0f} MB: {seconds.result():.1f} s from upload to first answer, "
+            f"{size / 1e6:.0f} MB: {seconds.result():.2f} s from upload to first answer, "
             f"{processor:.1f} s of processor time, "
             f"and {added / 1e6:.0f} MB more memory at the peak ({added / size:.2f} times the file)"
         )
