@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -120,7 +119,8 @@ def test_the_image_finds_a_driver_that_gke_mounts_beside_mesas(gke):
     usual = drivers(**paths)  # as on any other host
     [lavapipe] = (each for each in usual if "lvp" in each)
 
-    shutil.copy(lavapipe, library)  # which stands in for NVIDIA's, whose manifest gives no folder either
+    # A copy stands in for NVIDIA's. With lavapipe's own soname, the C library would take one for the other.
+    library.write_bytes(Path(lavapipe).read_bytes().replace(b"libvulkan_lvp.so", b"libvulkan_gke.so"))
     driver = {"library_path": library.name, "api_version": "1.3.0"}
     manifest.write_text(json.dumps({"file_format_version": "1.0.0", "ICD": driver}))
     assert drivers(**paths) >= {lavapipe, str(library)}
