@@ -104,10 +104,11 @@ class Soak:
             "the server was never overloaded": not clients.counts["refusals for overload"],
             "nothing was killed": not killer.victims,
             "the server logged a traceback": "Traceback" in server.log(),
-            "a child crashed by itself": " crashed (" in server.log(),
             "a model was blamed for a kill": any((server.store / "faults").iterdir()),
         }
         self.problems.update(problem for problem, is_found in checks.items() if is_found)
+        # The whole line, since only the log's end is shown afterwards.
+        self.problems.update(line for line in server.log().splitlines() if " crashed (" in line)
         for title, counts in {
             "Right answers": clients.right,
             "Load": clients.counts,
