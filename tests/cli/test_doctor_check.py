@@ -3,8 +3,8 @@
 import json
 
 from tests.cli.test_doctor import doctor
-from tests.selftest.test_problems import NEEDS
-from vgfserve.selftest import FAMILIES, all_problems
+from tests.support.problems import NEEDS, PROBLEMS
+from vgfserve.selftest import FAMILIES
 
 TWO_PROBLEMS = """
 from vgfserve.selftest import elements, products, rows, attention
@@ -37,7 +37,7 @@ def test_every_kernel_family_that_the_device_uses_gives_the_known_answers():
     report = json.loads(result.stdout)
     check, limits = report["check"], report["check"]["limits"]
     assert report["ok"]
-    assert [each["name"] for each in check["tests"]] == [problem.name for problem in all_problems()]
+    assert [each["name"] for each in check["tests"]] == list(PROBLEMS)
     tests = check["tests"] + check["tests_without_matrices"]
     used = {family for family in FAMILIES if family not in NEEDS or limits[NEEDS[family]]}
     assert {family for each in tests for family in each["families"]} == used

@@ -48,9 +48,11 @@ class Device:
 
     @contextmanager
     def compiled(self, vgf, limits=None, **options):
+        """`vgf` may also be a Workload."""
+        workload = vgf if isinstance(vgf, Workload) else Workload.from_vgf(vgf)
         device_of(self.context).target = replace(self.target, **limits or {})
         try:
-            with CompiledExecution(self.context, Workload.from_vgf(vgf)) as compiled:
+            with CompiledExecution(self.context, workload) as compiled:
                 variants_of(compiled).compiler_options = Options(verify=True, **options)
                 yield compiled
         finally:

@@ -1,14 +1,10 @@
 """Runs graphs of IR nodes, for the types and operators that no VGF can hold."""
 
-from unittest import mock
-
 import numpy as np
 
-from tests.compiler.assembly import assemble
-from tests.support import tosa
 from vgfserve.compiler.ir import Graph, Node
-from vgfserve.compiler.module import GraphModule
-from vgfserve.compiler.operators import OPERATORS
+from vgfserve.compiler.operators.inference import with_its_shape
+from vgfserve.runtime.hosting import workload_of_nodes
 
 
 def leaf(array, dtype):
@@ -17,26 +13,11 @@ def leaf(array, dtype):
 
 def node(operator, *operands, dtype=None, **attributes):
     """Its type is the last operand's, unless one is given."""
-    dtype = dtype or operands[-1].dtype
-    shape = OPERATORS[operator].shape(Node(operator, dtype, (), operands, attributes))
-    return Node(operator, dtype, shape, operands, attributes)
+    return with_its_shape(Node(operator, dtype or operands[-1].dtype, (), operands, attributes))
 
 
 def run(device, inputs, outputs, **options):
-    """`inputs` maps leaves to arrays. A VGF with the same ports carries the graph to the device."""
-    carrier = tosa.Graph()
-    for x in inputs:
-        carrier.input(x.shape, _signed(x))
-    vgf = assemble(carrier, *(carrier.constant(np.zeros(y.shape, _signed(y))) for y in outputs))
-
-    def substitute(input_ports, output_ports, _, *rest):
-        return GraphModule(input_ports, output_ports, Graph(tuple(inputs), tuple(outputs)), *rest)
-
-    arrays = [np.asarray(array, x.dtype.numpy).view(_signed(x)) for x, array in inputs.items()]
-    with mock.patch("vgfserve.compiler.tosa.reader.GraphModule", substitute):
-        results = device.run(vgf, *arrays, **options)
-    return [result.view(y.dtype.numpy) for result, y in zip(results, outputs, strict=True)]
-
-
-def _signed(x):
-    return np.dtype(np.int8) if x.dtype.is_unsigned else x.dtype.numpy
+    """`inputs` maps leaves to arrays."""
+    workload = workload_of_nodes("nodes", Graph(tuple(inputs), tuple(outputs)), ())
+    arrays = [np.asarray(array, x.dtype.numpy) for x, array in inputs.items()]
+    return device.run(workload, *arrays, **options)

@@ -29,7 +29,9 @@ def within_reach(target, device):
         target,
         **least,
         max_workgroup_count=tuple(map(min, target.max_workgroup_count, device.max_workgroup_count)),
-        max_shared_bytes=min(target.max_shared_bytes, device.max_shared_bytes - 4 * least[limits[0]]),
+        max_shared_bytes=min(
+            target.max_shared_bytes, device.max_shared_bytes - 4 * least["max_workgroup_size"]
+        ),
         binding_alignment=max(target.binding_alignment, device.binding_alignment),
         loop_budget=device.loop_budget,
     )
@@ -100,7 +102,7 @@ class _Matrices:
     def __init__(self, builder, m, n, k, *, integer):
         self._builder, builder.matrices, self.barrier = builder, self, builder.barrier
         self._dtype, self._sum = (INT8, INT) if integer else (FP16, FLOAT)
-        self._k, self._cells = k, k * self._dtype.size // 16  # of a row of either operand
+        self._cells = k * self._dtype.size // 16  # of a row of either operand
         self._apart = builder.subgroup_size // n  # a thread's rows
         self._rows = m // self._apart
         [lane] = builder.built_in(BuiltIn.SUBGROUP_LOCAL_INVOCATION_ID)

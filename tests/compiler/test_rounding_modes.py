@@ -7,19 +7,18 @@ import pytest
 
 from tests.compiler.programs import compile_module
 from tests.compiler.targets import HOPPER, XE2
+from tests.support.problems import PROBLEMS
 from vgfserve.compiler.kernels import elements
 from vgfserve.runtime import Session
 from vgfserve.runtime._context.context import device_of
-from vgfserve.selftest import all_problems, workload_of
+from vgfserve.selftest import workload_of
 from vgfserve.spirv.enums import ExecutionMode, Op
 from vgfserve.spirv.module import Module
 from vgfserve.spirv.values import FLOAT, INT
 
-WORKLOADS = {problem.name: (problem, workload_of(problem)) for problem in all_problems()}
-
 
 def kernels(name, target):
-    program = compile_module(WORKLOADS[name][1].executables[0].module.graph, target)
+    program = compile_module(workload_of(PROBLEMS[name]).executables[0].module.graph, target)
     return [Module.parse(kernel.spirv).instructions for kernel in program.kernels]
 
 
@@ -42,7 +41,8 @@ def test_where_it_cannot_ask_the_driver_converts_nothing():
     "name", ["rounding to fp16, bf16 and fp8", "fp16 layer normalisation", "attention with odd sizes"]
 )
 def test_a_driver_that_truncates_gives_the_same_bits(device, monkeypatch, name):
-    (problem, workload), pack = WORKLOADS[name], elements._pack_halves
+    problem, pack = PROBLEMS[name], elements._pack_halves
+    workload = workload_of(problem)
     monkeypatch.setattr(device_of(device.context), "target", replace(device.target, rounds_halves=False))
 
     def run():

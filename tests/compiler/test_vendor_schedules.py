@@ -12,11 +12,11 @@ from tests.compiler.programs import compile_module
 from tests.compiler.stateful import given, module_of
 from tests.compiler.subgroups import standing_in, within_reach
 from tests.support.devices import cpu_context  # noqa: F401
+from tests.support.problems import PROBLEMS
 from vgfserve.compiler.element_types import FP16
 from vgfserve.runtime._context.context import device_of
-from vgfserve.selftest import all_problems, try_problem
+from vgfserve.selftest import try_problem
 
-PROBLEMS = {problem.name: problem for problem in all_problems()}
 TARGETS = {
     "RDNA": targets.RDNA,
     "RDNA, wave64": replace(targets.RDNA, subgroup_size=64),

@@ -79,7 +79,7 @@ def files(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def server(tmp_path_factory, files):
     with running_server(tmp_path_factory.mktemp("manual"), "--http-listen", "127.0.0.1:0") as server:
         with server.client() as client:

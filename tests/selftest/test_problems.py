@@ -7,23 +7,16 @@ from unittest import mock
 import pytest
 
 from tests.compiler.device import DOT_PRODUCTS
+from tests.support.problems import NEEDS, PROBLEMS
 from vgfserve.compiler import kernels
 from vgfserve.compiler.kernels import reuse, storage
 from vgfserve.compiler.kernels.attention.common import Attention
 from vgfserve.compiler.schedule.schedules import Schedule
 from vgfserve.runtime._context.context import device_of
-from vgfserve.selftest import FAMILIES, all_problems, try_problem
+from vgfserve.selftest import FAMILIES, try_problem
 from vgfserve.spirv.enums import Op
 from vgfserve.spirv.values import INT
 
-PROBLEMS = {problem.name: problem for problem in all_problems()}
-NEEDS = {  # of the target
-    "dot-product": "packed_dot_product",
-    "cooperative-matrix": "matrix_shapes",
-    "few-rows": "matrix_shapes",
-    "subgroup-attention": "matrix_shapes",
-    "workgroup-attention": "workgroup_shapes",
-}
 WITNESSES = {
     "map": "fp32 functions",
     "window": "int8 max pool",

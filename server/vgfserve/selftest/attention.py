@@ -28,8 +28,7 @@ def _attend_answer(queries: Array, keys: Array, values: Array, is_seen: Array | 
 def self_attention(name: str, heads: int, tokens: int, size: int, *, causal: bool) -> Problem:
     places = np.arange(tokens)
 
-    def graph(*operands: Tensor) -> list[Tensor]:
-        queries, keys, values = operands
+    def graph(queries: Tensor, keys: Tensor, values: Tensor) -> list[Tensor]:
         is_seen = constant(places[:, None], INT32) >= constant(places, INT32) if causal else None
         return [_attend(queries, keys, values, is_seen)]
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from vgfserve.compiler.aten.tensor import Tensor
 from vgfserve.compiler.element_types import ElementType
 from vgfserve.compiler.ir import Node
-from vgfserve.compiler.operators import OPERATORS
+from vgfserve.compiler.operators.inference import with_its_shape
 
 Array = NDArray[Any]
 
@@ -49,8 +49,7 @@ def integers(seed: int, dtype: ElementType, *shape: int, limits: tuple[int, int]
 def apply(operator: str, dtype: ElementType, *operands: Tensor, **attributes: Any) -> Tensor:
     """Any operator of the IR, with the shape that its rule gives."""
     inputs = tuple(operand.node for operand in operands)
-    shape = OPERATORS[operator].shape(Node(operator, dtype, (), inputs, attributes))
-    return Tensor.of(Node(operator, dtype, shape, inputs, attributes))
+    return Tensor.of(with_its_shape(Node(operator, dtype, (), inputs, attributes)))
 
 
 def patches(x: Array, size: int, stride: int, fill: float = 0) -> Array:

@@ -50,6 +50,11 @@ def _infer(graph: Graph, input_shapes: Sequence[Sequence[int]]) -> Graph:
     return graph.rewrite(infer)
 
 
+def with_its_shape(node: Node) -> Node:
+    """A new node of the compiler's own, given the shape that its rule says."""
+    return replace(node, shape=OPERATORS[node.operator].shape(node))
+
+
 def _apply_rules(node: Node) -> Shape:
     operator = OPERATORS[node.operator]
     is_from_tosa = node.origin == node.operator

@@ -6,7 +6,6 @@ So a plain minimum joins the threads that share a search, and of equal costs the
 
 import math
 from collections.abc import Hashable
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +15,7 @@ from vgfserve.compiler.element_types import INT8, INT32, INT64
 from vgfserve.compiler.ir import Graph, Node, constant
 from vgfserve.compiler.operators import OPERATORS
 from vgfserve.compiler.operators.attributes import PROPAGATE_NAN, SPIRAL
+from vgfserve.compiler.operators.inference import with_its_shape
 from vgfserve.compiler.operators.motion import window_sizes
 from vgfserve.compiler.passes.settings import Settings
 
@@ -86,10 +86,8 @@ def _match(node: Node, steps: Steps, share: int) -> Node:
     """The best of each `share` candidates. The last is repeated to fill its share, which changes nothing."""
     moves = np.pad(steps * node["window_strides"], ((0, -len(steps) % share), (0, 0)), "edge")
     operands = (*node.inputs, constant(moves.reshape(-1, share, 2), INT32))
-    operator = OPERATORS["BEST_MATCH"]
-    attributes = {name: node[name] for name in operator.node_attributes}
-    match = Node(operator.name, INT64, (), operands, attributes, origin=node.origin)
-    return replace(match, shape=operator.shape(match))
+    attributes = {name: node[name] for name in OPERATORS["BEST_MATCH"].node_attributes}
+    return with_its_shape(Node("BEST_MATCH", INT64, (), operands, attributes, origin=node.origin))
 
 
 def _costs(matches: Node, result: Node) -> Node:

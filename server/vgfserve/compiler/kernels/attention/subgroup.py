@@ -143,16 +143,16 @@ class SubgroupKernel:
     def _share_queries(self) -> _Queries:
         """The first step's barrier comes before any is loaded."""
         context, cells = self._context, self._key_cells
-        for start in range(0, self._depth, _CELL_HALVES):
-            cell = self._read_cell(self._attention.queries, self._row, self._has_row, Index(start))
-            self._shared[context.value(context.thread * cells + self._queries_at + start // _CELL_HALVES)] = (
-                cell
-            )
+
+        def place(row: Index, start: int) -> Value:
+            return context.value(row * cells + self._queries_at + start // _CELL_HALVES)
 
         def load(start: int) -> list[Value]:
-            places = (row * cells + self._queries_at + start // _CELL_HALVES for row in self._band_rows)
-            return [self._matrices.load_a(self._shared, context.value(at), cells) for at in places]
+            return [self._matrices.load_a(self._shared, place(row, start), cells) for row in self._band_rows]
 
+        for start in range(0, self._depth, _CELL_HALVES):
+            cell = self._read_cell(self._attention.queries, self._row, self._has_row, Index(start))
+            self._shared[place(context.thread, start)] = cell
         return load
 
     def _load_halves(self, band: Index, start: int) -> Value:
